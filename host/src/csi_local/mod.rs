@@ -1,0 +1,1 @@
+//! The bundled CSI plugin: volumes are directories, published by bind mount.

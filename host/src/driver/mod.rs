@@ -1,0 +1,5 @@
+//! Processes, their mounts and their logs.
+
+mod launch;
+
+pub use launch::*;

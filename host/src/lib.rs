@@ -1,0 +1,10 @@
+//! Piton runs Nomad-style jobs and their CSI volumes on one Linux machine.
+
+mod csi_local;
+mod driver;
+mod image;
+mod os;
+mod proto;
+mod reexec;
+mod spec;
+mod store;

@@ -1,0 +1,1 @@
+//! Linux facilities that several layers need.

@@ -1,0 +1,288 @@
+//! A job, with every default filled in. Text may still hold runtime `${…}` references.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::id::{GroupName, JobId, JobKey, Namespace, TaskName};
+use super::keywords;
+use super::secret::Secret;
+use super::volume::{AccessMode, AttachmentMode, MountOptions};
+
+pub type Vars = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub header: JobHeader,
+    pub datacenters: Vec<String>,
+    pub priority: u32,
+    pub constraints: Vec<Constraint>,
+    pub groups: Vec<Group>,
+}
+
+/// The part of a job that its tasks can see. A change to it replaces every allocation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobHeader {
+    pub id: JobId,
+    pub name: String,
+    pub namespace: Namespace,
+    pub kind: JobKind,
+    pub meta: Vars,
+}
+
+impl JobHeader {
+    pub fn key(&self) -> JobKey {
+        JobKey { namespace: self.namespace.clone(), id: self.id.clone() }
+    }
+}
+
+keywords! {
+    /// A job's `type`.
+    JobKind { Service = "service", Batch = "batch", System = "system", Sysbatch = "sysbatch" }
+}
+
+impl JobKind {
+    /// Whether a task that exits with 0 is finished, instead of restarted.
+    pub fn runs_to_completion(self) -> bool {
+        matches!(self, Self::Batch | Self::Sysbatch)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Constraint {
+    pub attribute: String,
+    pub operator: String,
+    pub value: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub name: GroupName,
+    pub count: u32,
+    pub meta: Vars,
+    pub constraints: Vec<Constraint>,
+    pub shutdown_delay: Duration,
+    pub ephemeral_disk: EphemeralDisk,
+    pub reschedule: ReschedulePolicy,
+    pub ports: Vec<Port>,
+    /// By the label that `volume_mount` blocks refer to.
+    pub volumes: BTreeMap<String, VolumeRequest>,
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct EphemeralDisk {
+    /// As in Nomad, the size is not enforced.
+    pub size_mb: u64,
+    /// Whether a replacement inherits `alloc/data` and each task's `local`. `migrate` implies it.
+    pub sticky: bool,
+}
+
+/// How a failed allocation is replaced. Jobs that are never rescheduled have `attempts = 0`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ReschedulePolicy {
+    pub attempts: u32,
+    pub interval: Duration,
+    pub delay: Duration,
+    pub delay_function: DelayFunction,
+    pub max_delay: Duration,
+    pub unlimited: bool,
+}
+
+keywords! {
+    /// How the reschedule delay grows.
+    DelayFunction { Constant = "constant", Exponential = "exponential", Fibonacci = "fibonacci" }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub label: String,
+    /// `None` asks for a free port from the dynamic range.
+    pub fixed: Option<u16>,
+}
+
+/// A group's `volume` block.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct VolumeRequest {
+    pub source: String,
+    pub read_only: bool,
+    pub per_alloc: bool,
+    /// `None` for a host volume.
+    pub csi: Option<CsiRequest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CsiRequest {
+    pub access_mode: AccessMode,
+    pub attachment_mode: AttachmentMode,
+    pub mount_options: MountOptions,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub name: TaskName,
+    pub driver: DriverKind,
+    pub config: TaskConfig,
+    pub env: Vars,
+    /// The task's own. The job's and the group's are merged in when the environment is built.
+    pub meta: Vars,
+    pub user: Option<String>,
+    pub leader: bool,
+    pub lifecycle: Option<Lifecycle>,
+    pub constraints: Vec<Constraint>,
+    /// The group's policy, with the task's own fields laid over it.
+    pub restart: RestartPolicy,
+    pub kill_timeout: Duration,
+    /// A signal number. `None` leaves the choice to the driver or the image.
+    pub kill_signal: Option<i32>,
+    pub shutdown_delay: Duration,
+    pub resources: Resources,
+    pub logs: Logs,
+    pub volume_mounts: Vec<VolumeMount>,
+    pub csi_plugin: Option<CsiPlugin>,
+    pub templates: Vec<Template>,
+}
+
+keywords! {
+    /// A task's `driver`. The last three are one driver under three names.
+    DriverKind { RawExec = "raw_exec", Exec = "exec", Docker = "docker", Podman = "podman", Oci = "oci" }
+}
+
+impl DriverKind {
+    /// Whether the task has a root of its own, and so can take mounts.
+    pub fn is_isolated(self) -> bool {
+        self != Self::RawExec
+    }
+}
+
+/// A task's `config` block.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskConfig {
+    /// Only a task with an image may leave it out.
+    pub command: Option<String>,
+    pub args: Vec<String>,
+    pub work_dir: Option<String>,
+    pub cap_add: Vec<String>,
+    pub cap_drop: Vec<String>,
+    pub container: Option<Container>,
+    /// Runs the agent's own executable under the name in `command`. No job file can set it.
+    pub bundled: bool,
+}
+
+/// The settings that only a task with an image has.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub image: String,
+    pub entrypoint: Option<Vec<String>>,
+    pub privileged: bool,
+    pub readonly_rootfs: bool,
+    pub force_pull: bool,
+    pub auth: Option<RegistryAuth>,
+    /// From both `mount` blocks and `volumes` strings.
+    pub binds: Vec<Bind>,
+    pub devices: Vec<Device>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RegistryAuth {
+    pub username: String,
+    pub password: Secret,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Bind {
+    /// A host path, or a path relative to the task's directory.
+    pub source: String,
+    pub target: String,
+    pub read_only: bool,
+    pub propagation: Propagation,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub host_path: String,
+    pub container_path: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lifecycle {
+    pub hook: LifecycleHook,
+    pub sidecar: bool,
+}
+
+keywords! {
+    /// When a task runs, relative to the group's main tasks.
+    LifecycleHook { Prestart = "prestart", Poststart = "poststart", Poststop = "poststop" }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RestartPolicy {
+    pub attempts: u32,
+    pub interval: Duration,
+    pub delay: Duration,
+    pub mode: RestartMode,
+}
+
+keywords! {
+    /// What happens when a task has used its attempts.
+    RestartMode { Fail = "fail", Delay = "delay" }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Resources {
+    pub cpu_mhz: u32,
+    pub cores: Option<u32>,
+    pub memory_mb: u64,
+    pub memory_max_mb: Option<u64>,
+    pub secrets_mb: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Logs {
+    pub max_files: u32,
+    pub max_file_size_mb: u64,
+    pub disabled: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct VolumeMount {
+    pub volume: String,
+    pub destination: String,
+    pub read_only: bool,
+    pub propagation: Propagation,
+}
+
+keywords! {
+    /// Which way later mounts below a mount point travel.
+    Propagation { Private = "private", HostToTask = "host-to-task", Bidirectional = "bidirectional" }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CsiPlugin {
+    pub id: String,
+    pub kind: PluginKind,
+    pub mount_dir: String,
+    pub stage_publish_base_dir: String,
+    pub health_timeout: Duration,
+}
+
+keywords! {
+    /// Which CSI services a plugin's task offers.
+    PluginKind { Node = "node", Controller = "controller", Monolith = "monolith" }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Template {
+    /// The template's text, or `None` when `source` names a file in the task's directory.
+    pub data: Option<String>,
+    pub source: Option<String>,
+    pub destination: String,
+    pub env: bool,
+    pub perms: u32,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub left_delimiter: String,
+    pub right_delimiter: String,
+    pub error_on_missing_key: bool,
+}
