@@ -1,0 +1,93 @@
+//! Gives an ordinary user the right to mount, inside a user namespace.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::process::{PidfdFlags, getegid, geteuid, pidfd_open};
+use rustix::thread::{self, ThreadNameSpaceType, UnshareFlags};
+
+use super::{Context, short_socket_path};
+
+/// Where a task's supervisor listens, within its run directory.
+pub const SUPERVISOR_SOCKET: &str = "supervisor.sock";
+
+/// Why the agent cannot run without root.
+#[derive(Debug, thiserror::Error)]
+pub enum RootlessError {
+    /// The kernel or a security policy refuses user namespaces.
+    #[error(
+        "without root, Piton needs user namespaces, and they are turned off here ({0}). Run it as \
+         root, or have root turn them on with whichever of these settings exist: `sysctl -w \
+         user.max_user_namespaces=15000`, `sysctl -w kernel.unprivileged_userns_clone=1`, and for \
+         AppArmor `sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`. In a container, its \
+         seccomp profile must allow `unshare`"
+    )]
+    Unavailable(io::Error),
+    /// Tasks still run in namespaces that cannot be entered.
+    #[error(
+        "cannot rejoin the namespaces of the task that runs in {run_dir:?}: {cause}. Start the \
+         agent as the user who started that task"
+    )]
+    Rejoin {
+        /// The surviving task's run directory.
+        run_dir: PathBuf,
+        /// What the kernel answered.
+        cause: io::Error,
+    },
+}
+
+/// Does nothing for root. Anyone else becomes root in a user and mount namespace: the one where
+/// this data directory's tasks still run, or else a new one. Call it before any thread starts.
+pub fn enter_user_namespace(data_dir: &Path) -> Result<(), RootlessError> {
+    if geteuid().is_root() {
+        return Ok(());
+    }
+    for run_dir in children(data_dir.join("run")).flat_map(children).flat_map(children) {
+        let Some(supervisor) = find_supervisor(&run_dir) else { continue };
+        match join(&supervisor) {
+            Ok(()) => return Ok(()),
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+            Err(cause) => return Err(RootlessError::Rejoin { run_dir, cause }),
+        }
+    }
+    create().map_err(RootlessError::Unavailable)
+}
+
+fn children(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn find_supervisor(run_dir: &Path) -> Option<OwnedFd> {
+    let socket = short_socket_path(&run_dir.join(SUPERVISOR_SOCKET)).ok()?;
+    let socket = UnixStream::connect(socket).ok()?;
+    let pid = rustix::net::sockopt::socket_peercred(&socket).ok()?.pid;
+    let process = pidfd_open(pid, PidfdFlags::empty()).ok()?;
+    // If it has not hung up, it still lives, so the PID had not been reused.
+    let hung_up = poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Timespec::default()));
+    (hung_up == Ok(0)).then_some(process)
+}
+
+fn join(process: &OwnedFd) -> io::Result<()> {
+    let work_dir = std::env::current_dir();
+    let namespaces = ThreadNameSpaceType::USER | ThreadNameSpaceType::MOUNT;
+    thread::move_into_thread_name_spaces(process.as_fd(), namespaces)?;
+    // Entering a mount namespace moves to its root, which would break relative paths.
+    work_dir.map_or(Ok(()), std::env::set_current_dir)
+}
+
+pub(super) fn create() -> io::Result<()> {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    // SAFETY: the descriptor table stays shared.
+    unsafe { thread::unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }
+        .context("create a user namespace")?;
+    fs::write("/proc/self/setgroups", "deny").context("give up setgroups")?;
+    fs::write("/proc/self/uid_map", format!("0 {uid} 1")).context("map the user")?;
+    fs::write("/proc/self/gid_map", format!("0 {gid} 1")).context("map the group")?;
+    super::epoch::stamp_user_namespace();
+    mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)
+        .context("share the namespace's mounts")
+}
