@@ -23,6 +23,8 @@ pub struct HookSpec {
     /// How long a cleanup point may keep answering "retry".
     pub cleanup_wait: Option<Duration>,
     pub memory_bytes: Option<u64>,
+    /// Whether its calls run beside the allocation instead of holding it up.
+    pub background: Option<bool>,
     pub select: Select,
     pub grants: Option<Grants>,
     /// Always a JSON object.
@@ -42,6 +44,7 @@ impl HookSpec {
             timeout: None,
             cleanup_wait: None,
             memory_bytes: None,
+            background: None,
             select: Select::default(),
             grants: None,
             config: serde_json::Value::Object(serde_json::Map::new()),
