@@ -1,0 +1,324 @@
+//! A small blocking HTTP client. It reaches only the hosts of the hook's `http` grant.
+//!
+//! It follows no redirect, and its errors never hold a URL's path or a header's value, where
+//! tokens are often kept.
+//!
+//! ```no_run
+//! # fn main() -> piton_hook::Result {
+//! let response = piton_hook::http::Request::get("http://127.0.0.1:8080/ready").send()?;
+//! assert!(response.is_success());
+//! # Ok(()) }
+//! ```
+
+use std::fmt::{self, Write};
+use std::time::Duration;
+
+use wasip2::clocks::monotonic_clock;
+use wasip2::http::outgoing_handler;
+use wasip2::http::types::{
+    ErrorCode, Fields, IncomingResponse, Method, OutgoingBody, OutgoingRequest, Scheme,
+};
+use wasip2::io::poll::{Pollable, poll};
+use wasip2::io::streams::StreamError;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_MAX_RESPONSE_BYTES: usize = 1 << 20;
+const READ_CHUNK_BYTES: u64 = 64 << 10;
+
+/// A request that has yet to be sent.
+#[must_use]
+pub struct Request {
+    method: String,
+    url: String,
+    headers: Vec<(String, String)>,
+    body: Vec<u8>,
+    timeout: Duration,
+    max_response_bytes: usize,
+}
+
+/// A server's answer, whatever its status.
+#[non_exhaustive]
+pub struct Response {
+    /// The status code.
+    pub status: u16,
+    /// The headers, with names in lower case.
+    pub headers: Vec<(String, String)>,
+    /// The whole body.
+    pub body: Vec<u8>,
+}
+
+/// Why there is no response. `?` makes a timeout or a connection error recoverable, and fails on
+/// the others.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The URL, the method or a header is malformed.
+    Invalid(String),
+    /// The `http` grant does not list this host and port.
+    Denied(String),
+    /// The exchange took longer than this.
+    TimedOut(Duration),
+    /// The response's body is longer than this many bytes.
+    TooLarge(usize),
+    /// The server could not be reached, or broke off.
+    Connection(String),
+}
+
+impl Request {
+    /// A request with the given method, such as `PUT`.
+    pub fn new(method: &str, url: &str) -> Self {
+        Self {
+            method: method.to_owned(),
+            url: url.to_owned(),
+            headers: Vec::new(),
+            body: Vec::new(),
+            timeout: DEFAULT_TIMEOUT,
+            max_response_bytes: DEFAULT_MAX_RESPONSE_BYTES,
+        }
+    }
+
+    /// A `GET` request.
+    pub fn get(url: &str) -> Self {
+        Self::new("GET", url)
+    }
+
+    /// A `POST` request.
+    pub fn post(url: &str) -> Self {
+        Self::new("POST", url)
+    }
+
+    /// Adds a header.
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Sets the body.
+    pub fn body(self, body: impl Into<Vec<u8>>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+
+    /// Limits the whole exchange. The default is 5 seconds.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Limits the response's body. The default is 1 MiB.
+    pub fn max_response_bytes(self, max_response_bytes: usize) -> Self {
+        Self { max_response_bytes, ..self }
+    }
+
+    /// Sends the request, and waits for the whole response.
+    pub fn send(self) -> Result<Response, Error> {
+        let url = Url::parse(&self.url)?;
+        let deadline = Deadline::after(self.timeout);
+        let request = self.outgoing(&url)?;
+        let body = request.body().map_err(|()| broken("request"))?;
+        let pending = outgoing_handler::handle(request, None).map_err(|code| url.error(code))?;
+
+        // If the body could not be written, the response says why, or is an early answer.
+        write_body(body, &self.body, &deadline)?;
+        deadline.wait_for(&pending.subscribe())?;
+        let Some(Ok(outcome)) = pending.get() else { return Err(broken("response")) };
+        let response = outcome.map_err(|code| url.error(code))?;
+
+        let headers = response.headers().entries().into_iter();
+        Ok(Response {
+            status: response.status(),
+            headers: headers
+                .map(|(name, value)| (name.to_lowercase(), String::from_utf8_lossy(&value).into()))
+                .collect(),
+            body: read_body(&response, self.max_response_bytes, &deadline)?,
+        })
+    }
+
+    fn outgoing(&self, url: &Url) -> Result<OutgoingRequest, Error> {
+        let invalid = |part: &str| Error::Invalid(format!("{part} is not valid"));
+        let headers = Fields::new();
+        let length = (!self.body.is_empty() || !matches!(&*self.method, "GET" | "HEAD"))
+            .then(|| ("content-length".to_owned(), self.body.len().to_string()));
+        for (name, value) in self.headers.iter().chain(&length) {
+            headers
+                .append(name, value.as_bytes())
+                .map_err(|_| invalid(&format!("the header {name:?}")))?;
+        }
+        let request = OutgoingRequest::new(headers);
+        let scheme = if url.tls { Scheme::Https } else { Scheme::Http };
+        let method = Method::Other(self.method.clone());
+        request.set_method(&method).map_err(|()| invalid("the method"))?;
+        request.set_scheme(Some(&scheme)).map_err(|()| invalid("the URL's scheme"))?;
+        request.set_authority(Some(url.authority)).map_err(|()| invalid("the URL's host"))?;
+        request.set_path_with_query(Some(&url.path)).map_err(|()| invalid("the URL's path"))?;
+        Ok(request)
+    }
+}
+
+impl Response {
+    /// Whether the status is 2xx.
+    pub fn is_success(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
+    /// The first header of this name.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let found = self.headers.iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| value.as_str())
+    }
+}
+
+/// Percent-encodes text for use as one path segment or query value.
+///
+/// Dots stay as they are, so the caller must refuse `.` and `..` as a whole segment.
+pub fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for byte in text.bytes() {
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            escaped.push(byte.into());
+        } else {
+            let _ = write!(escaped, "%{byte:02X}");
+        }
+    }
+    escaped
+}
+
+#[derive(Debug, PartialEq)]
+struct Url<'a> {
+    tls: bool,
+    authority: &'a str,
+    path: String,
+}
+
+impl<'a> Url<'a> {
+    fn parse(url: &'a str) -> Result<Self, Error> {
+        let (tls, rest) = match url.split_once("://") {
+            Some(("http", rest)) => (false, rest),
+            Some(("https", rest)) => (true, rest),
+            _ => return Err(Error::Invalid("a URL must start with http:// or https://".into())),
+        };
+        let rest = rest.split_once('#').map_or(rest, |(sent, _fragment)| sent);
+        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        if authority.is_empty() || authority.contains('@') {
+            return Err(Error::Invalid("a URL needs a host, with no user or password".into()));
+        }
+        Ok(Self { tls, authority, path: format!("/{}", path.strip_prefix('/').unwrap_or(path)) })
+    }
+
+    fn error(&self, code: ErrorCode) -> Error {
+        match code {
+            ErrorCode::HttpRequestDenied => Error::Denied(self.authority.to_owned()),
+            other => {
+                let cause = format!("{other:?}").replace("ErrorCode::", "");
+                Error::Connection(format!("{}: {cause}", self.authority))
+            }
+        }
+    }
+}
+
+struct Deadline {
+    timeout: Duration,
+    timer: Pollable,
+}
+
+impl Deadline {
+    fn after(timeout: Duration) -> Self {
+        let nanoseconds = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
+        Self { timeout, timer: monotonic_clock::subscribe_duration(nanoseconds) }
+    }
+
+    fn wait_for(&self, event: &Pollable) -> Result<(), Error> {
+        if poll(&[&self.timer, event]).contains(&0) {
+            return Err(Error::TimedOut(self.timeout));
+        }
+        Ok(())
+    }
+}
+
+/// Fails only at the deadline. A body that is dropped unfinished aborts its request.
+fn write_body(body: OutgoingBody, mut rest: &[u8], deadline: &Deadline) -> Result<(), Error> {
+    let stream = body.write().map_err(|()| broken("request"))?;
+    while !rest.is_empty() {
+        deadline.wait_for(&stream.subscribe())?;
+        let Ok(room) = stream.check_write() else { return Ok(()) };
+        let (chunk, later) = rest.split_at(rest.len().min(room.try_into().unwrap_or(usize::MAX)));
+        if stream.write(chunk).is_err() {
+            return Ok(());
+        }
+        rest = later;
+    }
+    drop(stream);
+    let _ = OutgoingBody::finish(body, None);
+    Ok(())
+}
+
+fn read_body(
+    response: &IncomingResponse,
+    max_bytes: usize,
+    deadline: &Deadline,
+) -> Result<Vec<u8>, Error> {
+    let body = response.consume().map_err(|()| broken("response"))?;
+    let stream = body.stream().map_err(|()| broken("response"))?;
+    let mut bytes = Vec::new();
+    while bytes.len() <= max_bytes {
+        deadline.wait_for(&stream.subscribe())?;
+        match stream.read(READ_CHUNK_BYTES) {
+            Ok(chunk) => bytes.extend(chunk),
+            Err(StreamError::Closed) => return Ok(bytes),
+            Err(StreamError::LastOperationFailed(_)) => return Err(broken("response")),
+        }
+    }
+    Err(Error::TooLarge(max_bytes))
+}
+
+fn broken(part: &str) -> Error {
+    Error::Connection(format!("the {part} broke off"))
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid(cause) => f.write_str(cause),
+            Self::Denied(host) => {
+                write!(f, "the request was denied; allow it with: grant {{ http = [{host:?}] }}")
+            }
+            Self::TimedOut(timeout) => write!(f, "no answer within {} ms", timeout.as_millis()),
+            Self::TooLarge(bytes) => write!(f, "the response is longer than {bytes} bytes"),
+            Self::Connection(cause) => write!(f, "the connection failed: {cause}"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for crate::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::TimedOut(_) | Error::Connection(_) => Self::recoverable(error),
+            Error::Invalid(_) | Error::Denied(_) | Error::TooLarge(_) => Self::failed(error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_splits_into_host_and_path() {
+        let url = |tls, authority, path: &str| Ok(Url { tls, authority, path: path.into() });
+        assert_eq!(Url::parse("http://[::1]:80/a/b?c#d"), url(false, "[::1]:80", "/a/b?c"));
+        assert_eq!(Url::parse("https://localhost"), url(true, "localhost", "/"));
+        assert_eq!(Url::parse("http://localhost?a=/b"), url(false, "localhost", "/?a=/b"));
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_being_shown() {
+        for url in ["localhost/hush", "ftp://localhost/hush", "http:///hush", "http://a:hush@b/"] {
+            assert!(!Url::parse(url).unwrap_err().to_string().contains("hush"), "{url}");
+        }
+    }
+
+    #[test]
+    fn escaped_text_has_no_meaning_in_a_url() {
+        assert_eq!(escape("a-b.c/d?e#f%g é"), "a-b.c%2Fd%3Fe%23f%25g%20%C3%A9");
+    }
+}
