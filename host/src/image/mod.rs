@@ -1,1 +1,38 @@
 //! OCI images: pulled, verified, unpacked once and shared.
+//!
+//! A pull reads the image's config and layer list from a `registry` or an `archive`. Each missing
+//! layer is then downloaded to a nameless file, verified, unpacked in a scratch directory and
+//! renamed into the `cache`. The image is recorded last, so a failure leaves only whole layers.
+
+mod archive;
+mod attributes;
+mod blob;
+mod cache;
+mod component;
+mod credentials;
+mod digest;
+mod error;
+mod gc;
+mod images;
+mod locks;
+mod manifest;
+mod overlay;
+mod process;
+mod progress;
+mod pull;
+mod reference;
+mod registry;
+mod session;
+mod tree;
+mod unpack;
+
+pub use error::ImageError;
+pub use images::{Image, Images};
+pub use process::ImageProcess;
+
+/// Runs file work off the async threads. The work goes on if the caller is cancelled.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ImageError> + Send + 'static,
+) -> Result<T, ImageError> {
+    tokio::task::spawn_blocking(work).await.unwrap_or(Err(ImageError::Interrupted))
+}

@@ -1,0 +1,195 @@
+//! Images in a tar file: an OCI layout, or what `docker save` writes.
+
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::blob::{Blob, Compression, decompress};
+use super::digest::Digest;
+use super::error::printable;
+use super::manifest::{self, MAX_DOCUMENT_BYTES};
+use super::pull::{LayerSource, Plan};
+use super::{ImageError, blocking};
+
+const MAX_MEMBERS: usize = 100_000;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Format {
+    Oci,
+    Docker,
+}
+
+pub struct ArchiveFile {
+    format: Format,
+    path: PathBuf,
+    file: File,
+    metadata: Metadata,
+}
+
+struct Members {
+    path: PathBuf,
+    files: HashMap<PathBuf, Blob>,
+}
+
+impl Format {
+    /// Splits `oci-archive:PATH` or `docker-archive:PATH`.
+    pub fn of(image: &str) -> Option<(Self, PathBuf)> {
+        match image.split_once(':')? {
+            ("oci-archive", path) => Some((Self::Oci, path.into())),
+            ("docker-archive", path) => Some((Self::Docker, path.into())),
+            _ => None,
+        }
+    }
+}
+
+impl ArchiveFile {
+    pub fn open(format: Format, path: PathBuf) -> Result<Self, ImageError> {
+        // Without the flag, opening a FIFO would wait for a writer.
+        let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
+        let file = opened.map_err(ImageError::file("open", &path))?;
+        let metadata = file.metadata().map_err(ImageError::file("open", &path))?;
+        if !metadata.is_file() {
+            return Err(ImageError::Invalid("the archive must be a tar file".into()));
+        }
+        Ok(Self { format, path, file, metadata })
+    }
+
+    /// Changes whenever the file is replaced or written to.
+    pub fn name(&self) -> Digest {
+        let it = &self.metadata;
+        let identity = (self.format, it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec());
+        Digest::of(format!("archive {identity:?}"))
+    }
+
+    /// A compressed archive is first expanded, up to `max_bytes`, to a nameless file in `scratch`.
+    pub async fn plan<'a>(self, scratch: PathBuf, max_bytes: u64) -> Result<Plan<'a>, ImageError> {
+        let format = self.format;
+        let members = blocking(move || {
+            let file = expand(self.file, &scratch, max_bytes)
+                .map_err(ImageError::file("read", &self.path))?;
+            let files = list(&file).map_err(|error| {
+                let cause = printable(&error.to_string());
+                ImageError::Invalid(format!("not a valid tar file: {cause}"))
+            })?;
+            Ok(Members { path: self.path, files })
+        })
+        .await?;
+        match format {
+            Format::Oci => members.oci_plan().await,
+            Format::Docker => members.docker_plan().await,
+        }
+    }
+}
+
+impl Members {
+    async fn oci_plan<'a>(&self) -> Result<Plan<'a>, ImageError> {
+        let name = |digest: Digest| format!("blobs/sha256/{}", digest.hex());
+        let verified = |digest: Digest| async move {
+            let bytes = self.read(&name(digest)).await?;
+            digest.verify(Digest::of(&bytes)).map(|()| bytes)
+        };
+        let manifest = manifest::resolve(self.read("index.json").await?, verified).await?;
+        let config = verified(manifest.config.digest).await?;
+        let layers = manifest.layers.iter().map(|layer| {
+            Ok(LayerSource::Local(self.find(&name(layer.digest))?, Some(layer.digest)))
+        });
+        Ok(Plan { config, layers: layers.collect::<Result<_, ImageError>>()? })
+    }
+
+    async fn docker_plan<'a>(&self) -> Result<Plan<'a>, ImageError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Saved {
+            config: String,
+            layers: Vec<String>,
+        }
+        let saved: Vec<Saved> = manifest::parse("manifest", &self.read("manifest.json").await?)?;
+        let [image] = saved.as_slice() else { return Err(manifest::several_images()) };
+        let config = self.read(&image.config).await?;
+        let layers = image.layers.iter().map(|name| Ok(LayerSource::Local(self.find(name)?, None)));
+        Ok(Plan { config, layers: layers.collect::<Result<_, ImageError>>()? })
+    }
+
+    fn find(&self, name: &str) -> Result<Blob, ImageError> {
+        self.files.get(&normalize(Path::new(name))).cloned().ok_or_else(|| {
+            ImageError::Invalid(format!(
+                "the archive has no {}; `oci-archive:` takes an OCI layout, and \
+                 `docker-archive:` the output of `docker save`",
+                printable(name)
+            ))
+        })
+    }
+
+    async fn read(&self, name: &str) -> Result<Vec<u8>, ImageError> {
+        let (blob, path, name) = (self.find(name)?, self.path.clone(), printable(name));
+        blocking(move || {
+            let mut bytes = Vec::new();
+            let mut limited = blob.take(MAX_DOCUMENT_BYTES + 1);
+            limited.read_to_end(&mut bytes).map_err(ImageError::file("read", &path))?;
+            if limited.limit() == 0 {
+                let message = format!("{name} is larger than {MAX_DOCUMENT_BYTES} bytes");
+                return Err(ImageError::Invalid(message));
+            }
+            Ok(bytes)
+        })
+        .await
+    }
+}
+
+fn expand(file: File, scratch: &Path, max_bytes: u64) -> io::Result<Arc<File>> {
+    let mut start = [0; 4];
+    file.read_at(&mut start, 0)?;
+    if Compression::of(&start) == Compression::None {
+        return Ok(Arc::new(file));
+    }
+    let mut plain = tempfile::tempfile_in(scratch)?;
+    let mut limited = decompress(file)?.take(max_bytes.saturating_add(1));
+    if io::copy(&mut limited, &mut plain)? > max_bytes {
+        let message = format!("it expands to more than {max_bytes} bytes; decompress it first");
+        return Err(io::Error::other(message));
+    }
+    plain.rewind()?;
+    Ok(Arc::new(plain))
+}
+
+fn list(file: &Arc<File>) -> io::Result<HashMap<PathBuf, Blob>> {
+    let (mut files, mut links) = (HashMap::new(), Vec::new());
+    for (count, entry) in tar::Archive::new(&**file).entries_with_seek()?.enumerate() {
+        if count == MAX_MEMBERS {
+            return Err(io::Error::other(format!("it has more than {MAX_MEMBERS} members")));
+        }
+        let entry = entry?;
+        let (name, kind) = (normalize(&entry.path()?), entry.header().entry_type());
+        if kind.is_file() {
+            files.insert(name, Blob::new(file.clone(), entry.raw_file_position(), entry.size()));
+        } else if let Some(target) = entry.link_name()? {
+            // A layer that an image repeats is saved as a link.
+            let from = name.parent().filter(|_| kind.is_symlink()).unwrap_or(Path::new(""));
+            links.push((normalize(&from.join(target)), name));
+        }
+    }
+    for (target, name) in links {
+        if let Some(blob) = files.get(&target).cloned() {
+            files.insert(name, blob);
+        }
+    }
+    Ok(files)
+}
+
+/// The result is only ever a key, never a path on the host.
+fn normalize(name: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in name.components() {
+        match part {
+            Component::Normal(part) => normal.push(part),
+            Component::ParentDir => _ = normal.pop(),
+            _ => {}
+        }
+    }
+    normal
+}
