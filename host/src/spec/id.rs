@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not a valid {kind}: {rule}")]
 pub struct InvalidId {
-    kind: &'static str,
-    text: String,
-    rule: &'static str,
+    pub(super) kind: &'static str,
+    pub(super) text: String,
+    pub(super) rule: &'static str,
 }
 
 /// The longest id, in bytes. It is also CSI's limit on strings.

@@ -1,10 +1,12 @@
 //! A job, with every default filled in. Text may still hold runtime `${…}` references.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::error::quoted;
 use super::id::{GroupName, JobId, JobKey, Namespace, TaskName};
 use super::keywords;
 use super::secret::Secret;
@@ -46,6 +48,11 @@ impl JobKind {
     /// Whether a task that exits with 0 is finished, instead of restarted.
     pub fn runs_to_completion(self) -> bool {
         matches!(self, Self::Batch | Self::Sysbatch)
+    }
+
+    /// Whether the job runs once on each node, whatever its groups' counts.
+    pub fn is_system(self) -> bool {
+        matches!(self, Self::System | Self::Sysbatch)
     }
 }
 
@@ -253,6 +260,26 @@ pub struct VolumeMount {
     pub propagation: Propagation,
 }
 
+/// Checks where something is to be mounted in a task, and makes the path absolute.
+pub fn check_destination(text: &str) -> Result<PathBuf, String> {
+    destination_path(text).map(PathBuf::from).map_err(|(cause, fix)| format!("{cause}; {fix}"))
+}
+
+/// The error is a cause and its fix.
+pub(super) fn destination_path(text: &str) -> Result<String, (String, &'static str)> {
+    let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let (cause, fix) = if parts.contains(&"..") {
+        ("contains `..`", "write the path as the task sees it, starting from `/`")
+    } else if parts.is_empty() {
+        ("is the task's root", "name a directory such as \"/data\"")
+    } else if text.contains(char::is_control) {
+        ("contains a control character", "remove it")
+    } else {
+        return Ok(format!("/{}", parts.join("/")));
+    };
+    Err((format!("the path {} {cause}", quoted(text)), fix))
+}
+
 keywords! {
     /// Which way later mounts below a mount point travel.
     Propagation { Private = "private", HostToTask = "host-to-task", Bidirectional = "bidirectional" }
@@ -277,6 +304,7 @@ pub struct Template {
     /// The template's text, or `None` when `source` names a file in the task's directory.
     pub data: Option<String>,
     pub source: Option<String>,
+    /// Starts with `local/`, `secrets/` or `alloc/`, as `source` does.
     pub destination: String,
     pub env: bool,
     pub perms: u32,

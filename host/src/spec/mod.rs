@@ -4,12 +4,29 @@
 //! and no field is renamed without a migration.
 
 pub mod config;
+mod constraint;
+mod defaults;
+mod error;
+pub mod facts;
 pub mod hook;
 pub mod id;
+mod interpolate;
 pub mod job;
 mod keywords;
+mod lang;
+mod parse;
 pub mod secret;
+pub mod signal;
+mod source;
+pub mod units;
+mod version;
 pub mod volume;
 
+pub use error::{Diagnostic, FileError};
+pub use interpolate::interpolate;
 pub use keywords::Keyword;
 pub(crate) use keywords::keywords;
+pub use parse::{
+    FileKind, JobInputs, parse_config, parse_job, parse_job_reading, parse_volume, sniff,
+};
+pub use source::{Parsed, SourceFile};

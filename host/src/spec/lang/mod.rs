@@ -1,0 +1,58 @@
+//! The languages that files are written in, evaluated down to a tree of plain values.
+//!
+//! `hcl-edit` reads HCL2's syntax. Evaluation is done here, because it has to keep positions, leave
+//! runtime references alone, and stop at a budget.
+
+mod body;
+mod budget;
+mod eval;
+mod files;
+mod functions;
+pub mod loose;
+mod operators;
+mod syntax;
+mod template;
+mod traversal;
+mod types;
+pub mod value;
+mod variables;
+
+pub use eval::Evaluator;
+pub use files::Files;
+use serde_json::Value;
+pub use syntax::{parse, position};
+pub use variables::Assignments;
+
+use super::error::Result;
+
+/// An attribute or a block, with every expression and `dynamic` block expanded.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Item {
+    pub name: String,
+    pub labels: Vec<String>,
+    /// The byte offset of the name.
+    pub at: usize,
+    pub content: Content,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Content {
+    Value(Value),
+    Body(Vec<Item>),
+}
+
+impl Item {
+    pub fn attribute(name: impl Into<String>, at: usize, value: Value) -> Self {
+        Self { name: name.into(), labels: Vec::new(), at, content: Content::Value(value) }
+    }
+}
+
+/// Evaluates an HCL2 file that has no variables, reads no files and holds no runtime references.
+pub fn constants(text: &str) -> Result<Vec<Item>> {
+    Evaluator::constant().body(&parse(text)?)
+}
+
+/// JSON is told from HCL by its opening brace.
+pub fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with('{')
+}

@@ -1,0 +1,59 @@
+//! A `constraint` block.
+
+use super::block::Block;
+use crate::spec::Keyword;
+use crate::spec::constraint::{Operator, compile_regex};
+use crate::spec::error::{Result, quoted, refuse};
+use crate::spec::interpolate::has_reference;
+use crate::spec::job::Constraint;
+use crate::spec::version::Requirement;
+
+/// Operators that may be written as `regexp = "…"`, in place of `operator` and `value`.
+const SHORTHANDS: [Operator; 6] = [
+    Operator::Regexp,
+    Operator::Version,
+    Operator::Semver,
+    Operator::SetContains,
+    Operator::SetContainsAny,
+    Operator::DistinctHosts,
+];
+
+pub fn read(block: &mut Block) -> Result<Constraint> {
+    let mut attribute: String = block.or_default("attribute")?;
+    let mut operator = block.get("operator")?.unwrap_or(Operator::Eq);
+    let mut value: Option<String> = block.get("value")?;
+    for shorthand in SHORTHANDS {
+        if let Some(operand) = block.get(shorthand.as_str())? {
+            (operator, value) = (shorthand, Some(operand));
+        }
+    }
+    if let Some(property) = block.get("distinct_property")? {
+        (operator, attribute) = (Operator::DistinctProperty, property);
+    }
+    block.finish()?;
+
+    if attribute.is_empty() && operator != Operator::DistinctHosts {
+        return Err(block.missing("attribute", "add one, such as \"${attr.kernel.name}\""));
+    }
+    let value = match (value, operator) {
+        (Some(value), _) => value,
+        (None, Operator::IsSet | Operator::IsNotSet | Operator::DistinctHosts) => String::new(),
+        (None, Operator::DistinctProperty) => "1".into(),
+        (None, _) => return Err(block.missing("value", "add what to compare the attribute with")),
+    };
+    let (at, shown) = (block.place("value"), quoted(&value));
+    match operator {
+        _ if has_reference(&value) => {}
+        Operator::Regexp if compile_regex(&value).is_none() => {
+            refuse!(at, "{shown} is not a regular expression", "write it in RE2's syntax")
+        }
+        Operator::Version | Operator::Semver if Requirement::parse(&value).is_none() => {
+            refuse!(at, "{shown} is not a range of versions", "write it as in \">= 1.2, < 2\"")
+        }
+        Operator::DistinctProperty if !value.parse::<u64>().is_ok_and(|count| count > 0) => {
+            refuse!(at, "{shown} is not a count of allocations", "use 1 or more")
+        }
+        _ => {}
+    }
+    Ok(Constraint { attribute, operator: operator.to_string(), value })
+}

@@ -1,0 +1,185 @@
+//! The `config` of a task that has an image.
+
+use super::block::Block;
+use super::convert::Strings;
+use super::mounts::destination;
+use super::network::{HOST_NETWORK, Network};
+use crate::spec::error::{Problem, Result, quoted, refuse};
+use crate::spec::job::{Bind, Container, Device, Propagation, RegistryAuth};
+
+const NETWORK_SETTINGS: &[&str] = &[
+    "port_map",
+    "hostname",
+    "extra_hosts",
+    "dns_servers",
+    "dns_search_domains",
+    "dns_options",
+    "network_aliases",
+    "ipv4_address",
+    "ipv6_address",
+    "mac_address",
+    "static_ips",
+    "static_mac",
+];
+
+const OTHER_SETTINGS: &[&str] = &[
+    "apparmor_profile",
+    "arch",
+    "cgroupns",
+    "cpuset_cpus",
+    "group_add",
+    "isolation",
+    "load",
+    "os",
+    "pids_limit",
+    "runtime",
+    "security_opt",
+    "selinux_opts",
+    "shm_size",
+    "socket",
+    "storage_opt",
+    "sysctl",
+    "tmpfs",
+    "tty",
+    "ulimit",
+    "userns",
+    "userns_mode",
+    "uts_mode",
+    "variant",
+    "volume_driver",
+];
+
+pub fn read(block: &mut Block, network: &Network) -> Result<Container> {
+    block.only_as("network_mode", &["host"], HOST_NETWORK)?;
+    block.unsupported(NETWORK_SETTINGS, HOST_NETWORK)?;
+    block.unsupported(OTHER_SETTINGS, "remove it")?;
+    block.ignore(
+        &["labels", "logging", "healthchecks", "interactive", "init", "init_path"],
+        "there is no container daemon",
+    );
+    block.ignore(&["advertise_ipv6_address"], "no service is advertised");
+    block.ignore(
+        &["auth_soft_fail", "image_pull_timeout", "container_exists_attempts"],
+        "pulls follow the agent's settings",
+    );
+    block.ignore(
+        &[
+            "cpu_hard_limit",
+            "cpu_cfs_period",
+            "memory_hard_limit",
+            "memory_reservation",
+            "memory_swap",
+            "memory_swappiness",
+        ],
+        "limits come from the `resources` block",
+    );
+    for label in block.or_default::<Vec<String>>("ports")? {
+        network.check_published(&label, block.place("ports"))?;
+    }
+
+    let image: String = block.require("image")?;
+    let image = image.strip_prefix("docker://").unwrap_or(&image).to_owned();
+    if image.is_empty() {
+        refuse!(block.place("image"), "`image` is empty", "name one, such as \"busybox:1\"");
+    }
+    let mut binds = block.each("mount", mount)?;
+    binds.extend(block.each("mounts", mount)?);
+    for text in block.or_default::<Vec<String>>("volumes")? {
+        binds.push(volume(&text, block)?);
+    }
+    Ok(Container {
+        image,
+        entrypoint: block.get("entrypoint")?.map(|Strings(words)| words),
+        privileged: block.or_default("privileged")?,
+        readonly_rootfs: block.or_default("readonly_rootfs")?,
+        force_pull: block.or_default("force_pull")?,
+        auth: block.one("auth", auth)?.flatten(),
+        binds,
+        devices: block.each("devices", device)?,
+    })
+}
+
+fn auth(block: &mut Block) -> Result<Option<RegistryAuth>> {
+    block.ignore(&["email", "server_address"], "the credentials go to the image's registry");
+    if block.get("tls_verify")? == Some(false) {
+        let fix = "list the registry in the agent's `images { insecure_registries }`";
+        return Err(Problem::unsupported(block.place("tls_verify"), "`tls_verify = false`", fix));
+    }
+    match (block.get("username")?, block.get("password")?) {
+        (Some(username), Some(password)) => Ok(Some(RegistryAuth { username, password })),
+        (None, None) => Ok(None),
+        (None, _) => Err(block.missing("username", "add it")),
+        (_, None) => Err(block.missing("password", "add it")),
+    }
+}
+
+fn mount(block: &mut Block) -> Result<Bind> {
+    let kind = block.get("type")?.unwrap_or_else(|| String::from("volume"));
+    if kind != "bind" {
+        let what = format!("a mount of type {}", quoted(&kind));
+        let fix = "set `type = \"bind\"`, or use `volume_mount`";
+        return Err(Problem::unsupported(block.place("type"), what, fix));
+    }
+    let options = block.one("bind_options", |block| {
+        let Some(word) = block.get::<String>("propagation")? else { return Ok(None) };
+        let (at, shown) = (block.place("propagation"), quoted(&word));
+        match propagation(&word) {
+            None => refuse!(at, "{shown} is not a propagation", "use rprivate, rslave or rshared"),
+            known => Ok(known),
+        }
+    })?;
+    let target = block.require("target")?;
+    Ok(Bind {
+        source: block.require("source")?,
+        target: destination(target, block, "target")?,
+        read_only: block.or_default("readonly")?,
+        propagation: options.flatten().unwrap_or(Propagation::Private),
+    })
+}
+
+/// `SOURCE:TARGET[:OPTION,…]`. It is never repeated in a message, since it may hold mount flags.
+fn volume(text: &str, block: &Block) -> Result<Bind> {
+    let at = block.place("volumes");
+    let (source, target, options) = match text.split(':').collect::<Vec<_>>()[..] {
+        [source, target] if !source.is_empty() => (source, target, ""),
+        [source, target, options] if !source.is_empty() => (source, target, options),
+        _ => refuse!(at, "an entry of `volumes` is malformed", "write \"SOURCE:TARGET[:ro]\""),
+    };
+    let mut bind = Bind {
+        source: source.into(),
+        target: destination(target.into(), block, "volumes")?,
+        read_only: false,
+        propagation: Propagation::Private,
+    };
+    for option in options.split(',') {
+        match (option, propagation(option)) {
+            (_, Some(propagation)) => bind.propagation = propagation,
+            ("" | "rw", _) => {}
+            ("ro", _) => bind.read_only = true,
+            ("z" | "Z", _) => block.warn(at, "an SELinux option is ignored", NO_SELINUX),
+            _ => {
+                let fix = "use only ro, rw, rprivate, rslave and rshared";
+                return Err(Problem::unsupported(at, "an option in `volumes`", fix));
+            }
+        }
+    }
+    Ok(bind)
+}
+
+pub const NO_SELINUX: &str = "files are not relabelled";
+
+fn propagation(word: &str) -> Option<Propagation> {
+    match word.strip_prefix('r').unwrap_or(word) {
+        "private" => Some(Propagation::Private),
+        "slave" => Some(Propagation::HostToTask),
+        "shared" => Some(Propagation::Bidirectional),
+        _ => None,
+    }
+}
+
+fn device(block: &mut Block) -> Result<Device> {
+    block.only_as("cgroup_permissions", &["rwm", "rw"], "remove it to allow reads and writes")?;
+    let host_path: String = block.require("host_path")?;
+    let inside = block.get("container_path")?.unwrap_or_else(|| host_path.clone());
+    Ok(Device { host_path, container_path: destination(inside, block, "container_path")? })
+}

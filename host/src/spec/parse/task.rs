@@ -1,0 +1,113 @@
+//! A `task` block.
+
+use std::collections::BTreeMap;
+
+use super::block::Block;
+use super::convert::Signal;
+use super::job::{NO_VAULT, ONE_NODE};
+use super::network::Network;
+use super::{constraint, driver, group, mounts, retry, template};
+use crate::spec::error::{Problem, Result, refuse};
+use crate::spec::id::TaskName;
+use crate::spec::job::{
+    JobKind, Lifecycle, Logs, Resources, RestartPolicy, Task, Vars, VolumeRequest,
+};
+
+/// The largest size in megabytes, 1 PiB. In bytes it is far from overflowing.
+pub const MAX_MB: u64 = 1 << 30;
+const MIN_MEMORY_MB: u64 = 10;
+const MAX_CPU_MHZ: u32 = 100_000_000;
+const MAX_CORES: u32 = 8192;
+const MAX_LOG_FILES: u32 = 10_000;
+
+/// What a task takes from its job and group.
+pub struct Surroundings<'a> {
+    pub kind: JobKind,
+    pub restart: RestartPolicy,
+    pub network: &'a Network,
+    pub volumes: &'a BTreeMap<String, VolumeRequest>,
+}
+
+pub fn read(name: TaskName, block: &mut Block, around: &Surroundings) -> Result<Task> {
+    block.unsupported(&["vault", "secret"], NO_VAULT)?;
+    block.unsupported(&["artifact"], "fetch it in a prestart task, or put it in an image")?;
+    block.unsupported(&["dispatch_payload", "schedule", "kind"], "remove it")?;
+    block.ignore(&["action"], "run its command with `piton alloc exec`");
+    block.each("identity", identity)?;
+    group::cluster_blocks(block)?;
+
+    let driver = driver::kind(block)?;
+    let mut task = Task::minimal(name, driver, around.kind);
+    let config = block.one("config", |block| driver::config(block, driver, around.network))?;
+    task.config = config
+        .ok_or_else(|| block.missing("config", "add `config { … }` with a command or an image"))?;
+    task.env = env(block)?;
+    task.meta = block.map("meta")?;
+    task.user = block.get("user")?.filter(|user: &String| !user.is_empty());
+    block.set("leader", &mut task.leader)?;
+    task.lifecycle = block.one("lifecycle", |block| {
+        Ok(Lifecycle { hook: block.require("hook")?, sidecar: block.or_default("sidecar")? })
+    })?;
+    task.constraints = block.each("constraint", constraint::read)?;
+    task.restart = retry::restart(block, around.restart.clone())?;
+    block.set("kill_timeout", &mut task.kill_timeout)?;
+    task.kill_signal = block.get("kill_signal")?.map(|Signal(number)| number);
+    block.set("shutdown_delay", &mut task.shutdown_delay)?;
+    block.one("resources", |block| resources(block, &mut task.resources))?;
+    block.one("logs", |block| logs(block, &mut task.logs))?;
+    task.volume_mounts = mounts::volume_mounts(block, driver, around.volumes)?;
+    task.csi_plugin = block.one("csi_plugin", mounts::csi_plugin)?;
+    task.templates = template::all(block)?;
+    Ok(task)
+}
+
+fn env(task: &mut Block) -> Result<Vars> {
+    let env: Vars = task.map("env")?;
+    if env.keys().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        refuse!(task.place("env"), "a name in `env` is empty or holds `=`", "write `NAME = VALUE`");
+    }
+    Ok(env)
+}
+
+fn identity(block: &mut Block) -> Result<()> {
+    if block.or_default::<bool>("env")? | block.or_default::<bool>("file")? {
+        return Err(Problem::unsupported(block.at, "giving a task an `identity`", "remove it"));
+    }
+    block.rest();
+    block.warn(block.at, "`identity` is ignored", "no workload identities are issued");
+    Ok(())
+}
+
+fn resources(block: &mut Block, resources: &mut Resources) -> Result<()> {
+    block.unsupported(&["network"], "move it to the group")?;
+    block.unsupported(&["device"], "list the device in a container's `devices`")?;
+    block.ignore(&["disk", "iops"], "disk use is not limited");
+    block.ignore(&["numa"], ONE_NODE);
+    let cpu_mhz = block.number("cpu", 0..=MAX_CPU_MHZ)?.filter(|mhz| *mhz > 0);
+    resources.cores = block.number("cores", 0..=MAX_CORES)?.filter(|cores| *cores > 0);
+    if cpu_mhz.is_some() && resources.cores.is_some() {
+        refuse!(block.place("cores"), "both `cpu` and `cores` are set", "keep one of them");
+    }
+    resources.cpu_mhz = cpu_mhz.unwrap_or(resources.cpu_mhz);
+    let memory = block.number("memory", MIN_MEMORY_MB..=MAX_MB)?.unwrap_or(resources.memory_mb);
+    resources.memory_mb = memory;
+    let memory_max = block.number("memory_max", -1..=MAX_MB.cast_signed())?.unwrap_or(0);
+    let at = block.place("memory_max");
+    resources.memory_max_mb = match u64::try_from(memory_max) {
+        Ok(0) => None,
+        Ok(max) if max >= memory => Some(max),
+        Ok(_) => refuse!(at, "`memory_max` is below `memory`", "use {memory} or more"),
+        Err(_) => return Err(Problem::unsupported(at, "an unlimited `memory_max`", "set a limit")),
+    };
+    let secrets = block.number("secrets", 0..=memory)?.filter(|mb| *mb > 0);
+    resources.secrets_mb = secrets.unwrap_or(resources.secrets_mb);
+    Ok(())
+}
+
+fn logs(block: &mut Block, logs: &mut Logs) -> Result<()> {
+    logs.max_files = block.number("max_files", 1..=MAX_LOG_FILES)?.unwrap_or(logs.max_files);
+    let size = block.number("max_file_size", 1..=MAX_MB)?;
+    logs.max_file_size_mb = size.unwrap_or(logs.max_file_size_mb);
+    block.ignore(&["enabled"], "turn logs off with `disabled = true`");
+    block.set("disabled", &mut logs.disabled)
+}
