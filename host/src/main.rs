@@ -1,3 +1,5 @@
 //! The `piton` command.
 
+use piton as _;
+
 fn main() {}

@@ -6,7 +6,7 @@
 /// A helper's `argv[0]`, and its `main`, which gets the remaining arguments.
 type Helper = (&'static str, fn(Vec<String>) -> i32);
 
-const HELPERS: &[Helper] = &[];
+const HELPERS: &[Helper] = &[(crate::csi_local::HELPER_NAME, crate::csi_local::helper_main)];
 
 #[used]
 #[unsafe(link_section = ".init_array")]

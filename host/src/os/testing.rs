@@ -44,6 +44,11 @@ fn leave_host_mounts() -> io::Result<()> {
     Ok(mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
 }
 
+/// For `pre_exec`. In the new namespace, the flags of all inherited mounts are locked.
+pub fn enter_new_user_namespace() -> io::Result<()> {
+    super::rootless::create()
+}
+
 /// Says that a test cannot run here. In CI that is a failure.
 pub fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "cannot run: {why}");

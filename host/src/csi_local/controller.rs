@@ -1,0 +1,232 @@
+//! The controller's calls on volumes.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Plugin;
+use super::copy::copy_tree;
+use super::error::{Error, Result};
+use super::id::{Id, Kind};
+use super::request::{Access, Ownership, missing, required, set_mode, size_within};
+use super::store::{Purpose, Record, Survive, read_json, sync, write_json};
+use crate::os::{Context, if_found};
+use crate::proto::csi::volume_content_source::{SnapshotSource, Type as Source, VolumeSource};
+use crate::proto::csi::*;
+
+/// Tasks run as any user, and each should be able to write to a new volume.
+const DEFAULT_MODE: u32 = 0o777;
+
+/// Outlasts a reboot, like a disk that stays plugged in. It is a file of its own so that
+/// detaching works on a full disk.
+#[derive(Serialize, Deserialize)]
+pub struct Attachment {
+    node_id: String,
+    pub read_only: bool,
+}
+
+impl Plugin {
+    pub fn create_volume(&self, request: CreateVolumeRequest) -> Result<CreateVolumeResponse> {
+        required("name", &request.name)?;
+        if request.volume_capabilities.is_empty() {
+            return Err(missing("volume_capabilities"));
+        }
+        Access::check_all(&request.volume_capabilities)?;
+        if request.accessibility_requirements.is_some_and(|wish| !wish.requisite.is_empty()) {
+            return Err(Error::Invalid("topology is not supported by this plugin".into()));
+        }
+        let ownership = Ownership::parse(&request.parameters)?;
+        let range = request.capacity_range;
+        let size_bytes = size_within(range, 0)?;
+        let source = match request.volume_content_source.and_then(|source| source.r#type) {
+            Some(Source::Snapshot(source)) => Some(Id::of(Kind::Snapshot, &source.snapshot_id)?),
+            Some(Source::Volume(source)) => Some(Id::of(Kind::Volume, &source.volume_id)?),
+            None => None,
+        };
+
+        let id = Id::for_name(Kind::Volume, &request.name);
+        let _lock = self.store.lock(&id, Purpose::Call)?;
+        let mut record = Record::new(request.name, size_bytes, source.as_ref(), ownership);
+        if let Some(existing) = self.store.find(&id)? {
+            check_same(&existing, &record, range)?;
+            return Ok(CreateVolumeResponse { volume: Some(describe(&id, &existing)) });
+        }
+        let original = source.as_ref().map(|id| self.store.take(id, Purpose::CopyData));
+        let original = original.transpose()?;
+        if let Some((_lock, original)) = &original {
+            record.capacity_bytes = size_within(range, original.capacity_bytes)?;
+        }
+        self.store.insert(&id, &record, |data| {
+            if let Some(source) = &source {
+                copy_tree(&self.store.data(source), data)?;
+            } else {
+                fs::create_dir(data).context(format_args!("create {data:?}"))?;
+                set_mode(data, DEFAULT_MODE)?;
+            }
+            record.ownership.apply(data)
+        })?;
+        Ok(CreateVolumeResponse { volume: Some(describe(&id, &record)) })
+    }
+
+    pub fn delete_volume(&self, request: DeleteVolumeRequest) -> Result<DeleteVolumeResponse> {
+        if let Some(id) = Id::if_valid(Kind::Volume, &request.volume_id)? {
+            let _lock = self.store.lock(&id, Purpose::Call)?;
+            self.check_unmounted(&id)?;
+            if let Some(Attachment { node_id, .. }) = self.attachment(&id)? {
+                return Err(Error::Precondition(format!(
+                    "{id} is attached to node {node_id:?}; detach it first"
+                )));
+            }
+            self.store.remove(&id)?;
+        }
+        Ok(DeleteVolumeResponse {})
+    }
+
+    pub fn controller_publish_volume(
+        &self,
+        request: ControllerPublishVolumeRequest,
+    ) -> Result<ControllerPublishVolumeResponse> {
+        required("node_id", &request.node_id)?;
+        Access::of(request.volume_capability.as_ref())?;
+        let id = Id::of(Kind::Volume, &request.volume_id)?;
+        let _lock = self.store.take(&id, Purpose::Call)?;
+        if request.node_id != self.node_id {
+            return Err(Error::NotFound(format!(
+                "there is no node {:?}; these volumes are only on {:?}",
+                request.node_id, self.node_id
+            )));
+        }
+        match self.attachment(&id)?.filter(|attachment| attachment.node_id == self.node_id) {
+            Some(attachment) if attachment.read_only == request.readonly => {}
+            Some(_) => {
+                return Err(Error::Conflict(format!(
+                    "{id} is attached with another value of readonly; detach it first"
+                )));
+            }
+            None => {
+                let attachment =
+                    Attachment { node_id: request.node_id, read_only: request.readonly };
+                write_json(&self.attachment_file(&id), &attachment, Survive::PowerLoss)?;
+            }
+        }
+        Ok(ControllerPublishVolumeResponse::default())
+    }
+
+    pub fn controller_unpublish_volume(
+        &self,
+        request: ControllerUnpublishVolumeRequest,
+    ) -> Result<ControllerUnpublishVolumeResponse> {
+        if let Some(id) = Id::if_valid(Kind::Volume, &request.volume_id)? {
+            let _lock = self.store.lock(&id, Purpose::Call)?;
+            if let Some(attachment) = self.attachment(&id)?
+                && (request.node_id.is_empty() || request.node_id == attachment.node_id)
+            {
+                self.check_unmounted(&id)?;
+                let file = self.attachment_file(&id);
+                if_found(fs::remove_file(&file)).context(format_args!("remove {file:?}"))?;
+                sync(&self.store.dir(&id))?;
+            }
+        }
+        Ok(ControllerUnpublishVolumeResponse {})
+    }
+
+    pub fn validate_volume_capabilities(
+        &self,
+        request: ValidateVolumeCapabilitiesRequest,
+    ) -> Result<ValidateVolumeCapabilitiesResponse> {
+        if request.volume_capabilities.is_empty() {
+            return Err(missing("volume_capabilities"));
+        }
+        self.store.get(&Id::of(Kind::Volume, &request.volume_id)?)?;
+        let verdict = Access::check_all(&request.volume_capabilities)
+            .and_then(|()| Ownership::parse(&request.parameters));
+        let confirmed = validate_volume_capabilities_response::Confirmed {
+            volume_context: request.volume_context,
+            volume_capabilities: request.volume_capabilities,
+            parameters: request.parameters,
+            ..Default::default()
+        };
+        Ok(ValidateVolumeCapabilitiesResponse {
+            confirmed: verdict.is_ok().then_some(confirmed),
+            message: verdict.err().map(|refusal| refusal.to_string()).unwrap_or_default(),
+        })
+    }
+
+    pub fn list_volumes(&self, request: ListVolumesRequest) -> Result<ListVolumesResponse> {
+        let entry = |id: &Id, record| {
+            let status = list_volumes_response::VolumeStatus {
+                published_node_ids: Vec::from_iter(self.attachment(id)?.map(|found| found.node_id)),
+                volume_condition: None,
+            };
+            let volume = describe(id, &record);
+            Ok(Some(list_volumes_response::Entry { volume: Some(volume), status: Some(status) }))
+        };
+        let (entries, next_token) =
+            self.store.page(Kind::Volume, &request.starting_token, request.max_entries, entry)?;
+        Ok(ListVolumesResponse { entries, next_token })
+    }
+
+    pub fn get_capacity(&self, request: GetCapacityRequest) -> Result<GetCapacityResponse> {
+        let [bytes, _inodes] = self.usage()?;
+        let servable = Access::check_all(&request.volume_capabilities).is_ok();
+        let available_capacity = if servable { bytes.available } else { 0 };
+        Ok(GetCapacityResponse { available_capacity, ..Default::default() })
+    }
+
+    pub fn controller_expand_volume(
+        &self,
+        request: ControllerExpandVolumeRequest,
+    ) -> Result<ControllerExpandVolumeResponse> {
+        let range = request.capacity_range.ok_or_else(|| missing("capacity_range"))?;
+        let id = Id::of(Kind::Volume, &request.volume_id)?;
+        let (_lock, mut record) = self.store.take(&id, Purpose::Call)?;
+        let capacity_bytes = size_within(Some(range), record.capacity_bytes)?;
+        if capacity_bytes > record.capacity_bytes {
+            record.capacity_bytes = capacity_bytes;
+            self.store.update(&id, &record)?;
+        }
+        Ok(ControllerExpandVolumeResponse { capacity_bytes, node_expansion_required: true })
+    }
+
+    pub fn attachment(&self, id: &Id) -> Result<Option<Attachment>> {
+        Ok(read_json(&self.attachment_file(id))?)
+    }
+
+    fn attachment_file(&self, id: &Id) -> PathBuf {
+        self.store.dir(id).join("attachment.json")
+    }
+}
+
+/// Whether the volume that has a request's name also answers the rest of it.
+fn check_same(existing: &Record, wanted: &Record, range: Option<CapacityRange>) -> Result<()> {
+    let size_bytes = existing.capacity_bytes;
+    let difference = if existing.name != wanted.name {
+        "the same id"
+    } else if existing.source != wanted.source {
+        "another source"
+    } else if existing.ownership != wanted.ownership {
+        "other parameters"
+    } else if size_within(range, size_bytes).ok() != Some(size_bytes) {
+        &format!("a capacity of {size_bytes} bytes")
+    } else {
+        return Ok(());
+    };
+    Err(Error::Conflict(format!(
+        "a volume named {:?} exists with {difference}; ask for that, or choose another name",
+        existing.name
+    )))
+}
+
+fn describe(id: &Id, record: &Record) -> Volume {
+    let source = record.source.clone().map(|source| match Id::parse(Kind::Snapshot, &source) {
+        Some(_) => Source::Snapshot(SnapshotSource { snapshot_id: source }),
+        None => Source::Volume(VolumeSource { volume_id: source }),
+    });
+    Volume {
+        volume_id: id.to_string(),
+        capacity_bytes: record.capacity_bytes,
+        content_source: source.map(|source| VolumeContentSource { r#type: Some(source) }),
+        ..Default::default()
+    }
+}

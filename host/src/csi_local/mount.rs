@@ -1,0 +1,134 @@
+//! Bind mounts of a volume's directory.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::CWD;
+use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags, OpenTreeFlags, UnmountFlags};
+use serde::{Deserialize, Serialize};
+
+use super::error::{Error, Result};
+use crate::os::{Context, is_mount_point};
+
+const KNOWN_FLAGS: [(&str, Attr); 8] = [
+    ("ro", Attr::MOUNT_ATTR_RDONLY),
+    ("nosuid", Attr::MOUNT_ATTR_NOSUID),
+    ("nodev", Attr::MOUNT_ATTR_NODEV),
+    ("noexec", Attr::MOUNT_ATTR_NOEXEC),
+    ("noatime", Attr::MOUNT_ATTR_NOATIME),
+    ("nodiratime", Attr::MOUNT_ATTR_NODIRATIME),
+    ("rw", Attr::empty()),
+    ("defaults", Attr::empty()),
+];
+
+/// Restrictions that a mount gets on top of those of the file system that it comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Flags(u32);
+
+impl Flags {
+    pub fn parse(flags: &[String]) -> Result<Self> {
+        let mut bits = 0;
+        for (position, flag) in (1..).zip(flags.iter().flat_map(|flags| flags.split(','))) {
+            let Some((_, known)) = KNOWN_FLAGS.iter().find(|(name, _)| *name == flag) else {
+                // A flag can hold a password, so only its position is told.
+                let known = KNOWN_FLAGS.map(|(name, _)| name).join(", ");
+                return Err(Error::Invalid(format!(
+                    "mount flag number {position} is not supported; there are {known}"
+                )));
+            };
+            bits |= known.bits();
+        }
+        Ok(Self(bits))
+    }
+
+    pub fn read_only_if(self, read_only: bool) -> Self {
+        if read_only { Self(self.0 | Attr::MOUNT_ATTR_RDONLY.bits()) } else { self }
+    }
+}
+
+/// What is mounted on a path.
+#[derive(Debug, PartialEq)]
+pub enum Mounted {
+    Nothing,
+    Volume,
+    Other,
+}
+
+/// Asks the kernel about this one path, so the cost does not grow with the mount table.
+pub fn mounted_on(path: &Path, data: &Path) -> io::Result<Mounted> {
+    if !is_mount_point(path)? {
+        return Ok(Mounted::Nothing);
+    }
+    let identity = |path: &Path| {
+        let metadata = path.symlink_metadata().context(format_args!("inspect {path:?}"));
+        metadata.map(|metadata| (metadata.dev(), metadata.ino()))
+    };
+    Ok(if identity(path)? == identity(data)? { Mounted::Volume } else { Mounted::Other })
+}
+
+/// The mount is finished before it is attached, so a read-only one is never writable: not after a
+/// crash, and not in the namespaces that it propagates to.
+pub fn bind(data: &Path, target: &Path, flags: Flags) -> io::Result<()> {
+    let bind = || {
+        let clone = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        let tree = mount::open_tree(CWD, data, clone)?;
+        let all = Attr::from_bits_retain(flags.0);
+        let restrictions = all - Attr::MOUNT_ATTR_NOATIME - Attr::MOUNT_ATTR_NODIRATIME;
+        // A user namespace locks how access times are kept. Those flags only save work.
+        restrict(&tree, all).or_else(|_| restrict(&tree, restrictions))?;
+        let from_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+        io::Result::Ok(mount::move_mount(&tree, "", CWD, target, from_descriptor)?)
+    };
+    bind()
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => {
+                io::Error::other(format!("{error}; the plugin needs CAP_SYS_ADMIN"))
+            }
+            _ => error,
+        })
+        .context(format_args!("mount {data:?} on {target:?}"))
+}
+
+/// Only adds flags, unlike a remount, so those that a user namespace has locked stay.
+fn restrict(tree: &OwnedFd, flags: Attr) -> io::Result<()> {
+    let replaces_atime = flags.contains(Attr::MOUNT_ATTR_NOATIME);
+    let attributes = libc::mount_attr {
+        attr_set: flags.bits().into(),
+        attr_clr: if replaces_atime { Attr::MOUNT_ATTR__ATIME.bits().into() } else { 0 },
+        // As a peer of its source, every volume would be visited by every later mount.
+        propagation: mount::MountPropagationFlags::PRIVATE.bits().into(),
+        userns_fd: 0,
+    };
+    // SAFETY: the kernel only reads the path, and the structure up to the size given.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            libc::AT_EMPTY_PATH,
+            &raw const attributes,
+            size_of_val(&attributes),
+        )
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Fails while the mount is in use, since a lazy unmount would let a writer go on unseen.
+pub fn unbind(data: &Path, path: &Path) -> Result<()> {
+    while is_bound(data, path)? {
+        mount::unmount(path, UnmountFlags::NOFOLLOW).context(format_args!("unmount {path:?}"))?;
+    }
+    Ok(())
+}
+
+/// Whether the volume is on `path`. Anything else that is mounted there is an error.
+pub fn is_bound(data: &Path, path: &Path) -> Result<bool> {
+    match mounted_on(path, data)? {
+        Mounted::Other => Err(Error::Precondition(format!(
+            "something other than this volume is mounted on {path:?}; unmount that first"
+        ))),
+        mounted => Ok(mounted == Mounted::Volume),
+    }
+}

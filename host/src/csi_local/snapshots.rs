@@ -1,0 +1,81 @@
+//! The controller's calls on snapshots. A snapshot is a full copy, and outlives its volume.
+
+use super::Plugin;
+use super::copy::copy_tree;
+use super::error::{Error, Result};
+use super::id::{Id, Kind};
+use super::request::{Ownership, required};
+use super::store::{Purpose, Record};
+use crate::proto::csi::*;
+
+impl Plugin {
+    pub fn create_snapshot(
+        &self,
+        request: CreateSnapshotRequest,
+    ) -> Result<CreateSnapshotResponse> {
+        let CreateSnapshotRequest { name, source_volume_id, parameters, .. } = request;
+        required("name", &name)?;
+        if let Some(key) = parameters.keys().next() {
+            return Err(Error::Invalid(format!(
+                "parameter {key:?} is not supported; snapshots have none"
+            )));
+        }
+        let source = Id::of(Kind::Volume, &source_volume_id)?;
+        let id = Id::for_name(Kind::Snapshot, &name);
+        let _lock = self.store.lock(&id, Purpose::Call)?;
+        let record = match self.store.find(&id)? {
+            Some(record) if record.name == name && record.source == Some(source_volume_id) => {
+                record
+            }
+            Some(_) => {
+                return Err(Error::Conflict(format!(
+                    "a snapshot named {name:?} exists of another volume; choose another name"
+                )));
+            }
+            None => {
+                let (_lock, volume) = self.store.take(&source, Purpose::CopyData)?;
+                let record =
+                    Record::new(name, volume.capacity_bytes, Some(&source), Ownership::default());
+                let original = self.store.data(&source);
+                self.store.insert(&id, &record, |data| Ok(copy_tree(&original, data)?))?;
+                record
+            }
+        };
+        Ok(CreateSnapshotResponse { snapshot: Some(describe(&id, record)) })
+    }
+
+    pub fn delete_snapshot(
+        &self,
+        request: DeleteSnapshotRequest,
+    ) -> Result<DeleteSnapshotResponse> {
+        if let Some(id) = Id::if_valid(Kind::Snapshot, &request.snapshot_id)? {
+            let _lock = self.store.lock(&id, Purpose::Call)?;
+            self.store.remove(&id)?;
+        }
+        Ok(DeleteSnapshotResponse {})
+    }
+
+    pub fn list_snapshots(&self, request: ListSnapshotsRequest) -> Result<ListSnapshotsResponse> {
+        let passes = |filter: &str, value: &str| filter.is_empty() || filter == value;
+        let entry = |id: &Id, record| {
+            let snapshot = describe(id, record);
+            let wanted = passes(&request.snapshot_id, &snapshot.snapshot_id)
+                && passes(&request.source_volume_id, &snapshot.source_volume_id);
+            Ok(wanted.then_some(list_snapshots_response::Entry { snapshot: Some(snapshot) }))
+        };
+        let (entries, next_token) =
+            self.store.page(Kind::Snapshot, &request.starting_token, request.max_entries, entry)?;
+        Ok(ListSnapshotsResponse { entries, next_token })
+    }
+}
+
+fn describe(id: &Id, record: Record) -> Snapshot {
+    Snapshot {
+        snapshot_id: id.to_string(),
+        source_volume_id: record.source.unwrap_or_default(),
+        size_bytes: record.capacity_bytes,
+        creation_time: Some(record.created.into()),
+        ready_to_use: true,
+        group_snapshot_id: String::new(),
+    }
+}
