@@ -1,5 +1,5 @@
 //! The `piton` command.
 
-use piton as _;
-
-fn main() {}
+fn main() -> std::process::ExitCode {
+    piton::cli::main()
+}

@@ -27,6 +27,7 @@ pub use interpolate::interpolate;
 pub use keywords::Keyword;
 pub(crate) use keywords::keywords;
 pub use parse::{
-    FileKind, JobInputs, parse_config, parse_job, parse_job_reading, parse_volume, sniff,
+    FileKind, JobInputs, parse_config, parse_job, parse_job_reading, parse_volume, parse_volume_in,
+    sniff,
 };
 pub use source::{Parsed, SourceFile};

@@ -1,6 +1,6 @@
 //! A file's text, and the guard that every parser runs under.
 
-use std::io::Read as _;
+use std::io::{self, Read};
 use std::path::Path;
 use std::{fmt, thread};
 
@@ -37,10 +37,12 @@ impl SourceFile {
 
     /// Reads a UTF-8 file of at most 1 MiB.
     pub fn read(path: &Path) -> Result<Self, FileError> {
-        let name = path.display().to_string();
+        Self::read_from(path.display().to_string(), std::fs::File::open(path))
+    }
+
+    pub(crate) fn read_from(name: String, file: io::Result<impl Read>) -> Result<Self, FileError> {
         let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        file.and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|e| {
                 FileError::whole(&name, format!("cannot read the file: {e}"), "check the path")
             })?;

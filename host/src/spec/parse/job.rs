@@ -7,7 +7,7 @@ use super::block::{Block, read_file};
 use super::group::{self, Inherited, MAX_ALLOCATIONS};
 use super::{constraint, retry};
 use crate::spec::error::{FileError, Problem, Result, quoted, refuse};
-use crate::spec::id::JobId;
+use crate::spec::id::{JobId, Namespace};
 use crate::spec::job::{Job, JobHeader, JobKind, ReschedulePolicy};
 use crate::spec::lang::{self, Assignments, Content, Evaluator, Files, loose};
 use crate::spec::{Parsed, SourceFile};
@@ -29,6 +29,8 @@ pub struct JobInputs {
     pub base_dir: Option<PathBuf>,
     /// Contents for `file()`, by the path as the job writes it. These come before `base_dir`.
     pub files: BTreeMap<String, String>,
+    /// For a job that names none.
+    pub namespace: Namespace,
 }
 
 /// The values may be secrets.
@@ -64,7 +66,8 @@ pub fn parse_job_reading(
         let warnings = declare(&mut evaluator, &body, file, inputs)?;
         let jobs = body.get_blocks("job").map(|block| evaluator.block(block));
         let mut parsed = read_file(file, jobs.collect::<Result<_>>().map_err(located)?, |top| {
-            top.one("job", job)?.ok_or_else(|| top.missing("job", "add `job \"NAME\" { … }`"))
+            top.one("job", |block| job(block, &inputs.namespace))?
+                .ok_or_else(|| top.missing("job", "add `job \"NAME\" { … }`"))
         })?;
         parsed.warnings.extend(warnings);
         Ok((parsed, evaluator.files.used))
@@ -111,7 +114,7 @@ fn declare<'a>(
     Ok(unused.take(super::block::MAX_WARNINGS).collect())
 }
 
-fn job(block: &mut Block) -> Result<Job> {
+fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
     let label: JobId = block.label()?;
     block.unsupported(&["periodic"], "remove it, and submit the job from a timer")?;
     block.unsupported(&["parameterized"], "remove it, and pass variables with -var")?;
@@ -128,7 +131,7 @@ fn job(block: &mut Block) -> Result<Job> {
     let id: JobId = block.get("id")?.unwrap_or(label);
     let header = JobHeader {
         name: block.get("name")?.unwrap_or_else(|| id.to_string()),
-        namespace: block.or_default("namespace")?,
+        namespace: block.get("namespace")?.unwrap_or_else(|| namespace.clone()),
         kind: block.get("type")?.unwrap_or(JobKind::Service),
         meta: block.map("meta")?,
         id,

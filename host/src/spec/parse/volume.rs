@@ -3,7 +3,7 @@
 use super::block::{Block, read_file};
 use super::convert::{Bytes, FromValue, Strings};
 use crate::spec::error::{FileError, Problem, Result, quoted, refuse};
-use crate::spec::id::ExternalId;
+use crate::spec::id::{ExternalId, Namespace};
 use crate::spec::lang::{self, loose};
 use crate::spec::secret::Secret;
 use crate::spec::volume::{
@@ -13,6 +13,14 @@ use crate::spec::{Parsed, SourceFile};
 
 /// Reads and checks a volume file in HCL1, JSON or HCL2.
 pub fn parse_volume(file: &SourceFile) -> Result<Parsed<VolumeSpec>, FileError> {
+    parse_volume_in(file, &Namespace::default())
+}
+
+/// Like [`parse_volume`], with a namespace for a volume that names none.
+pub fn parse_volume_in(
+    file: &SourceFile,
+    namespace: &Namespace,
+) -> Result<Parsed<VolumeSpec>, FileError> {
     file.guarded(|file| {
         // Nomad reads these files as HCL1, so that meaning comes first.
         let items = loose::parse(&file.text).or_else(|problem| match lang::parse(&file.text) {
@@ -22,11 +30,13 @@ pub fn parse_volume(file: &SourceFile) -> Result<Parsed<VolumeSpec>, FileError> 
         if let Ok(true) = items.as_ref().map(|items| items.iter().any(|item| item.name == "job")) {
             return Err(FileError::whole(&file.name, "this is a job file", "use `piton job run`"));
         }
-        read_file(file, items.map_err(|problem| file.error(problem))?, volume)
+        read_file(file, items.map_err(|problem| file.error(problem))?, |block| {
+            volume(block, namespace)
+        })
     })
 }
 
-fn volume(block: &mut Block) -> Result<VolumeSpec> {
+fn volume(block: &mut Block, namespace: &Namespace) -> Result<VolumeSpec> {
     let kind = block.get::<String>("type")?;
     let kind = kind.ok_or_else(|| block.missing("type", "add `type = \"csi\"`"))?;
     if kind != "csi" {
@@ -41,7 +51,7 @@ fn volume(block: &mut Block) -> Result<VolumeSpec> {
     let (required_topologies, preferred_topologies) = topologies.unwrap_or_default();
     let spec = VolumeSpec {
         id: block.require("id")?,
-        namespace: optional(block, "namespace")?.unwrap_or_default(),
+        namespace: optional(block, "namespace")?.unwrap_or_else(|| namespace.clone()),
         name: optional(block, "name")?,
         plugin_id: block.require("plugin_id")?,
         external_id: optional(block, "external_id")?,

@@ -1,0 +1,239 @@
+//! Follows a job towards a goal, and says what happens and what it waits for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tonic::Code;
+
+use super::client::Client;
+use super::failure::{Failure, Outcome};
+use super::out::{self, Stream};
+use super::units;
+use crate::proto::api::{Allocation, Event, Job, Ref};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Goal {
+    /// Every main task has started.
+    Started,
+    /// Every allocation has ended for good, and is released.
+    Finished,
+    /// After a stop: every allocation is released.
+    Released,
+    /// After a purge: the job is gone.
+    Purged,
+}
+
+pub struct Follower {
+    client: Client,
+    name: Ref,
+    goal: Goal,
+    version: u64,
+    job: Job,
+    /// Older events are history, and are not told.
+    since_ns: i64,
+    /// By allocation: the events told so far that it still lists.
+    told: BTreeMap<String, Vec<Event>>,
+    waits: BTreeSet<String>,
+}
+
+impl Follower {
+    pub fn new(client: Client, name: Ref, goal: Goal, version: u64) -> Self {
+        let (job, told, waits) = Default::default();
+        Self { client, name, goal, version, job, since_ns: units::now_ns(), told, waits }
+    }
+
+    /// The job as it was last seen.
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// Returns when the goal is reached or out of reach. `observe` sees every update.
+    pub async fn run(&mut self, progress: Stream, mut observe: impl FnMut(&Job)) -> Outcome {
+        let watched: Result<Outcome, tonic::Status> = async {
+            let mut updates = self.client.watch_job(self.name.clone()).await?.into_inner();
+            while let Some(job) = updates.message().await? {
+                self.job = job;
+                observe(&self.job);
+                self.news().iter().for_each(|line| progress.note(&out::line(line)));
+                if let Some(outcome) = verdict(&self.job, self.goal, self.version) {
+                    return Ok(outcome);
+                }
+            }
+            Ok(Err(Failure::Disconnected))
+        }
+        .await;
+        let stopping = matches!(self.goal, Goal::Released | Goal::Purged);
+        let outcome = match watched {
+            Err(status) if status.code() == Code::NotFound && stopping => Ok(()),
+            watched => watched?,
+        };
+        let end = match (&outcome, self.goal) {
+            (Ok(()), Goal::Started) => "has started".into(),
+            (Ok(()), Goal::Finished) => "is complete".into(),
+            (Ok(()), Goal::Released) => "is stopped".into(),
+            (Ok(()), Goal::Purged) => "is purged".into(),
+            (Err(Failure::Exit(code)), _) => format!("failed with exit code {code}"),
+            (Err(_), _) => return outcome,
+        };
+        progress.note(&format!("Job {:?} {end}", self.name.id));
+        outcome
+    }
+
+    /// The events and reasons for waiting that have not been told yet.
+    fn news(&mut self) -> Vec<String> {
+        if matches!(self.goal, Goal::Started | Goal::Finished) && self.job.version == self.version {
+            self.since_ns = self.job.submit_time;
+        }
+        let mut events = Vec::new();
+        let mut waits = BTreeSet::new();
+        for alloc in &self.job.allocations {
+            let told = self.told.insert(alloc.id.clone(), alloc.events.clone()).unwrap_or_default();
+            let is_new = |event: &&Event| event.time >= self.since_ns && !told.contains(event);
+            events.extend(alloc.events.iter().filter(is_new));
+            let tasks = alloc.task_states.iter().map(|(name, task)| (&**name, &task.waiting_for));
+            for (task, reason) in tasks.chain([("", &alloc.waiting_for)]) {
+                if !reason.is_empty() {
+                    waits.insert(about(&alloc.id, task, &format!("waiting: {reason}")));
+                }
+            }
+        }
+        events.sort_by_key(|event| event.time);
+        let events = events.iter().map(|event| about(&event.alloc_id, &event.task, &event.message));
+        let news = events.chain(waits.difference(&self.waits).cloned()).collect();
+        self.waits = waits;
+        news
+    }
+}
+
+fn about(alloc_id: &str, task: &str, message: &str) -> String {
+    let separator = if task.is_empty() { "" } else { " " };
+    format!("  {}{separator}{task}: {message}", units::short(alloc_id))
+}
+
+fn has_ended(alloc: &Allocation) -> bool {
+    matches!(&*alloc.client_status, "complete" | "failed")
+}
+
+fn has_started(alloc: &Allocation) -> bool {
+    let mut main = alloc.task_states.values().filter(|task| task.lifecycle.is_none());
+    alloc.client_status != "pending" && main.all(|task| task.start_time != 0)
+}
+
+/// The allocations that now stand for the job. One from an older version counts while it runs on.
+pub fn current(job: &Job) -> impl Iterator<Item = &Allocation> {
+    job.allocations.iter().filter(|alloc| {
+        alloc.desired_status == "run"
+            && alloc.next_allocation.is_empty()
+            && (alloc.job_version == job.version || !has_ended(alloc))
+    })
+}
+
+/// `None` while the goal is still ahead.
+fn verdict(job: &Job, goal: Goal, version: u64) -> Option<Outcome> {
+    let overtaken = |how| Some(Err(Failure::Other(format!("job {:?} was {how}", job.id))));
+    match goal {
+        Goal::Released | Goal::Purged if !job.stop => return overtaken("started again"),
+        Goal::Released => return job.allocations.iter().all(|a| a.released).then_some(Ok(())),
+        Goal::Purged => return None,
+        _ if job.stop => return overtaken("stopped"),
+        _ if job.version > version => return overtaken("replaced by a newer version"),
+        Goal::Started | Goal::Finished => {}
+    }
+    if let Some(group) = job.task_groups.iter().find(|group| !group.unplaced.is_empty()) {
+        let why = format!("group {:?} cannot run on this node: {}", group.name, group.unplaced);
+        return Some(Err(Failure::NotStarted(why)));
+    }
+    let count: u64 = job.task_groups.iter().map(|group| u64::from(group.count)).sum();
+    let all =
+        |test: fn(&Allocation) -> bool| current(job).filter(|a| test(a)).count() as u64 >= count;
+    if goal == Goal::Started {
+        return match current(job).find(|alloc| has_ended(alloc) && !has_started(alloc)) {
+            Some(alloc) => Some(Err(not_started(alloc))),
+            None => all(has_started).then_some(Ok(())),
+        };
+    }
+    if !all(|alloc| alloc.released && alloc.reschedule_time == 0) {
+        return None;
+    }
+    Some(match current(job).find(|alloc| alloc.client_status == "failed") {
+        Some(alloc) => Err(failure_of(alloc)),
+        None => Ok(()),
+    })
+}
+
+fn not_started(alloc: &Allocation) -> Failure {
+    let id = units::short(&alloc.id);
+    let mut why = format!("allocation {id} ended before it started: {}", alloc.failure);
+    if alloc.reschedule_time != 0 {
+        why += &format!(". It will be replaced {}", units::relative(alloc.reschedule_time));
+    }
+    Failure::NotStarted(why)
+}
+
+/// The exit code of the task that failed first, if that is what failed the allocation.
+fn failure_of(alloc: &Allocation) -> Failure {
+    let failed = alloc.task_states.values().filter(|task| task.failed);
+    let exit = failed.min_by_key(|task| task.finish_time).and_then(|task| task.last_exit);
+    match exit.and_then(|exit| Failure::unless_zero(exit.code).err()) {
+        Some(exit) => exit,
+        None if !has_started(alloc) => not_started(alloc),
+        None => {
+            let id = units::short(&alloc.id);
+            Failure::Other(format!("allocation {id} failed: {}", alloc.failure))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::api::{Exit, TaskGroup, TaskState};
+
+    /// An allocation whose one task has started, unless it is pending or `code` is `None`.
+    fn alloc(status: &str, code: Option<i32>) -> Allocation {
+        let task = TaskState {
+            failed: status == "failed",
+            start_time: (status == "running" || code.is_some()).into(),
+            last_exit: code.map(|code| Exit { code, ..Exit::default() }),
+            ..TaskState::default()
+        };
+        Allocation {
+            desired_status: "run".into(),
+            client_status: status.into(),
+            released: matches!(status, "complete" | "failed"),
+            task_states: [("main".into(), task)].into(),
+            ..Allocation::default()
+        }
+    }
+
+    fn code(goal: Goal, count: u32, allocations: Vec<Allocation>) -> Option<u8> {
+        let task_groups = vec![TaskGroup { count, ..TaskGroup::default() }];
+        let job = Job { task_groups, allocations, ..Job::default() };
+        verdict(&job, goal, 0).map(|outcome| outcome.map_or_else(|f| f.exit_code(), |()| 0))
+    }
+
+    #[test]
+    fn a_job_has_started_when_all_its_allocations_have() {
+        let running = || alloc("running", None);
+        assert_eq!(code(Goal::Started, 2, vec![running()]), None);
+        assert_eq!(code(Goal::Started, 2, vec![running(), alloc("pending", None)]), None);
+        assert_eq!(code(Goal::Started, 2, vec![running(), alloc("failed", Some(7))]), Some(0));
+        assert_eq!(code(Goal::Started, 2, vec![running(), alloc("failed", None)]), Some(5));
+        assert_eq!(code(Goal::Started, 0, vec![]), Some(0));
+    }
+
+    #[test]
+    fn a_finished_job_has_the_status_of_its_last_replacement() {
+        let failed = alloc("failed", Some(7));
+        assert_eq!(code(Goal::Finished, 1, vec![failed.clone()]), Some(7));
+        let due = Allocation { reschedule_time: 1, ..failed.clone() };
+        assert_eq!(code(Goal::Finished, 1, vec![due]), None);
+        let replaced = Allocation { next_allocation: "b".into(), ..failed };
+        assert_eq!(code(Goal::Finished, 1, vec![replaced, alloc("complete", Some(0))]), Some(0));
+    }
+
+    #[test]
+    fn a_job_is_not_finished_until_it_is_released() {
+        let holding = Allocation { released: false, ..alloc("complete", Some(0)) };
+        assert_eq!(code(Goal::Finished, 1, vec![holding]), None);
+    }
+}

@@ -1,0 +1,58 @@
+//! `piton hook`.
+
+use super::client::Options;
+use super::failure::Outcome;
+use super::page::{Page, row};
+use super::{block_on, units};
+use crate::proto::api::{Empty, Hook};
+
+/// `sha256:` and twelve digits.
+const SHORT_DIGEST_BYTES: usize = 19;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the agent's hooks, with their grants, calls and latency
+    #[command(after_help = "Example:\n  piton hook list --json")]
+    List,
+    /// Read the agent's config file again, and swap all its hooks at once
+    #[command(after_help = "Example:\n  piton hook reload")]
+    Reload,
+}
+
+pub fn run(command: Command, options: &Options) -> Outcome {
+    match command {
+        Command::List => block_on(async {
+            let list = options.connect().await?.list_hooks(Empty {}).await?.into_inner();
+            options.show(&list.hooks, |page, hooks| draw_list(page, hooks))
+        }),
+        Command::Reload => block_on(async {
+            let list = options.connect().await?.reload_hooks(Empty {}).await?.into_inner();
+            options.show(&list.hooks, |page, hooks| {
+                let names: Vec<_> = hooks.iter().map(|hook| &*hook.name).collect();
+                page.line(&format!("Reloaded hooks: {}", names.join(", ")));
+            })
+        }),
+    }
+}
+
+fn draw_list(page: &mut Page, hooks: &[Hook]) {
+    let rows = hooks.iter().map(|hook| {
+        row![
+            &hook.name,
+            hook.order,
+            &hook.source,
+            hook.digest.get(..SHORT_DIGEST_BYTES).unwrap_or(&hook.digest),
+            hook.calls,
+            hook.failures,
+            units::duration(hook.mean_latency),
+            units::duration(hook.max_latency),
+        ]
+    });
+    let header = ["Name", "Order", "Source", "Digest", "Calls", "Failures", "Mean", "Max"];
+    page.table(header, rows, "No hooks");
+    for hook in hooks {
+        page.heading(&hook.name);
+        let grants = if hook.grants.is_empty() { "none".into() } else { hook.grants.join(", ") };
+        page.fields([row!["Points", hook.points.join(", ")], row!["Grants", grants]]);
+    }
+}

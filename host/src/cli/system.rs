@@ -1,0 +1,49 @@
+//! `piton system`.
+
+use super::client::Options;
+use super::failure::Outcome;
+use super::out::Stream;
+use super::page::row;
+use crate::proto::api::{DrainRequest, Empty};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Remove finished allocations and jobs, and unused plugins and images, whatever their age
+    #[command(after_help = "Example:\n  piton system gc")]
+    Gc,
+    /// Stop every allocation, plugins last, and refuse new jobs
+    #[command(after_help = "Examples:\n  piton system drain\n  piton system drain --disable")]
+    Drain {
+        /// End the drain: jobs start again, and new ones are accepted
+        #[arg(long)]
+        disable: bool,
+    },
+}
+
+pub async fn run(command: Command, options: &Options) -> Outcome {
+    let mut client = options.connect().await?;
+    match command {
+        Command::Gc => {
+            let removed = client.collect_garbage(Empty {}).await?.into_inner();
+            options.show(&removed, |page, removed| {
+                page.heading("Removed");
+                page.fields([
+                    row!["Allocations", removed.allocations],
+                    row!["Jobs", removed.jobs],
+                    row!["Claims", removed.claims],
+                    row!["Plugins", removed.plugins],
+                    row!["Images", removed.images],
+                ]);
+            })
+        }
+        Command::Drain { disable: true } => {
+            client.drain(DrainRequest { disable: true }).await?;
+            options.done("The agent runs jobs again")
+        }
+        Command::Drain { disable: false } => {
+            Stream::Stderr.note("Draining; `piton alloc status` shows what is left");
+            client.drain(DrainRequest { disable: false }).await?;
+            options.done("Drained; `piton system drain --disable` starts the jobs again")
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! `piton volume`.
+
+use std::path::PathBuf;
+
+use super::client::Options;
+use super::failure::Outcome;
+use super::files::{self, VolumeFile};
+use super::page::{Cell, Page, row};
+use super::{out, snapshot, units};
+use crate::proto::api::{DetachVolumeRequest, Volume, VolumeResponse};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Have a plugin create a volume, or expand one to a larger capacity_min
+    #[command(after_help = "Example:\n  piton volume create data.volume.hcl")]
+    Create {
+        /// A volume file, or - for stdin
+        file: PathBuf,
+    },
+    /// Record storage that already exists
+    #[command(after_help = "Example:\n  piton volume register data.volume.hcl")]
+    Register {
+        /// A volume file, or - for stdin
+        file: PathBuf,
+    },
+    /// List volumes, or show one with its claims
+    #[command(after_help = "Examples:\n  piton volume status\n  piton volume status --json data")]
+    Status {
+        /// The volume's id, or a unique prefix
+        id: Option<String>,
+    },
+    /// Forget a volume, and keep its storage
+    #[command(after_help = "Example:\n  piton volume deregister data")]
+    Deregister {
+        /// The volume's whole id
+        id: String,
+    },
+    /// Destroy a volume and its data
+    #[command(after_help = "Example:\n  piton volume delete data")]
+    Delete {
+        /// The volume's whole id
+        id: String,
+    },
+    /// Free claims whose release is stuck; without --force, say what that risks
+    #[command(after_help = "Example:\n  piton volume detach --force data 5f3a")]
+    Detach {
+        /// The volume's whole id
+        id: String,
+        /// Only this allocation's claim
+        allocation: Option<String>,
+        /// Accept the risk
+        #[arg(long)]
+        force: bool,
+    },
+    /// Create, list and delete snapshots
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+}
+
+pub async fn run(command: Command, options: &Options) -> Outcome {
+    match command {
+        Command::Create { file } => {
+            let request = VolumeFile::parse(files::read(&file)?, &options.namespace)?.request;
+            let reply = options.connect().await?.create_volume(request).await?;
+            confirm(options, "Created", reply.into_inner())
+        }
+        Command::Register { file } => {
+            let request = VolumeFile::parse(files::read(&file)?, &options.namespace)?.request;
+            let reply = options.connect().await?.register_volume(request).await?;
+            confirm(options, "Registered", reply.into_inner())
+        }
+        Command::Status { id: None } => {
+            let list = options.connect().await?.list_volumes(options.list()).await?.into_inner();
+            options.show(&list.volumes, |page, volumes| draw_list(page, volumes))
+        }
+        Command::Status { id: Some(id) } => {
+            let volume = options.connect().await?.get_volume(options.named(id)).await?;
+            options.show(volume.get_ref(), draw)
+        }
+        Command::Deregister { id } => {
+            options.connect().await?.deregister_volume(options.named(id.clone())).await?;
+            options.done(&format!("Deregistered volume {id:?}; its storage remains"))
+        }
+        Command::Delete { id } => {
+            options.connect().await?.delete_volume(options.named(id.clone())).await?;
+            options.done(&format!("Deleted volume {id:?}"))
+        }
+        Command::Detach { id, allocation, force } => {
+            let message = format!("Detached volume {id:?}");
+            let (namespace, alloc_id) = (options.namespace.clone(), allocation.unwrap_or_default());
+            let request = DetachVolumeRequest { namespace, id, alloc_id, force };
+            options.connect().await?.detach_volume(request).await?;
+            options.done(&message)
+        }
+        Command::Snapshot(command) => snapshot::run(command, options).await,
+    }
+}
+
+fn confirm(options: &Options, verb: &str, reply: VolumeResponse) -> Outcome {
+    out::warn(&reply.warnings);
+    options.show(&reply.volume.unwrap_or_default(), |page, volume| {
+        page.line(&format!("{verb} volume {:?} (external id {})", volume.id, volume.external_id));
+    })
+}
+
+fn draw_list(page: &mut Page, volumes: &[Volume]) {
+    let rows = volumes.iter().map(|volume| {
+        row![
+            &volume.id,
+            &volume.namespace,
+            &volume.plugin_id,
+            units::size(volume.capacity),
+            volume.schedulable,
+            volume.current_readers,
+            volume.current_writers,
+            &volume.access_mode,
+        ]
+    });
+    let header =
+        ["ID", "Namespace", "Plugin", "Capacity", "Schedulable", "Readers", "Writers", "Access"];
+    page.table(header, rows, "No volumes");
+}
+
+fn draw(page: &mut Page, volume: &Volume) {
+    let topologies: Vec<_> = volume.topologies.iter().map(|t| units::pairs(&t.segments)).collect();
+    let owed = if volume.node_expansion_owed { "owed until the next mount" } else { "" };
+    page.fields([
+        row!["ID", &volume.id],
+        row!["Name", &volume.name],
+        row!["Namespace", &volume.namespace],
+        row!["External ID", &volume.external_id],
+        row!["Plugin", &volume.plugin_id],
+        row!["Provider", &volume.provider],
+        row!["Capacity", units::size(volume.capacity)],
+        row!["Node expansion", owed],
+        row!["Topologies", topologies.join("; ")],
+        row!["Schedulable", volume.schedulable],
+        row![
+            "Controllers",
+            units::healthy(volume.controllers_healthy, volume.controllers_expected)
+        ],
+        row!["Nodes", units::healthy(volume.nodes_healthy, volume.nodes_expected)],
+        row!["Access mode", &volume.access_mode],
+        row!["Attachment mode", &volume.attachment_mode],
+        row!["Readers", volume.current_readers],
+        row!["Writers", volume.current_writers],
+        row!["Attachment", Cell::status(&volume.attachment)],
+        row!["Staging", Cell::status(&volume.staging)],
+    ]);
+    page.heading("Claims");
+    let rows = volume.claims.iter().map(|claim| {
+        let publication = Cell::status(&claim.publication);
+        row![
+            units::short(&claim.alloc_id),
+            &claim.mode,
+            &claim.step,
+            publication,
+            &claim.last_error
+        ]
+    });
+    page.table(["Allocation", "Mode", "Step", "Publication", "Last error"], rows, "None");
+}
