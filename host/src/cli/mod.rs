@@ -38,9 +38,7 @@ struct Cli {
 }
 
 const AFTER_HELP: &str = "Examples:
-  piton run examples/quickstart    Run a folder of jobs and volumes, then clean up
-  piton agent                      Start an agent
-  piton job run web.nomad.hcl      Give it a job
+  piton job run web.nomad.hcl      Give the agent a job
 
 Exit codes:
   0 done    1 failed    2 bad usage    3 not found    4 no agent    5 the job did not start";
