@@ -1,13 +1,14 @@
 //! A file's owner, mode, time and extended attributes.
 
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsFd;
 
 use rustix::fs::{self, AtFlags, Gid, Mode, Stat, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
 use super::overlay::{Overlay, is_safe_attribute};
+use super::pax::Records;
 
 /// The kernel's limit, for one value and for a file's list of names.
 const MAX_XATTR_BYTES: usize = 64 << 10;
@@ -30,8 +31,7 @@ impl Attributes {
         extended: Vec::new(),
     };
 
-    pub fn of_entry(entry: &mut tar::Entry<impl Read>) -> io::Result<Self> {
-        let header = entry.header();
+    pub fn of_entry(header: &tar::Header, records: &Records) -> io::Result<Self> {
         // Some builders leave numbers blank, which other readers take as zero.
         let number = |field: &[u8], parsed: io::Result<u64>| {
             if field.iter().all(|byte| matches!(byte, 0 | b' ')) { Ok(0) } else { parsed }
@@ -49,11 +49,10 @@ impl Attributes {
             modified: Timespec { tv_sec: seconds, tv_nsec: 0 },
             extended: Vec::new(),
         };
-        for record in entry.pax_extensions()?.into_iter().flatten() {
-            let record = record?;
-            if let Some(name) = record.key_bytes().strip_prefix(b"SCHILY.xattr.") {
-                attributes.extended.push((name.into(), record.value_bytes().into()));
-            } else if record.key_bytes().starts_with(b"GNU.sparse.") {
+        for (key, value) in records {
+            if let Some(name) = key.strip_prefix(b"SCHILY.xattr.") {
+                attributes.extended.push((name.into(), value.to_vec()));
+            } else if key.starts_with(b"GNU.sparse.") {
                 return Err(io::Error::other("sparse files in PAX format are not supported"));
             }
         }

@@ -63,9 +63,7 @@ impl Cache {
             overlay: Overlay::detect(),
             pins: Mutex::default(),
         };
-        if cache.tmp.exists() {
-            remove_tree(&cache.tmp).map_err(ImageError::file("clear", &cache.tmp))?;
-        }
+        remove_tree(&cache.tmp).map_err(ImageError::file("clear", &cache.tmp))?;
         for path in [&cache.layers, &cache.images, &cache.names, &cache.hooks, &cache.tmp] {
             // Private, because layers hold set-user-id programs.
             let created = DirBuilder::new().recursive(true).mode(0o700).create(path);

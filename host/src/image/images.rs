@@ -27,7 +27,7 @@ use crate::spec::job::{Container, RegistryAuth, TaskConfig};
 /// The images and hook artifacts in one directory, which nothing else may use at the same time.
 pub struct Images {
     dir: PathBuf,
-    config: ImageConfig,
+    pub(super) config: ImageConfig,
     pub(super) patience: Patience,
     cache: OnceCell<Arc<Cache>>,
     pulls: Locks<Option<Outcome>>,

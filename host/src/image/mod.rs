@@ -17,12 +17,15 @@ mod images;
 mod locks;
 mod manifest;
 mod overlay;
+mod pax;
 mod process;
 mod progress;
 mod pull;
 mod reference;
 mod registry;
 mod session;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod unpack;
 

@@ -231,6 +231,7 @@ fn check_scheme(url: &Url, insecure_registries: &[String]) -> Result<(), ImageEr
 
 /// Brings its own provider, so that an embedder's process-wide one is neither needed nor touched.
 fn tls(may_lack_roots: bool) -> Result<rustls::ClientConfig, rustls::Error> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = rustls::ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?;

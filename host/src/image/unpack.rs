@@ -1,6 +1,6 @@
 //! Reads a layer's tar stream, within limits, into a directory that overlayfs can mount.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -16,11 +16,12 @@ use super::blob::{Blob, decompress};
 use super::digest::{Digest, Hashing};
 use super::error::printable;
 use super::overlay::Overlay;
+use super::pax;
 use super::tree::Tree;
 
 pub const MAX_ENTRIES: u64 = 1_000_000;
 /// The tar reader holds an entry's long names and extended attributes in memory.
-const MAX_HEADER_BYTES: u64 = 1 << 20;
+const MAX_HEADER_BYTES: usize = 1 << 20;
 const WHITEOUT_PREFIX: &[u8] = b".wh.";
 const OPAQUE_MARKER: &[u8] = b".wh..wh..opq";
 
@@ -42,8 +43,8 @@ struct Meter<'a> {
     stream_bytes: Cell<u64>,
     /// The sizes that entries declare, which for sparse files exceed what the stream holds.
     content_bytes: Cell<u64>,
-    /// Where in the stream the header that is being read began.
-    header_start: Cell<Option<u64>>,
+    /// While an entry's headers are being read, their bytes so far.
+    headers: RefCell<Option<Vec<u8>>>,
 }
 
 struct Metered<'a, R>(R, &'a Meter<'a>);
@@ -61,7 +62,7 @@ impl Packed {
             limits,
             stream_bytes: Cell::new(0),
             content_bytes: Cell::new(0),
-            header_start: Cell::new(None),
+            headers: RefCell::new(None),
         };
         let failed = |cause| {
             if meter.is_over() {
@@ -84,9 +85,9 @@ fn extract(stream: impl Read, tree: &mut Tree, meter: &Meter) -> io::Result<()> 
     let mut archive = tar::Archive::new(stream);
     let mut entries = archive.entries()?;
     for count in 1.. {
-        meter.header_start.set(Some(meter.stream_bytes.get()));
+        meter.headers.replace(Some(Vec::new()));
         let next = entries.next();
-        meter.header_start.set(None);
+        let headers = meter.headers.take().unwrap_or_default();
         let Some(entry) = next else { break };
         let mut entry =
             entry.map_err(|it| io::Error::new(it.kind(), printable(&it.to_string())))?;
@@ -95,7 +96,7 @@ fn extract(stream: impl Read, tree: &mut Tree, meter: &Meter) -> io::Result<()> 
             return Err(io::Error::other(format!("it has more than {limit} entries")));
         }
         meter.add(&meter.content_bytes, entry.size())?;
-        place(&mut entry, tree).map_err(|error| {
+        place(&mut entry, &headers, tree).map_err(|error| {
             let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
             let message = format!("{}: {}", printable(&name), printable(&error.to_string()));
             io::Error::new(error.kind(), message)
@@ -105,13 +106,16 @@ fn extract(stream: impl Read, tree: &mut Tree, meter: &Meter) -> io::Result<()> 
     Ok(())
 }
 
-fn place(entry: &mut tar::Entry<impl Read>, tree: &mut Tree) -> io::Result<()> {
+fn place(entry: &mut tar::Entry<impl Read>, headers: &[u8], tree: &mut Tree) -> io::Result<()> {
     let kind = entry.header().entry_type();
     // Containers get their devices from the agent, and their root's owner and mode too.
     if matches!(kind, EntryType::Char | EntryType::Block | EntryType::XGlobalHeader) {
         return Ok(());
     }
-    let path = confine(&entry.path()?)?;
+    let records = pax::records(headers)?;
+    let recorded = |key: &str| records.get(key.as_bytes()).map(|it| OsStr::from_bytes(it).into());
+    let path = confine(&recorded("path").unwrap_or(entry.path()?.into_owned()))?;
+    let target = recorded("linkpath").or(entry.link_name()?.map(PathBuf::from));
     let Some((parent, name)) = split(&path) else { return Ok(()) };
     let dir = tree.enter(parent)?;
     if name.as_bytes() == OPAQUE_MARKER {
@@ -122,7 +126,7 @@ fn place(entry: &mut tar::Entry<impl Read>, tree: &mut Tree) -> io::Result<()> {
         Some(hidden) => return tree.whiteout(&dir, OsStr::from_bytes(hidden)),
         None => {}
     }
-    let attributes = Attributes::of_entry(entry)?;
+    let attributes = Attributes::of_entry(entry.header(), &records)?;
     let no_target = || io::Error::other("it is a link to nothing");
     match kind {
         EntryType::Directory => tree.directory(&dir, name, &attributes).map(drop),
@@ -134,11 +138,9 @@ fn place(entry: &mut tar::Entry<impl Read>, tree: &mut Tree) -> io::Result<()> {
             tree.file(&dir, name, &attributes, entry)
         }
         EntryType::Fifo => tree.fifo(&dir, name, &attributes),
-        EntryType::Symlink => {
-            tree.symlink(&dir, name, &attributes, &entry.link_name()?.ok_or_else(no_target)?)
-        }
+        EntryType::Symlink => tree.symlink(&dir, name, &attributes, &target.ok_or_else(no_target)?),
         EntryType::Link => {
-            let target = confine(&entry.link_name()?.ok_or_else(no_target)?)?;
+            let target = confine(&target.ok_or_else(no_target)?)?;
             tree.hard_link(&dir, name, split(&target).ok_or_else(no_target)?)
         }
         other => Err(io::Error::other(format!("entry type {other:?} is not supported"))),
@@ -172,10 +174,9 @@ impl Meter<'_> {
 
     fn add(&self, counter: &Cell<u64>, bytes: u64) -> io::Result<()> {
         counter.set(counter.get().saturating_add(bytes));
-        let header_bytes = self.header_start.get().map(|start| self.stream_bytes.get() - start);
         if self.is_over() {
             Err(io::ErrorKind::FileTooLarge.into())
-        } else if header_bytes > Some(MAX_HEADER_BYTES) {
+        } else if self.headers.borrow().as_ref().is_some_and(|it| it.len() > MAX_HEADER_BYTES) {
             Err(io::Error::other(format!("a header is larger than {MAX_HEADER_BYTES} bytes")))
         } else if self.limits.cancelled.is_cancelled() {
             Err(io::Error::other("the pull was cancelled"))
@@ -188,6 +189,9 @@ impl Meter<'_> {
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
+        if let Some(headers) = &mut *self.1.headers.borrow_mut() {
+            headers.extend_from_slice(&buffer[..count]);
+        }
         self.1.add(&self.1.stream_bytes, count as u64)?;
         Ok(count)
     }
