@@ -146,7 +146,7 @@ fn modes_times_and_attributes_are_kept_but_devices_and_overlay_marks_are_not() {
         assert_eq!(Vec::from_iter(names(&root)), ["dir"]);
         for (name, expected) in [("dir", 0o555), (&long, 0o640), ("dir/fifo", 0o600)] {
             assert_eq!(mode(root.join(name)), expected, "{name}");
-            assert_eq!(stat(root.join(name)).mtime(), MODIFIED.into(), "{name}");
+            assert_eq!(stat(root.join(name)).mtime(), i64::from(MODIFIED), "{name}");
         }
         assert!(stat(root.join("dir/fifo")).file_type().is_fifo());
         assert_eq!(xattr(root.join(long), "user.binary").unwrap(), b"\n\n\0=\n");
