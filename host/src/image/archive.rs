@@ -16,7 +16,8 @@ use super::manifest::{self, MAX_DOCUMENT_BYTES};
 use super::pull::{LayerSource, Plan};
 use super::{ImageError, blocking};
 
-const MAX_MEMBERS: usize = 100_000;
+/// Bounds the memory that members' names take, which the tar reader does not.
+const MAX_HEADER_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Format {
@@ -159,10 +160,7 @@ fn expand(file: File, scratch: &Path, max_bytes: u64) -> io::Result<Arc<File>> {
 
 fn list(file: &Arc<File>) -> io::Result<HashMap<PathBuf, Blob>> {
     let (mut files, mut links) = (HashMap::new(), Vec::new());
-    for (count, entry) in tar::Archive::new(&**file).entries_with_seek()?.enumerate() {
-        if count == MAX_MEMBERS {
-            return Err(io::Error::other(format!("it has more than {MAX_MEMBERS} members")));
-        }
+    for entry in tar::Archive::new(Headers { file, read_bytes: 0 }).entries_with_seek()? {
         let entry = entry?;
         let (name, kind) = (normalize(&entry.path()?), entry.header().entry_type());
         if kind.is_file() {
@@ -179,6 +177,27 @@ fn list(file: &Arc<File>) -> io::Result<HashMap<PathBuf, Blob>> {
         }
     }
     Ok(files)
+}
+
+/// Counts what is read. Members' contents are skipped by seeking, so that is only their headers.
+struct Headers<'a> {
+    file: &'a File,
+    read_bytes: usize,
+}
+
+impl Read for Headers<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.read_bytes > MAX_HEADER_BYTES {
+            return Err(io::Error::other(format!("its headers exceed {MAX_HEADER_BYTES} bytes")));
+        }
+        self.file.read(buffer).inspect(|count| self.read_bytes += count)
+    }
+}
+
+impl Seek for Headers<'_> {
+    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
+    }
 }
 
 /// The result is only ever a key, never a path on the host.

@@ -20,6 +20,9 @@ use super::reference::Version;
 use super::session::{Session, oversized};
 use super::{ImageError, blocking};
 
+/// A download that gets this much further earns new attempts, so a bad link can carry a big layer.
+const HEADWAY_BYTES: u64 = 1 << 20;
+
 /// How long a failing or silent registry is put up with.
 #[derive(Debug, Clone, Copy)]
 pub struct Patience {
@@ -97,8 +100,11 @@ impl Registry<'_> {
     pub async fn download(&self, blob: &Descriptor, dir: &Path) -> Result<Blob, ImageError> {
         let file = Arc::new(tempfile::tempfile_in(dir).map_err(ImageError::file("write in", dir))?);
         let mut download = Download { file, hasher: Sha256::new(), received_bytes: 0 };
-        let mut failures = 0;
+        let (mut failures, mut furthest_bytes) = (0, 0);
         while let Err(error) = self.resume(blob, &mut download, dir).await {
+            if download.received_bytes >= furthest_bytes + HEADWAY_BYTES {
+                (failures, furthest_bytes) = (0, download.received_bytes);
+            }
             self.back_off(error, &mut failures).await?;
         }
         Ok(Blob::new(download.file, 0, download.received_bytes))

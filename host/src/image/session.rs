@@ -217,7 +217,14 @@ fn connection_error(registry: &str, mut error: &dyn Error) -> ImageError {
     while let Some(cause) = error.source() {
         error = cause;
     }
-    ImageError::Connection { registry: registry.into(), cause: printable(&error.to_string()) }
+    let mut cause = printable(&error.to_string());
+    // The TLS error is wrapped in a way that leaves only its text to go by.
+    if cause.contains("InvalidContentType") {
+        cause += "; if it speaks plain HTTP, list it in `images { insecure_registries }`";
+    } else if cause.contains("UnknownIssuer") {
+        cause += "; add its certificate authority to the system's, or to `SSL_CERT_FILE`";
+    }
+    ImageError::Connection { registry: registry.into(), cause }
 }
 
 fn check_scheme(url: &Url, insecure_registries: &[String]) -> Result<(), ImageError> {

@@ -56,4 +56,7 @@ fn the_wrong_kind_of_file_is_explained() {
     refused(node.get(&docker.replace("image.tar", "")), "must be a tar file");
     refused(node.get(&docker.replace("image.tar", "config.json")), "not a valid tar file");
     refused(node.load(&TestImage::default()), "has 0 layers");
+    let endless_name = Layer::new().file(&"n".repeat(17 << 20), 0o644, "");
+    fs::write(node.path("image.tar"), endless_name.finish()).unwrap();
+    refused(node.get(&docker), "its headers exceed");
 }

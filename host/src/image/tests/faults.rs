@@ -64,6 +64,17 @@ fn a_cut_download_resumes_where_it_stopped() {
 }
 
 #[test]
+fn a_download_that_makes_headway_does_not_run_out_of_attempts() {
+    let Some(remote) = Remote::start() else { return };
+    let node = Node::with(|images| images.patience.attempts = 2);
+    let source = TestImage::of([Layer::new().file("a", 0o644, vec![7; 3 << 20])]);
+    let (app, layer) = (remote.push("app:1", &source), layer_digest(&source, 0));
+    remote.proxy.on(&layer, || Action::Cut(1 << 20));
+    assert_eq!(contents(&node.get(&app).unwrap()), ["a"]);
+    assert_eq!(remote.proxy.requests(&layer).len(), 4);
+}
+
+#[test]
 fn a_download_starts_over_if_the_registry_cannot_resume() {
     let Some(remote) = Remote::start() else { return };
     let (node, app, layer) = setup(&remote);

@@ -6,17 +6,16 @@ use super::support::image::{ARCHITECTURE, Compression};
 use super::*;
 
 #[test]
-fn plain_gzip_and_zstd_layers_arrive_in_order() {
+fn plain_gzip_and_zstd_layers_of_a_pinned_image_arrive_in_order() {
     let Some(remote) = Remote::start() else { return };
     let source = image_of(&["plain"])
         .layer(Layer::new().file("gzip", 0o644, "g"), Compression::Gzip)
         .layer(Layer::new().file("zstd", 0o644, "z"), Compression::Zstd);
-    let image = Node::new().get(&remote.push("app:1", &source)).map(|it| it.id().to_owned());
-    assert_eq!(image.unwrap(), digest(&source.config()));
-
+    remote.push("app:1", &source);
     let node = Node::new();
     let pinned = format!("{}/app@{}", remote.proxy.address, digest(&source.manifest()));
     let image = node.get(&pinned).unwrap();
+    assert_eq!(image.id(), digest(&source.config()));
     assert_eq!(contents(&image), ["plain", "gzip", "zstd"]);
     assert_eq!(fs::read(image.layers()[2].join("zstd")).unwrap(), b"z");
     assert_eq!(node.count("tmp"), 0);
