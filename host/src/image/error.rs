@@ -39,7 +39,7 @@ pub enum ImageError {
     Platform { wanted: String, offered: String },
     #[error("{0}")]
     Invalid(String),
-    #[error("a layer unpacks to more than {0} bytes; raise the layer size limit in `images {{}}`")]
+    #[error("a layer unpacks to more than {0} bytes; raise `images {{ max_layer_bytes }}`")]
     TooLarge(u64),
     #[error("cannot unpack layer {layer}: {cause}")]
     Unpack { layer: Digest, cause: Arc<io::Error> },

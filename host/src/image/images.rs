@@ -182,8 +182,7 @@ impl Source {
         if let Some((format, path)) = Format::of(&container.image) {
             return blocking(move || ArchiveFile::open(format, path)).await.map(Self::Archive);
         }
-        let image = container.image.strip_prefix("docker://").unwrap_or(&container.image);
-        Ok(Self::Registry(Reference::parse(image)?, container.auth.clone()))
+        Ok(Self::Registry(Reference::parse(&container.image)?, container.auth.clone()))
     }
 
     /// The key in the cache. It covers the task's credentials, so that a task with other ones, or

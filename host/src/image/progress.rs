@@ -39,6 +39,17 @@ impl<'a> Progress<'a> {
         }
     }
 
+    /// Repeats a line for as long as `work` takes.
+    pub async fn during<T>(&self, line: String, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            self.update(|| line.clone());
+            if let Ok(result) = tokio::time::timeout(INTERVAL, &mut work).await {
+                return result;
+            }
+        }
+    }
+
     pub fn expect(&self, bytes: u64) {
         self.expected_bytes.fetch_add(bytes, Relaxed);
     }

@@ -93,9 +93,8 @@ impl Pull<'_> {
         let unpacking = async {
             for (index, arrival, lock) in arrivals {
                 let packed = arrival.await.or(Err(ImageError::Interrupted))?;
-                let count = pin.slots.len();
-                self.progress.update(|| format!("Unpacking layer {} of {count}", index + 1));
-                self.store(packed, pin.clone(), index, lock).await?;
+                let line = format!("Unpacking layer {} of {}", index + 1, pin.slots.len());
+                self.progress.during(line, self.store(packed, pin.clone(), index, lock)).await?;
             }
             Ok(())
         };
