@@ -26,6 +26,7 @@ use crate::proto::csi::*;
 macro_rules! call {
     ($rig:expr, $client:ident . $method:ident, $request:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
         let mut client = $client::new($rig.channel.clone());
+        #[allow(clippy::needless_update, reason = "some requests set every field")]
         let request = $request { $($field $(: $value)?,)* ..Default::default() };
         $rig.runtime.block_on(client.$method(request)).map(tonic::Response::into_inner)
     }};
