@@ -1,0 +1,116 @@
+//! Sets the owner and mode of a task's writable volumes, before the task starts.
+
+use piton_hook::ownership::{self, Permissions};
+use piton_hook::{Result, Task};
+use piton_hook_common::settings::Mode;
+use serde::Deserialize;
+
+piton_hook::export!(prestart = prestart);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Config {
+    uid: Option<u32>,
+    gid: Option<u32>,
+    mode: Option<Mode>,
+    recursive: Option<bool>,
+    volumes: Option<Vec<String>>,
+}
+
+/// What to set. `None` leaves a part as it is.
+#[derive(Debug, Default, PartialEq)]
+struct Wanted {
+    uid: Option<u32>,
+    gid: Option<u32>,
+    mode: Option<u32>,
+}
+
+fn prestart(task: &Task) -> Result {
+    let config: Config = piton_hook::config()?;
+    let mut labels = writable_volumes(task);
+    labels.retain(|label| config.volumes.as_ref().is_none_or(|chosen| chosen.contains(label)));
+    if labels.is_empty() {
+        return Ok(());
+    }
+    let wanted =
+        Wanted::new(&config, task.spec().user().map(|user| task.expand(&user)).as_deref())?;
+    for label in labels {
+        apply(&format!("/volumes/{label}"), &wanted, config.recursive.unwrap_or(true))
+            .map_err(|error| error.context(format_args!("volume {label:?}")))?;
+    }
+    Ok(())
+}
+
+fn writable_volumes(task: &Task) -> Vec<String> {
+    let mounts = task.spec().volume_mounts();
+    let requests = task.allocation().group().volumes();
+    requests
+        .iter()
+        .filter(|request| !request.read_only() && !request.block_device())
+        .map(|request| request.label())
+        .filter(|label| mounts.iter().any(|mount| !mount.read_only() && mount.volume() == *label))
+        .collect()
+}
+
+fn apply(root: &str, wanted: &Wanted, recursive: bool) -> Result {
+    let now = ownership::get(root)?;
+    // The agent changes the root last, so a root that matches means a walk that finished.
+    if !wanted.owns(&now) {
+        ownership::set_owner(root, wanted.uid, wanted.gid, recursive)?;
+    }
+    match wanted.mode {
+        Some(mode) if mode != now.mode => ownership::set_mode(root, mode),
+        _ => Ok(()),
+    }
+}
+
+impl Wanted {
+    fn new(config: &Config, user: Option<&str>) -> Result<Self> {
+        let mut ids = user.unwrap_or_default().splitn(2, ':').map(|id| id.parse().ok());
+        let wanted = Self {
+            uid: config.uid.or(ids.next().flatten()),
+            gid: config.gid.or(ids.next().flatten()),
+            mode: config.mode.map(|mode| mode.0),
+        };
+        if wanted == Self::default() {
+            return Err(
+                "set uid, gid or mode in the hook's config, or give the task a numeric user".into(),
+            );
+        }
+        Ok(wanted)
+    }
+
+    fn owns(&self, now: &Permissions) -> bool {
+        self.uid.is_none_or(|uid| uid == now.uid) && self.gid.is_none_or(|gid| gid == now.gid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wanted(config: &str, user: Option<&str>) -> Result<Wanted> {
+        Wanted::new(&piton_hook::parse_config(config)?, user)
+    }
+
+    #[test]
+    fn the_config_wins_over_a_numeric_user() {
+        let ids = |config, user| wanted(config, user).map(|wanted| (wanted.uid, wanted.gid));
+        assert_eq!(ids(r#"{"uid": 999}"#, None), Ok((Some(999), None)));
+        assert_eq!(ids(r#"{"uid": 999}"#, Some("1:2")), Ok((Some(999), Some(2))));
+        assert_eq!(ids("{}", Some("70:staff")), Ok((Some(70), None)));
+    }
+
+    #[test]
+    fn having_nothing_to_set_is_an_error() {
+        assert!(wanted("{}", Some("postgres")).is_err());
+        assert_eq!(wanted(r#"{"mode": "770"}"#, None).unwrap().mode, Some(0o770));
+    }
+
+    #[test]
+    fn only_the_ids_that_are_set_must_match() {
+        let root = Permissions { uid: 999, gid: 0, mode: 0o755 };
+        assert!(wanted(r#"{"uid": 999}"#, None).unwrap().owns(&root));
+        assert!(!wanted(r#"{"uid": 999, "gid": 999}"#, None).unwrap().owns(&root));
+    }
+}
