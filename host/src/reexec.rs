@@ -6,7 +6,10 @@
 /// A helper's `argv[0]`, and its `main`, which gets the remaining arguments.
 type Helper = (&'static str, fn(Vec<String>) -> i32);
 
-const HELPERS: &[Helper] = &[(crate::csi_local::HELPER_NAME, crate::csi_local::helper_main)];
+const HELPERS: &[Helper] = &[
+    (crate::csi_local::HELPER_NAME, crate::csi_local::helper_main),
+    (crate::driver::SPAWNER_NAME, crate::driver::spawner_main),
+];
 
 #[used]
 #[unsafe(link_section = ".init_array")]

@@ -1,5 +1,109 @@
 //! Processes, their mounts and their logs.
+//!
+//! ```text
+//! agent ── spawner ─┬─ supervisor ─┬─ init      an isolated task; init is PID 1 of its namespace
+//!                   │              └─ task
+//!                   └─ guard ── supervisor ── task       a task on the host
+//! ```
+//!
+//! Only the spawner ends with the agent. Each supervisor is found again through its run directory.
 
+mod alloc_dir;
+mod cgroup;
+mod error;
+mod exec;
 mod launch;
+pub mod logs;
+mod process;
+mod procfs;
+mod record;
+mod run;
+mod sandbox;
+mod spawner;
+mod supervisor;
+mod sys;
+#[cfg(test)]
+mod tests;
+mod wire;
 
+use std::io;
+use std::path::Path;
+use std::sync::OnceLock;
+
+pub use alloc_dir::{AllocDir, TaskDir};
+pub use error::StartError;
+pub use exec::{ExecControl, ExecRequest, ExecSession, WindowSize};
 pub use launch::*;
+pub use logs::LogStream;
+pub use process::{Process, Stats};
+pub use spawner::{NAME as SPAWNER_NAME, main as spawner_main};
+
+use cgroup::Layout;
+use run::{Found, Run};
+use spawner::Spawner;
+use supervisor::Order;
+
+/// A request is lost only if the spawner is killed while it waits there.
+const START_ATTEMPTS: usize = 3;
+
+/// Starts tasks, and finds those that an earlier agent started.
+#[derive(Default)]
+pub struct Driver {
+    spawner: Spawner,
+    cgroups: OnceLock<Result<Layout, String>>,
+}
+
+impl Driver {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Why CPU and memory limits are not applied, if they are not.
+    pub fn limits_unavailable(&self) -> Option<String> {
+        self.cgroups().as_ref().err().cloned()
+    }
+
+    fn cgroups(&self) -> &Result<Layout, String> {
+        self.cgroups.get_or_init(Layout::discover)
+    }
+
+    /// Returns once the program is executing. If this is cancelled the task may still start, and
+    /// [`Driver::adopt`] tells. The host's paths in `launch` must be absolute.
+    pub async fn start(&self, launch: Launch) -> Result<Process, StartError> {
+        let run = Run::new(&launch.run_dir);
+        let layout = self.cgroups().as_ref().ok().filter(|_| launch.limits.is_some());
+        let cgroup = layout.map(|layout| layout.cgroup(&launch.run_dir));
+        let order = Order { launch, cgroup };
+        for _ in 0..START_ATTEMPTS {
+            self.spawner.submit(run.prepare().await?, &order).await?;
+            match run.find().await? {
+                Found::Started(process) => return Ok(process),
+                Found::Failed(error) => return Err(error),
+                Found::Nothing => {}
+            }
+        }
+        Err(StartError::System(
+            "cannot create the task's supervisor; check the limits on processes and memory".into(),
+        ))
+    }
+
+    /// Finds a run again, whether or not it has ended. `None` means that the task never started.
+    pub async fn adopt(&self, run_dir: &Path) -> io::Result<Option<Process>> {
+        Ok(match Run::new(run_dir).find().await? {
+            Found::Started(process) => Some(process),
+            Found::Failed(_) | Found::Nothing => None,
+        })
+    }
+
+    /// Kills whatever is left of a run, and removes its cgroups and its directory.
+    pub async fn destroy(&self, run_dir: &Path) -> io::Result<()> {
+        Run::new(run_dir).destroy().await
+    }
+}
+
+/// Keeps file system work off the runtime's threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

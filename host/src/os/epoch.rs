@@ -12,9 +12,14 @@ const STAMP: &str = "/proc/sys/user/max_uts_namespaces";
 
 /// Changes with a reboot, a restart of the agent's container, or a new mount namespace.
 pub fn boot_epoch() -> String {
+    format!("{}/{}", boot_id(), mount_namespace().unwrap_or_default())
+}
+
+/// Changes with a reboot or a restart of the agent's container, after which PIDs start over.
+pub fn boot_id() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let init = super::start_ticks(1).unwrap_or_default();
-    format!("{}/{init}/{}", boot.trim(), mount_namespace().unwrap_or_default())
+    format!("{}/{init}", boot.trim())
 }
 
 fn mount_namespace() -> Option<String> {

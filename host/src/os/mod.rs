@@ -8,11 +8,16 @@ mod rootless;
 #[cfg(test)]
 pub mod testing;
 
-pub use epoch::boot_epoch;
+pub use epoch::{boot_epoch, boot_id};
 pub use fd_path::{ShortPath, fd_path, short_socket_path};
-pub use mounts::{MountEntry, is_mount_point, make_shared, mount_table, undo_make_shared};
+pub use mounts::{
+    MountEntry, is_mount_point, make_shared, mount_table, propagates, undo_make_shared,
+};
 pub use remove::remove_tree;
-pub use rootless::{RootlessError, SUPERVISOR_SOCKET, enter_user_namespace};
+pub use rootless::{
+    IdMap, RootlessError, SUPERVISOR_SOCKET, connect_to_supervisor, data_dir_of,
+    enter_user_namespace,
+};
 
 use std::fmt::Display;
 use std::io;
@@ -40,6 +45,12 @@ pub fn if_found<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option
     }
 }
 
+/// The text of `/proc/<pid>/stat`, if the process exists.
+pub fn read_stat(pid: u32) -> Option<String> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    Some(String::from_utf8_lossy(&stat).into_owned())
+}
+
 /// Field `number` of `/proc/<pid>/stat`, counted as in proc(5). Only for the numeric fields.
 pub fn stat_field(stat: &str, number: usize) -> Option<u64> {
     // Field 2 is the command's name, which may itself hold spaces and parentheses.
@@ -49,6 +60,5 @@ pub fn stat_field(stat: &str, number: usize) -> Option<u64> {
 
 /// When a process started, in clock ticks since boot. With its PID, this names it for one boot.
 pub fn start_ticks(pid: u32) -> Option<u64> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    stat_field(&String::from_utf8_lossy(&stat), 22)
+    stat_field(&read_stat(pid)?, 22)
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -62,6 +63,12 @@ pub fn undo_make_shared(dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Whether mounts made elsewhere can appear below `mount`. This reads the mount table.
+pub fn propagates(mount: impl AsFd) -> io::Result<bool> {
+    let id = statx(mount, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id;
+    Ok(mount_table()?.iter().any(|mount| mount.id == id && (mount.shared || mount.follower)))
+}
+
 fn mount_id(path: &Path) -> io::Result<u64> {
     let stat = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID);
     Ok(stat.context(format_args!("inspect {path:?}"))?.stx_mnt_id)
@@ -74,6 +81,7 @@ pub struct MountEntry {
     parent_id: u64,
     device: String,
     shared: bool,
+    follower: bool,
     /// The directory of the file system that is mounted.
     pub root: PathBuf,
     pub point: PathBuf,
@@ -96,9 +104,10 @@ fn parse_entry(line: &[u8]) -> Option<MountEntry> {
     let device = text(fields.next()?);
     let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
     let tags: Vec<_> = fields.by_ref().take_while(|field| *field != b"-").collect();
-    let shared = tags.iter().any(|tag| tag.starts_with(b"shared:"));
+    let tagged = |prefix: &[u8]| tags.iter().any(|tag| tag.starts_with(prefix));
+    let (shared, follower) = (tagged(b"shared:"), tagged(b"master:"));
     let (file_system, options) = (text(fields.next()?), text(fields.nth(1)?));
-    Some(MountEntry { id, parent_id, device, shared, root, point, file_system, options })
+    Some(MountEntry { id, parent_id, device, shared, follower, root, point, file_system, options })
 }
 
 /// The kernel writes white space and backslashes in paths as `\ooo`.

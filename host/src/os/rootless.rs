@@ -1,12 +1,12 @@
 //! Gives an ordinary user the right to mount, inside a user namespace.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{PidfdFlags, getegid, geteuid, pidfd_open};
 use rustix::thread::{self, ThreadNameSpaceType, UnshareFlags};
 
@@ -14,6 +14,45 @@ use super::{Context, short_socket_path};
 
 /// Where a task's supervisor listens, within its run directory.
 pub const SUPERVISOR_SOCKET: &str = "supervisor.sock";
+
+/// A run's directory is `<data directory>/run/<allocation>/<task>/<number>`.
+const RUNS: &str = "run";
+
+/// Which user ids exist for this process.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum IdMap {
+    /// All of them: this is no user namespace.
+    Host,
+    /// Some, as in a container that has a range of its own.
+    Range,
+    /// Only the one that [`enter_user_namespace`] mapped.
+    Single,
+}
+
+impl IdMap {
+    pub fn current() -> Self {
+        let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+        match map.split_whitespace().collect::<Vec<_>>()[..] {
+            [] | ["0", "0", "4294967295"] => Self::Host,
+            [_, _, "1"] => Self::Single,
+            _ => Self::Range,
+        }
+    }
+}
+
+/// The data directory that a run directory belongs to.
+pub fn data_dir_of(run_dir: &Path) -> Option<&Path> {
+    run_dir.ancestors().nth(3).filter(|runs| runs.ends_with(RUNS))?.parent()
+}
+
+/// Connects without blocking. The connection is refused if the supervisor has ended.
+pub fn connect_to_supervisor(run_dir: &Path) -> io::Result<OwnedFd> {
+    let path = short_socket_path(&run_dir.join(SUPERVISOR_SOCKET))?;
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+    net::connect(&socket, &SocketAddrUnix::new(&*path)?)?;
+    Ok(socket)
+}
 
 /// Why the agent cannot run without root.
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +85,7 @@ pub fn enter_user_namespace(data_dir: &Path) -> Result<(), RootlessError> {
     if geteuid().is_root() {
         return Ok(());
     }
-    for run_dir in children(data_dir.join("run")).flat_map(children).flat_map(children) {
+    for run_dir in children(data_dir.join(RUNS)).flat_map(children).flat_map(children) {
         let Some(supervisor) = find_supervisor(&run_dir) else { continue };
         match join(&supervisor) {
             Ok(()) => return Ok(()),
@@ -62,9 +101,8 @@ fn children(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
 }
 
 fn find_supervisor(run_dir: &Path) -> Option<OwnedFd> {
-    let socket = short_socket_path(&run_dir.join(SUPERVISOR_SOCKET)).ok()?;
-    let socket = UnixStream::connect(socket).ok()?;
-    let pid = rustix::net::sockopt::socket_peercred(&socket).ok()?.pid;
+    let socket = connect_to_supervisor(run_dir).ok()?;
+    let pid = net::sockopt::socket_peercred(&socket).ok()?.pid;
     let process = pidfd_open(pid, PidfdFlags::empty()).ok()?;
     // If it has not hung up, it still lives, so the PID had not been reused.
     let hung_up = poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Timespec::default()));

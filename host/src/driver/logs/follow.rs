@@ -1,0 +1,172 @@
+//! Reads one stream across rotations, and waits for more.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::Stream;
+use rustix::fs::OFlags;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio_util::sync::CancellationToken;
+
+use super::{LogStream, Series};
+use crate::driver::{blocking, wire};
+use crate::os::{Context, fd_path, if_found};
+
+const CHUNK_BYTES: u64 = 64 << 10;
+/// For a directory that does not exist yet, and for when inotify's instances have run out.
+const FALLBACK_PAUSE: Duration = Duration::from_millis(100);
+
+/// Yields the log from its start, or its last `tail_bytes`. Once `until` is cancelled, it reads
+/// what has been written by then and ends.
+pub fn follow(
+    dir: &Path,
+    name: &str,
+    stream: LogStream,
+    tail_bytes: Option<u64>,
+    until: CancellationToken,
+) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static + use<> {
+    let (dir, name) = (dir.to_owned(), name.to_owned());
+    let source = Source { dir, name, stream, tail_bytes, reader: None };
+    futures::stream::try_unfold((source, until, None), |(mut source, until, mut watch)| async {
+        loop {
+            let (last_call, chunk);
+            last_call = until.is_cancelled();
+            (chunk, source) = blocking(move || Ok((source.read(last_call)?, source))).await?;
+            match chunk {
+                Some(chunk) => return Ok(Some((chunk, (source, until, watch)))),
+                None if last_call => return Ok(None),
+                None => {}
+            }
+            if watch.is_none() {
+                watch = source.reader.as_ref().and_then(|reader| new_watch(&reader.series).ok());
+                // Something may have been written before the watch began.
+                if watch.is_some() {
+                    continue;
+                }
+            }
+            until.run_until_cancelled(changed(watch.as_ref())).await.transpose()?;
+        }
+    })
+}
+
+fn new_watch(series: &Series) -> io::Result<AsyncFd<OwnedFd>> {
+    let watch = inotify::init(CreateFlags::CLOEXEC)?;
+    inotify::add_watch(&watch, fd_path(&series.dir), WatchFlags::CREATE | WatchFlags::MODIFY)?;
+    wire::register(watch)
+}
+
+async fn changed(watch: Option<&AsyncFd<OwnedFd>>) -> io::Result<()> {
+    match watch {
+        Some(watch) => {
+            let discard = |watch: &OwnedFd| Ok(rustix::io::read(watch, &mut [0_u8; 4096])?);
+            watch.async_io(Interest::READABLE, discard).await?;
+        }
+        None => tokio::time::sleep(FALLBACK_PAUSE).await,
+    }
+    Ok(())
+}
+
+/// A log whose directory may not exist yet.
+struct Source {
+    dir: PathBuf,
+    name: String,
+    stream: LogStream,
+    tail_bytes: Option<u64>,
+    reader: Option<Reader>,
+}
+
+impl Source {
+    fn read(&mut self, last_call: bool) -> io::Result<Option<Bytes>> {
+        let mut read = || {
+            // The tail is measured once: what appears later is all new.
+            let tail_bytes = self.tail_bytes.take();
+            if self.reader.is_none() {
+                let series = if_found(Series::open(&self.dir, &self.name, self.stream))?;
+                self.reader = series.map(|series| Reader::new(series, tail_bytes)).transpose()?;
+            }
+            self.reader.as_mut().map_or(Ok(None), |reader| reader.read(last_call))
+        };
+        read().context(format_args!("read the log of {:?} in {:?}", self.name, self.dir))
+    }
+}
+
+/// A file's index, and an offset in it.
+type Position = (u64, u64);
+
+struct Reader {
+    series: Series,
+    current: Option<(File, Position)>,
+    /// Where to stop, so that a task that writes faster than this reads cannot keep it going.
+    end: Option<Position>,
+}
+
+impl Reader {
+    fn new(series: Series, tail_bytes: Option<u64>) -> io::Result<Self> {
+        let mut current = None;
+        if let Some(mut wanted) = tail_bytes {
+            for index in series.indexes()?.into_iter().rev() {
+                let Some((file, length)) = series.file(index, OFlags::RDONLY)? else { continue };
+                current = Some((file, (index, length.saturating_sub(wanted))));
+                wanted = wanted.saturating_sub(length);
+                if wanted == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(Self { series, current, end: None })
+    }
+
+    fn read(&mut self, last_call: bool) -> io::Result<Option<Bytes>> {
+        if last_call && self.end.is_none() {
+            let newest = self.first_of(self.series.indexes()?.into_iter().rev())?;
+            self.end = Some(newest.map_or((0, 0), |(_, end)| end));
+        }
+        loop {
+            if let Some(chunk) = self.read_current()? {
+                return Ok(Some(chunk));
+            }
+            let at = self.current.as_ref().map(|(_, (index, _))| *index);
+            let later = self.series.indexes()?.into_iter().filter(|index| Some(*index) > at);
+            let Some((file, (index, _))) = self.first_of(later)? else { return Ok(None) };
+            // Only now that it has a successor is the current file known to be complete.
+            if let Some(chunk) = self.read_current()? {
+                return Ok(Some(chunk));
+            }
+            if self.end.is_some_and(|end| (index, 0) >= end) {
+                return Ok(None);
+            }
+            self.current = Some((file, (index, 0)));
+        }
+    }
+
+    /// The first of these that is a log, and the position of its end.
+    fn first_of(&self, indexes: impl Iterator<Item = u64>) -> io::Result<Option<(File, Position)>> {
+        for index in indexes {
+            if let Some((file, length)) = self.series.file(index, OFlags::RDONLY)? {
+                return Ok(Some((file, (index, length))));
+            }
+        }
+        Ok(None)
+    }
+
+    fn read_current(&mut self) -> io::Result<Option<Bytes>> {
+        let Some((file, (index, offset))) = &mut self.current else { return Ok(None) };
+        let end = match self.end {
+            Some((last, end)) if last == *index => end,
+            _ => file.metadata()?.len(),
+        };
+        let wanted = end.saturating_sub(*offset).min(CHUNK_BYTES);
+        let mut chunk = vec![0; usize::try_from(wanted).unwrap_or_default()];
+        let count = file.read_at(&mut chunk, *offset)?;
+        chunk.truncate(count);
+        *offset += count as u64;
+        Ok((count > 0).then(|| chunk.into()))
+    }
+}

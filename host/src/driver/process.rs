@@ -1,0 +1,138 @@
+//! The agent's handle on one run of a task.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+use std::{fmt, io};
+
+use tokio::sync::OnceCell;
+
+use super::record::{Begun, Started};
+use super::run::{Found, Run};
+use super::wire::{AsyncChannel, Reply, Request};
+use super::{ExecRequest, ExecSession, Exit, StartError, blocking, exec, procfs};
+
+/// How soon to look again when the agent itself is short of something, such as descriptors.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// What all the processes of a run use.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Stats {
+    /// User and system time since the start.
+    pub cpu_time: Duration,
+    /// In use now, without the file cache that the kernel can drop.
+    pub memory_bytes: u64,
+}
+
+/// Dropping it leaves the task running.
+#[derive(Clone)]
+pub struct Process(Arc<Inner>);
+
+struct Inner {
+    run: Run,
+    started: Started,
+    /// Where the exit will be announced. It is closed then, however long the handle is kept.
+    watch: Mutex<Option<Arc<AsyncChannel>>>,
+    exit: OnceCell<Exit>,
+}
+
+impl Process {
+    pub(super) fn running(run: Run, started: Started, watch: AsyncChannel) -> Self {
+        let watch = Mutex::new(Some(Arc::new(watch)));
+        Self(Arc::new(Inner { run, started, watch, exit: OnceCell::new() }))
+    }
+
+    pub(super) fn ended(run: Run, started: Started, exit: Exit) -> Self {
+        Self(Arc::new(Inner { run, started, watch: Mutex::new(None), exit: exit.into() }))
+    }
+
+    /// As the host sees it. It is 0 for a run that was lost while it started.
+    pub fn pid(&self) -> u32 {
+        self.0.started.task.pid
+    }
+
+    pub fn started_at(&self) -> SystemTime {
+        self.0.started.at
+    }
+
+    /// Cancel-safe, for any number of callers.
+    pub async fn wait(&self) -> Exit {
+        let exit = self.0.exit.get_or_init(|| self.learn_exit()).await;
+        *self.watch() = None;
+        exit.clone()
+    }
+
+    fn watch(&self) -> std::sync::MutexGuard<'_, Option<Arc<AsyncChannel>>> {
+        self.0.watch.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn learn_exit(&self) -> Exit {
+        let mut watch = self.watch().clone();
+        loop {
+            if let Some(watch) = watch.take()
+                && let Ok(Some(Reply::Ended(exit))) = watch.reply().await
+            {
+                return exit;
+            }
+            match self.0.run.find().await {
+                Ok(Found::Started(found)) => match found.0.exit.get() {
+                    Some(exit) => return exit.clone(),
+                    None => watch.clone_from(&found.watch()),
+                },
+                Ok(Found::Failed(_) | Found::Nothing) => return Exit::lost(),
+                // To call the run lost now could unmount a volume under a live task.
+                Err(error) => {
+                    tracing::warn!(%error, "cannot tell yet whether a task has ended");
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    /// Signals the task's own process. It is no error if that has ended.
+    pub async fn signal(&self, signal: i32) -> io::Result<()> {
+        if !(1..=libc::SIGRTMAX()).contains(&signal) {
+            let why = format!("{signal} is not a signal; use 1 to {}", libc::SIGRTMAX());
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
+        if !self.0.exit.initialized() {
+            self.0.run.ask(&Request::Signal(signal), &[]).await?;
+        }
+        Ok(())
+    }
+
+    /// Kills every process of the run. [`Process::wait`] tells when they are gone.
+    pub async fn kill(&self) {
+        // The supervisor kills all the others when the task's own process ends.
+        while let Err(error) = self.signal(libc::SIGKILL).await {
+            tracing::warn!(%error, "cannot kill a task yet");
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Fails with `NotFound` once the run has ended.
+    pub async fn stats(&self) -> io::Result<Stats> {
+        let Self(inner) = self.clone();
+        blocking(move || match inner.run.read::<Begun>()? {
+            Some(begun) if !inner.exit.initialized() && inner.started.task.exists() => {
+                let init = inner.started.init.map(|init| init.pid);
+                match begun.cgroup {
+                    Some(cgroup) => cgroup.stats(),
+                    None => Ok(procfs::usage_below(begun.supervisor.pid, init)),
+                }
+            }
+            _ => Err(io::Error::new(io::ErrorKind::NotFound, "the task has ended")),
+        })
+        .await
+    }
+
+    /// Runs a command with the task's environment, user, namespaces, cgroup and capabilities.
+    pub async fn exec(&self, request: ExecRequest) -> Result<ExecSession, StartError> {
+        exec::start(&self.0.run, request).await
+    }
+}
+
+impl fmt::Debug for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Process").field("pid", &self.pid()).finish_non_exhaustive()
+    }
+}

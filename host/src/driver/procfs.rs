@@ -1,0 +1,89 @@
+//! Finds processes through /proc, without mistaking a reused PID for one of them.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+use super::Stats;
+use crate::os::{read_stat, start_ticks, stat_field};
+
+/// Names one process, for as long as the machine stays up.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: u32,
+    pub start_ticks: u64,
+}
+
+impl ProcessId {
+    /// `pid` must be this process or an unreaped child, so that it cannot be reused meanwhile.
+    pub fn of(pid: Pid) -> Self {
+        let pid = pid.as_raw_pid().unsigned_abs();
+        Self { pid, start_ticks: start_ticks(pid).unwrap_or_default() }
+    }
+
+    pub fn exists(self) -> bool {
+        start_ticks(self.pid) == Some(self.start_ticks)
+    }
+
+    /// Kills the process if it still exists, and waits until it has died.
+    pub fn kill(self, patience: Duration) {
+        let Some(process) = open(self.pid).filter(|_| self.exists()) else { return };
+        if pidfd_send_signal(&process, Signal::KILL).is_ok() {
+            let timeout = Timespec::try_from(patience).unwrap_or_default();
+            let died = || poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&timeout));
+            let _ = rustix::io::retry_on_intr(died);
+        }
+    }
+}
+
+pub fn to_pid(pid: u32) -> Option<Pid> {
+    Pid::from_raw(pid.try_into().ok()?)
+}
+
+pub fn open(pid: u32) -> Option<OwnedFd> {
+    pidfd_open(to_pid(pid)?, PidfdFlags::empty()).ok()
+}
+
+pub fn parse_pids(text: &str) -> Vec<u32> {
+    text.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+}
+
+pub fn children(parent: u32) -> Vec<u32> {
+    let numbers = |dir: String| {
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok())
+    };
+    if fs::exists("/proc/thread-self/children").unwrap_or(false) {
+        let list = |thread| fs::read_to_string(format!("/proc/{parent}/task/{thread}/children"));
+        let lists = numbers(format!("/proc/{parent}/task")).filter_map(|thread| list(thread).ok());
+        return lists.flat_map(|list| parse_pids(&list)).collect();
+    }
+    // This kernel was built without the lists of children.
+    let parent_of = |pid| stat_field(&read_stat(pid)?, 4);
+    numbers("/proc".into()).filter(|pid| parent_of(*pid) == Some(parent.into())).collect()
+}
+
+/// Adds up the descendants of `ancestor`, and the time of those that it has reaped.
+/// The memory of `helper`, which is one of them but not the task's, is left out.
+pub fn usage_below(ancestor: u32, helper: Option<u32>) -> Stats {
+    let sum = |pid, fields: &[usize]| -> u64 {
+        let stat = read_stat(pid).unwrap_or_default();
+        fields.iter().filter_map(|number| stat_field(&stat, *number)).sum()
+    };
+    // Fields 14 to 17 are user and system time, own and reaped. Field 24 is the resident size.
+    let (mut ticks, mut pages) = (sum(ancestor, &[16, 17]), 0);
+    let mut pending = children(ancestor);
+    while let Some(pid) = pending.pop() {
+        ticks += sum(pid, &[14, 15, 16, 17]);
+        pages += if helper == Some(pid) { 0 } else { sum(pid, &[24]) };
+        pending.extend(children(pid));
+    }
+    Stats {
+        cpu_time: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+        memory_bytes: pages * rustix::param::page_size() as u64,
+    }
+}

@@ -1,0 +1,176 @@
+//! The agent's side of a run directory: preparing it, learning what became of it, clearing it.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::record::{Begun, Outcome, Part, Record, Started};
+use super::wire::{self, AsyncChannel, Channel, Reply, Request};
+use super::{Exit, Process, StartError, blocking};
+use crate::os::{self, Context, SUPERVISOR_SOCKET};
+
+/// How long a killed process may take to go.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a supervisor may hold its record without answering on its socket.
+const SILENCE_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Run {
+    dir: Arc<Path>,
+}
+
+/// What a supervisor needs before it exists, so that it can be waited for from the first moment.
+pub struct Prepared {
+    pub record: Record,
+    pub listener: OwnedFd,
+}
+
+pub enum Found {
+    Started(Process),
+    Failed(StartError),
+    Nothing,
+}
+
+impl Run {
+    pub fn new(dir: &Path) -> Self {
+        Self { dir: dir.into() }
+    }
+
+    pub async fn prepare(&self) -> Result<Prepared, StartError> {
+        let dir = self.dir.clone();
+        let prepared = blocking(move || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+            let Some(record) = Record::claim(&dir)? else { return Ok(None) };
+            let socket = dir.join(SUPERVISOR_SOCKET);
+            os::if_found(fs::remove_file(&socket))?;
+            Ok(Some(Prepared { record, listener: wire::listen(&socket)? }))
+        });
+        let dir = &self.dir;
+        prepared.await.context(format_args!("prepare {dir:?}"))?.ok_or_else(|| {
+            StartError::Invalid(format!("{dir:?} already holds a run; adopt or destroy it first"))
+        })
+    }
+
+    /// Sends a request and takes the first reply. `None` if no supervisor answers any more.
+    pub async fn ask(
+        &self,
+        request: &Request,
+        fds: &[BorrowedFd<'_>],
+    ) -> io::Result<Option<(Reply, AsyncChannel)>> {
+        let exchange = async {
+            let channel = AsyncChannel::new(Channel(os::connect_to_supervisor(&self.dir)?))?;
+            channel.send(request, fds).await?;
+            io::Result::Ok(channel.reply().await?.map(|reply| (reply, channel)))
+        };
+        let gone = [
+            ErrorKind::NotFound,
+            ErrorKind::ConnectionRefused,
+            ErrorKind::ConnectionReset,
+            ErrorKind::BrokenPipe,
+        ];
+        match exchange.await {
+            Err(error) if gone.contains(&error.kind()) => Ok(None),
+            result => result.context(format_args!("reach the supervisor in {:?}", self.dir)),
+        }
+    }
+
+    /// Waits until the run is either executing or over, and says which.
+    pub async fn find(&self) -> io::Result<Found> {
+        let mut pause = Duration::from_millis(1);
+        loop {
+            if let Some((Reply::Running(started), watch)) = self.ask(&Request::Watch, &[]).await? {
+                return Ok(Found::Started(Process::running(self.clone(), started, watch)));
+            }
+            let run = self.clone();
+            if let Some(found) = blocking(move || run.conclude()).await? {
+                return Ok(found);
+            }
+            // The supervisor is on its way out: it has closed its socket but not yet its record.
+            if pause > SILENCE_PATIENCE / 2 {
+                let dir = &self.dir;
+                let why = format!("the supervisor in {dir:?} lives but does not answer; kill it");
+                return Err(io::Error::new(ErrorKind::TimedOut, why));
+            }
+            tokio::time::sleep(pause).await;
+            pause *= 2;
+        }
+    }
+
+    /// Reads a final record. `None` while a supervisor still holds it.
+    fn conclude(&self) -> io::Result<Option<Found>> {
+        let Some(record) = Record::open(&self.dir)? else { return Ok(Some(Found::Nothing)) };
+        if !record.is_final()? {
+            return Ok(None);
+        }
+        let started = record.read::<Started>()?;
+        let exit = match (record.read::<Outcome>()?, record.read::<Begun>()?) {
+            (Some(Ok(exit)), _) => exit,
+            (Some(Err(error)), _) => return Ok(Some(Found::Failed(error))),
+            (None, None) => return Ok(Some(Found::Nothing)),
+            (None, Some(begun)) => {
+                kill_orphans(&begun, started.as_ref())?;
+                Exit::lost()
+            }
+        };
+        let unknown = Started { task: Default::default(), init: None, at: exit.at };
+        Ok(Some(Found::Started(Process::ended(self.clone(), started.unwrap_or(unknown), exit))))
+    }
+
+    pub fn read<P: Part>(&self) -> io::Result<Option<P>> {
+        Record::open(&self.dir)?.map_or(Ok(None), |record| record.read())
+    }
+
+    pub async fn destroy(&self) -> io::Result<()> {
+        let stop = async {
+            if let Found::Started(process) = self.find().await? {
+                process.kill().await;
+                process.wait().await;
+            }
+            io::Result::Ok(())
+        };
+        if !matches!(tokio::time::timeout(KILL_PATIENCE, stop).await, Ok(Ok(()))) {
+            // The supervisor is stuck, perhaps on a FIFO that nobody reads. Its task dies with it.
+            let run = self.clone();
+            blocking(move || run.kill_supervisor()).await?;
+            tokio::time::timeout(KILL_PATIENCE, self.find())
+                .await
+                .context(format_args!("stop the processes of {:?}", self.dir))??;
+        }
+        let run = self.clone();
+        blocking(move || {
+            if let Some(Begun { cgroup: Some(cgroup), .. }) = run.read()? {
+                cgroup.remove()?;
+            }
+            os::remove_tree(&run.dir)
+        })
+        .await
+    }
+
+    fn kill_supervisor(&self) -> io::Result<()> {
+        if let Some(begun) = self.read::<Begun>()?.filter(|begun| begun.boot == os::boot_id()) {
+            begun.supervisor.kill(KILL_PATIENCE);
+        }
+        Ok(())
+    }
+}
+
+/// A task dies with its supervisor. This waits for that, and catches what slipped through.
+fn kill_orphans(begun: &Begun, started: Option<&Started>) -> io::Result<()> {
+    if let Some(started) = started.filter(|_| begun.boot == os::boot_id()) {
+        for process in [Some(started.task), started.init].into_iter().flatten() {
+            process.kill(KILL_PATIENCE);
+        }
+    }
+    begun.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.remove())
+}
+
+impl Exit {
+    pub(super) fn lost() -> Self {
+        let (code, signal) = (128 + libc::SIGKILL, Some(libc::SIGKILL));
+        Self { code, signal, out_of_memory: false, lost: true, at: SystemTime::now() }
+    }
+}

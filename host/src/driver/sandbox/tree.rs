@@ -1,0 +1,110 @@
+//! Mounts held by descriptor, which can be made in one namespace and attached in another.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{FileType, fstat};
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags,
+};
+
+use super::place;
+use crate::os::Context;
+
+pub const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+/// Root in a task may make device files. This is what keeps it from opening them.
+pub const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
+pub const NO_SETUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
+pub const DATA_ONLY: MountAttrFlags =
+    NO_DEVICES.union(NO_SETUID).union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
+
+pub struct Tree(OwnedFd);
+
+impl Tree {
+    /// A new file system. An option with an empty value is a flag.
+    pub fn new(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Result<Self> {
+        let create = || {
+            let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+            for (key, value) in [("source", kind)].iter().chain(options) {
+                match *value {
+                    "" => mount::fsconfig_set_flag(&context, *key)?,
+                    value => mount::fsconfig_set_string(&context, *key, value)?,
+                }
+            }
+            mount::fsconfig_create(&context)?;
+            mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)
+        };
+        create().map(Self).context(format_args!("mount {kind}"))
+    }
+
+    /// A copy of `source` and the mounts below it. Empty `propagation` keeps the source's.
+    pub fn copy(
+        source: impl AsFd,
+        flags: MountAttrFlags,
+        propagation: MountPropagationFlags,
+    ) -> io::Result<Self> {
+        let how = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_EMPTY_PATH
+            | OpenTreeFlags::AT_RECURSIVE;
+        let tree = Self(mount::open_tree(source, "", how)?);
+        tree.set(flags, propagation, libc::AT_RECURSIVE)?;
+        Ok(tree)
+    }
+
+    /// A copy that later mounts neither reach nor leave.
+    pub fn private_copy(source: impl AsRef<Path>, flags: MountAttrFlags) -> io::Result<Self> {
+        let source = source.as_ref();
+        place::open(source)
+            .and_then(|source| Self::copy(source, flags, MountPropagationFlags::PRIVATE))
+            .context(format_args!("bind {source:?}"))
+    }
+
+    /// Affects the top mount only.
+    pub fn make_read_only(&self) -> io::Result<()> {
+        self.set(READ_ONLY, MountPropagationFlags::empty(), 0)
+    }
+
+    fn set(&self, flags: MountAttrFlags, how: MountPropagationFlags, depth: i32) -> io::Result<()> {
+        // The kernel's `mount_attr`: flags to set, flags to clear, propagation, user namespace.
+        let attributes: [u64; 4] = [flags.bits().into(), 0, how.bits().into(), 0];
+        let (fd, at) = (self.0.as_raw_fd(), libc::AT_EMPTY_PATH | depth);
+        let (pointer, size) = (attributes.as_ptr(), size_of_val(&attributes));
+        // SAFETY: the path and the attributes are valid, and are only read.
+        match unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, pointer, size) }
+        {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    pub fn attach(&self, target: impl AsFd) -> io::Result<()> {
+        let flags =
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        Ok(mount::move_mount(self, "", target, "", flags)?)
+    }
+
+    /// Attaches at a path of the task's, which is created if it is missing.
+    pub fn attach_at(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let path = path.as_ref();
+        place::create(path, is_dir(self)?)
+            .and_then(|target| self.attach(target))
+            .context(format_args!("mount at {path:?} in the task"))
+    }
+}
+
+impl AsFd for Tree {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub fn file_type(fd: impl AsFd) -> io::Result<FileType> {
+    Ok(FileType::from_raw_mode(fstat(fd)?.st_mode))
+}
+
+pub fn is_dir(fd: impl AsFd) -> io::Result<bool> {
+    Ok(file_type(fd)? == FileType::Directory)
+}

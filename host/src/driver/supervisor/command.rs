@@ -1,0 +1,144 @@
+//! Starts a process in a task's surroundings. The task itself and `exec` commands go the same way.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal};
+use rustix::pty::{self, OpenptFlags};
+use rustix::stdio;
+
+use super::capabilities::Granted;
+use super::program;
+use super::user::User;
+use crate::driver::cgroup::Entrance;
+use crate::driver::sandbox::{self, Sandbox};
+use crate::driver::wire::Channel;
+use crate::driver::{Launch, StartError, WindowSize, sys};
+use crate::os::{Context, IdMap};
+
+/// The usual soft limit. Programs that use `select` break above it, and others raise it themselves.
+const OPEN_FILES: u64 = 1024;
+
+pub struct Surroundings<'a> {
+    pub launch: &'a Launch,
+    pub ids: IdMap,
+    pub cgroup: Option<Entrance>,
+    pub network: Option<BorrowedFd<'a>>,
+    pub sandbox: Option<Sandbox>,
+    /// `None` for a task on the host, which keeps whatever its user has.
+    pub privileges: Option<Granted>,
+}
+
+pub enum Stdio {
+    Files([OwnedFd; 3]),
+    /// A new terminal, whose master is sent as a report.
+    Terminal(WindowSize),
+}
+
+impl Surroundings<'_> {
+    /// The child sends any failure to `report`, and closes it by executing the program.
+    pub fn spawn(
+        &self,
+        program: &str,
+        argv: &[String],
+        stdio: Stdio,
+        report: &Channel,
+    ) -> Result<Pid, StartError> {
+        let direct = self.cgroup.as_ref().and_then(Entrance::fork_inside);
+        let to_join = self.cgroup.as_ref().filter(|_| direct.is_none());
+        match direct.map_or_else(sys::fork, Ok).context("create a process")? {
+            Some(pid) => Ok(pid),
+            None => sys::exit_after(|| {
+                let Err(error) = self.become_program(program, argv, &stdio, to_join, report);
+                report.report(Err(error));
+            }),
+        }
+    }
+
+    fn become_program(
+        &self,
+        program: &str,
+        argv: &[String],
+        stdio: &Stdio,
+        cgroup: Option<&Entrance>,
+        report: &Channel,
+    ) -> Result<Infallible, StartError> {
+        let supervisor = process::getppid();
+        self.enter(stdio, cgroup, report)?;
+        let launch = self.launch;
+        let user = launch.user.as_deref().map(User::look_up).transpose()?;
+        let owner = user.as_ref().filter(|_| self.ids != IdMap::Single);
+        if let Stdio::Terminal(size) = stdio {
+            open_terminal(*size, owner, report).context("open a terminal in the task")?;
+        }
+        process::chdir(&launch.work_dir).map_err(|error| {
+            let dir = &launch.work_dir;
+            StartError::Invalid(format!("cannot use {dir:?} as the working directory: {error}"))
+        })?;
+
+        let mut env = launch.env.clone();
+        if self.sandbox.is_some() && !env.contains_key("HOME") {
+            let home = match &user {
+                Some(user) => user.home.clone(),
+                None => User::look_up("0")?.home,
+            };
+            env.insert("HOME".into(), home);
+        }
+        match &self.privileges {
+            Some(granted) => granted.apply(user.as_ref(), self.ids),
+            None => owner.map_or(Ok(()), User::assume),
+        }
+        .context("take on the task's user and capabilities")?;
+
+        // A change of user clears this, so it comes last.
+        process::set_parent_process_death_signal(Some(Signal::KILL))
+            .context("follow the parent")?;
+        if process::getppid() != supervisor {
+            return Err(StartError::System("the supervisor has died".into()));
+        }
+        sys::reset_signals();
+        Err(program::execute(program, argv, &env))
+    }
+
+    /// Moves into the task's cgroup and namespaces, and lets go of everything of the supervisor's.
+    fn enter(&self, stdio: &Stdio, cgroup: Option<&Entrance>, report: &Channel) -> io::Result<()> {
+        // The task can see this process already, and must not reach the host through it.
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        process::setsid()?;
+        cgroup.map(Entrance::join).transpose()?;
+        self.network.map(sandbox::join_network).transpose()?;
+        self.sandbox.as_ref().map(Sandbox::enter).transpose()?;
+        if let Stdio::Files(files) = stdio {
+            redirect(files.each_ref())?;
+        }
+        let Rlimit { maximum, .. } = process::getrlimit(Resource::Nofile);
+        let current = Some(maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
+        process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
+        // Otherwise a working directory such as /proc/self/fd/7 would lead out of the sandbox.
+        // SAFETY: this process executes a program or exits, and drops nothing of the supervisor's.
+        unsafe { sys::close_all_but(&[report.as_fd()]) }
+    }
+}
+
+fn redirect([input, output, error]: [&OwnedFd; 3]) -> io::Result<()> {
+    stdio::dup2_stdin(input)?;
+    stdio::dup2_stdout(output)?;
+    Ok(stdio::dup2_stderr(error)?)
+}
+
+/// The terminal comes from the task's own /dev/pts, so that it has a name there.
+fn open_terminal(size: WindowSize, owner: Option<&User>, report: &Channel) -> io::Result<()> {
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let master = rustix::fs::open("/dev/ptmx", flags, Mode::empty())?;
+    pty::unlockpt(&master)?;
+    size.apply(&master)?;
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let terminal = pty::ioctl_tiocgptpeer(&master, flags)?;
+    rustix::fs::fchown(&terminal, owner.map(|owner| owner.uid), None)?;
+    process::ioctl_tiocsctty(&terminal)?;
+    redirect([&terminal; 3])?;
+    report.report(Ok(&[master.as_fd()]));
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! The supervisor's loop: output, signals, children and the agent's requests. It has no timer.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{SocketFlags, accept_with};
+use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
+
+use super::command::{Stdio, Surroundings};
+use super::output::Pump;
+use super::{exit_code, kill_with_group};
+use crate::driver::record::Started;
+use crate::driver::sys::Signals;
+use crate::driver::wire::{Channel, Reply, Request};
+use crate::driver::{ExecRequest, StartError};
+
+/// All but the first are passed on to the task.
+pub const SIGNALS: [i32; 7] = [
+    libc::SIGCHLD,
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+];
+
+pub struct Server {
+    pub listener: OwnedFd,
+    pub output: Vec<Pump>,
+    signals: Signals,
+    clients: Vec<Client>,
+}
+
+struct Client {
+    channel: Channel,
+    role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    New,
+    Watcher,
+    Command(Pid),
+    Finished,
+}
+
+impl Server {
+    pub fn new(listener: OwnedFd, signals: Signals) -> Self {
+        Self { listener, signals, output: Vec::new(), clients: Vec::new() }
+    }
+
+    /// Returns the status of `task`.
+    pub fn serve(&mut self, task: Pid, started: &Started, around: &Surroundings) -> WaitStatus {
+        loop {
+            let mut ready = self.wait_for_work().into_iter();
+            let mut is_ready = || ready.next().unwrap_or(true);
+            let (signalled, called) = (is_ready(), is_ready());
+            self.output.retain_mut(|pump| !is_ready() || pump.copy_some().is_some());
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            if called && let Ok(socket) = accept_with(&self.listener, flags) {
+                self.clients.push(Client { channel: Channel(socket), role: Role::New });
+            }
+            for client in self.clients.iter_mut().filter(|_| is_ready()) {
+                client.attend(task, started, around);
+            }
+            if signalled && let Some(status) = self.handle_signals(task) {
+                return status;
+            }
+            self.clients.retain(|client| client.role != Role::Finished);
+        }
+    }
+
+    /// Says for the signals, the listener, each output and each client whether it needs attention.
+    fn wait_for_work(&self) -> Vec<bool> {
+        let mut fds: Vec<_> = [self.signals.as_fd(), self.listener.as_fd()]
+            .into_iter()
+            .chain(self.output.iter().map(AsFd::as_fd))
+            .chain(self.clients.iter().map(|client| client.channel.as_fd()))
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        // After a failure nothing is marked, and the caller comes back.
+        let _ = poll(&mut fds, None);
+        fds.iter().map(|fd| !fd.revents().is_empty()).collect()
+    }
+
+    fn handle_signals(&mut self, task: Pid) -> Option<WaitStatus> {
+        while let Some(signal) = self.signals.take() {
+            if signal != libc::SIGCHLD {
+                send_signal(task, signal);
+            }
+        }
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            if pid == task {
+                return Some(status);
+            }
+            if let Some(client) = self.clients.iter_mut().find(|c| c.role == Role::Command(pid)) {
+                client.tell(&Reply::CommandEnded(exit_code(status)));
+                client.role = Role::Finished;
+            }
+        }
+        None
+    }
+
+    pub fn drain_output(&mut self) {
+        self.output.drain(..).for_each(Pump::drain);
+    }
+
+    /// Whether anyone was told.
+    pub fn tell_watchers(&self, reply: &Reply) -> bool {
+        let watchers = self.clients.iter().filter(|client| client.role == Role::Watcher);
+        watchers.filter(|watcher| watcher.tell(reply)).count() > 0
+    }
+}
+
+impl Client {
+    fn tell(&self, reply: &Reply) -> bool {
+        self.channel.send(reply, &[]).is_ok()
+    }
+
+    fn attend(&mut self, task: Pid, started: &Started, around: &Surroundings) {
+        self.role = match (self.role, self.channel.receive()) {
+            (role, Err(error)) if error.kind() == io::ErrorKind::WouldBlock => role,
+            (Role::New, Ok(Some((Request::Watch, _)))) => {
+                self.tell(&Reply::Running(started.clone()));
+                Role::Watcher
+            }
+            (Role::New, Ok(Some((Request::Signal(signal), _)))) => {
+                send_signal(task, signal);
+                self.tell(&Reply::Done);
+                Role::Finished
+            }
+            (Role::New, Ok(Some((Request::Exec(request), fds)))) => {
+                self.tell(&Reply::Done);
+                start_command(&request, fds, around).map_or(Role::Finished, Role::Command)
+            }
+            (Role::Command(pid), _) => {
+                kill_with_group(pid);
+                Role::Finished
+            }
+            _ => Role::Finished,
+        };
+    }
+}
+
+/// The command reports to the agent directly, so one that hangs in its setup holds up nothing here.
+fn start_command(request: &ExecRequest, fds: Vec<OwnedFd>, around: &Surroundings) -> Option<Pid> {
+    let mut fds = fds.into_iter();
+    let report = Channel(fds.next()?);
+    let stdio = match request.tty {
+        Some(size) => Stdio::Terminal(size),
+        None => Stdio::Files([fds.next()?, fds.next()?, fds.next()?]),
+    };
+    let spawned = match request.argv.first() {
+        Some(program) => around.spawn(program, &request.argv, stdio, &report),
+        None => Err(StartError::Invalid("no command was given".into())),
+    };
+    spawned.map_err(|error| report.report(Err(error))).ok()
+}
+
+fn send_signal(task: Pid, signal: i32) {
+    // SAFETY: `kill` touches no memory. rustix has no safe form of the real-time signals.
+    unsafe { libc::kill(task.as_raw_pid(), signal) };
+}

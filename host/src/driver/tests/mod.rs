@@ -1,0 +1,1 @@
+//! The driver, with real processes and mounts.
