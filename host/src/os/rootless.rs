@@ -85,8 +85,7 @@ pub fn enter_user_namespace(data_dir: &Path) -> Result<(), RootlessError> {
     if geteuid().is_root() {
         return Ok(());
     }
-    for run_dir in children(data_dir.join(RUNS)).flat_map(children).flat_map(children) {
-        let Some(supervisor) = find_supervisor(&run_dir) else { continue };
+    for (run_dir, supervisor) in supervisors(data_dir) {
         match join(&supervisor) {
             Ok(()) => return Ok(()),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
@@ -94,6 +93,12 @@ pub fn enter_user_namespace(data_dir: &Path) -> Result<(), RootlessError> {
         }
     }
     create().map_err(RootlessError::Unavailable)
+}
+
+/// Each live supervisor's run directory and pidfd.
+pub(super) fn supervisors(data_dir: &Path) -> impl Iterator<Item = (PathBuf, OwnedFd)> {
+    let run_dirs = children(data_dir.join(RUNS)).flat_map(children).flat_map(children);
+    run_dirs.filter_map(|dir| find_supervisor(&dir).map(|supervisor| (dir, supervisor)))
 }
 
 fn children(dir: PathBuf) -> impl Iterator<Item = PathBuf> {

@@ -1,0 +1,48 @@
+//! The figures in the manual.
+
+use std::time::Instant;
+
+use super::*;
+
+fn pss_kib(pid: u32) -> u64 {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+    let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:")).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
+}
+
+#[test]
+#[ignore = "prints measurements"]
+fn start_time_and_memory_per_task() {
+    scenario(async || {
+        let count: usize = std::env::var("TASKS").map_or(100, |count| count.parse().unwrap());
+        let bench = Bench::new();
+        os::make_shared(&bench.dir).unwrap();
+        for (driver, isolated) in [("raw_exec", false), ("exec", true)] {
+            let (mut runs, mut times) = (Vec::new(), Vec::new());
+            for number in 0..count {
+                let volume = bench.dir.join(format!("{driver}-{number}"));
+                os::testing::mount_tmpfs(&volume, "size=1m");
+                let mut launch = bench.isolated("exec sleep 600", vec![bind(&volume, "/data")]);
+                launch.isolation.take_if(|_| !isolated);
+                launch.limits = Some(limits::limits(64));
+                let (run_dir, before) = (launch.run_dir.clone(), Instant::now());
+                runs.push((bench.driver.start(launch).await.unwrap().pid(), run_dir));
+                times.push(before.elapsed());
+            }
+            let helpers = descendants(std::process::id()).into_iter();
+            let helpers = helpers.filter(|pid| runs.iter().all(|(task, _)| task != pid));
+            let pss = helpers.map(pss_kib).sum::<u64>() / count as u64;
+            let before = Instant::now();
+            for (pid, run_dir) in runs {
+                bench.driver.destroy(&run_dir).await.unwrap();
+                assert!(!is_alive(pid));
+            }
+            let stop = before.elapsed().div_f64(count as f64);
+            times.sort_unstable();
+            let (median, slow) = (times[count / 2], times[count * 9 / 10]);
+            eprintln!(
+                "{driver}: start {median:.1?} (p90 {slow:.1?}), stop {stop:.1?}, PSS {pss} KiB"
+            );
+        }
+    });
+}
