@@ -131,7 +131,9 @@ fn http_get(action: &Action) -> Result<String> {
     for _ in 0..=MAX_REDIRECTS {
         let response = Request::get(&url).timeout(duration(action, DEFAULT_TIMEOUT_MS)).send()?;
         match response.header("location") {
-            Some(location) if action.follow => location.clone_into(&mut url),
+            Some(location) if action.follow && !response.is_success() => {
+                location.clone_into(&mut url)
+            }
             _ => return Ok(format!("{} {}", response.status, text(Some(response.body)))),
         }
     }
