@@ -34,7 +34,7 @@ impl Rule {
             (Some(name), _) => ("user", name),
             (None, "exec") => ("the default user", "nobody"),
             // The agent's user and the image's are unknown here, and most often are root.
-            (None, _) => ("no user is set, which counts as", "root"),
+            (None, _) => ("no user is set, and the presumed user", "root"),
         };
         let matches = |pattern: &str| WildMatch::new(&canonical(pattern)).matches(&canonical(name));
         self.objection(kind, name, matches, matches)
