@@ -31,3 +31,6 @@ pub use parse::{
     sniff,
 };
 pub use source::{Parsed, SourceFile};
+
+#[cfg(test)]
+mod tests;

@@ -5,7 +5,7 @@ use hcl_edit::structure::{Block, Body, Structure};
 use serde_json::json;
 
 use super::eval::Evaluator;
-use super::{Content, Item, position, value};
+use super::{Content, Item, MAX_LABELS, position, value};
 use crate::spec::error::{Problem, Result, one_of, quoted, refuse};
 
 /// What a block counts for in the budget, with the task or group that it may become.
@@ -43,6 +43,9 @@ impl Evaluator<'_> {
         at: usize,
         body: &Body,
     ) -> Result<Item> {
+        if labels.len() > MAX_LABELS {
+            refuse!(at, "this block has more than {MAX_LABELS} labels", "remove the extra ones");
+        }
         let label_bytes: usize = labels.iter().map(|label| size_of::<String>() + label.len()).sum();
         self.budget.spend(at, BLOCK_BYTES + name.len() + label_bytes)?;
         Ok(Item { name: name.into(), labels, at, content: Content::Body(self.body(body)?) })

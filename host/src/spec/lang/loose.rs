@@ -5,7 +5,7 @@
 use serde_json::Value;
 
 use super::value::{self, Object};
-use super::{Content, Item};
+use super::{Content, Item, MAX_LABELS};
 use crate::spec::error::{Result, refuse};
 
 const MAX_DEPTH: usize = 64;
@@ -121,7 +121,7 @@ impl<'a> Parser<'a> {
         };
         let mut labels = Vec::new();
         if !(self.eat('=') || self.eat(':')) {
-            while labels.len() < MAX_DEPTH
+            while labels.len() < MAX_LABELS
                 && let Some(label) = self.name()?
             {
                 labels.push(label);

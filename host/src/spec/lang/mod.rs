@@ -16,6 +16,7 @@ mod traversal;
 mod types;
 pub mod value;
 mod variables;
+mod whitespace;
 
 pub use eval::Evaluator;
 pub use files::Files;
@@ -24,6 +25,9 @@ pub use syntax::{parse, position};
 pub use variables::Assignments;
 
 use super::error::Result;
+
+/// A block that is read as JSON gains a level of nesting for each label.
+const MAX_LABELS: usize = 4;
 
 /// An attribute or a block, with every expression and `dynamic` block expanded.
 #[derive(Debug, Clone, PartialEq)]

@@ -17,7 +17,9 @@ pub fn parse(text: &str) -> Result<Body> {
             "move large data to a file of its own, and read it with file()",
         );
     }
-    hcl_edit::parser::parse_body(text).map_err(|error| explain(text, &error))
+    let mut body = hcl_edit::parser::parse_body(text).map_err(|error| explain(text, &error))?;
+    super::whitespace::tidy(&mut body, text);
+    Ok(body)
 }
 
 /// The byte offset at which a piece of syntax starts.
@@ -61,6 +63,7 @@ fn explain(text: &str, error: &hcl_edit::parser::Error) -> Problem {
         let fix = match expected {
             "" | "token" => "check the quotes, commas and brackets up to here".into(),
             _ if found.contains("expression") => "write a value, such as \"text\" or 1".into(),
+            "`]`" => "expected `,` or `]`".into(),
             _ => format!("expected {expected}"),
         };
         return Problem::new(at, "syntax error", fix);

@@ -1,6 +1,6 @@
 //! Reads a block setting by setting, and refuses whatever nobody asked for.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -24,7 +24,14 @@ pub struct Block<'w> {
     items: Vec<Item>,
     /// Each name that was asked for, and where it was found.
     asked: Vec<(&'static str, Option<usize>)>,
-    warnings: &'w RefCell<Vec<Problem>>,
+    pub file: &'w Tally,
+}
+
+/// What the blocks of one file add up to.
+#[derive(Default)]
+pub struct Tally {
+    warnings: RefCell<Vec<Problem>>,
+    pub patterns: Cell<usize>,
 }
 
 /// Reads the top level of a file.
@@ -33,11 +40,11 @@ pub fn read_file<T>(
     items: Vec<Item>,
     read: impl FnOnce(&mut Block) -> Result<T>,
 ) -> Result<Parsed<T>, FileError> {
-    let warnings = RefCell::default();
+    let tally = Tally::default();
     let (what, labels, asked) = ("the file".into(), Vec::new(), Vec::new());
-    let top = Block { at: 0, what, labels, items, asked, warnings: &warnings };
+    let top = Block { at: 0, what, labels, items, asked, file: &tally };
     let value = top.read(read).map_err(|problem| file.error(problem))?;
-    let mut warnings = warnings.into_inner();
+    let mut warnings = tally.warnings.into_inner();
     warnings.sort_by_key(|warning| warning.at);
     let warnings = warnings.into_iter().map(|warning| file.locate(warning).to_string()).collect();
     Ok(Parsed { value, warnings })
@@ -176,7 +183,7 @@ impl Block<'_> {
                 labels: labels.clone(),
                 items,
                 asked: Vec::new(),
-                warnings: self.warnings,
+                file: self.file,
             }));
         }
         Ok(children)
@@ -206,7 +213,7 @@ impl Block<'_> {
     }
 
     pub fn warn(&self, at: usize, cause: impl Into<String>, why: impl Into<String>) {
-        let (warning, mut warnings) = (Problem::new(at, cause, why), self.warnings.borrow_mut());
+        let (warning, mut warnings) = (Problem::new(at, cause, why), self.file.warnings.borrow_mut());
         if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
             warnings.push(warning);
         }

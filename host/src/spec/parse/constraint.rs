@@ -18,6 +18,9 @@ const SHORTHANDS: [Operator; 6] = [
     Operator::DistinctHosts,
 ];
 
+/// Each takes time to compile, both here and whenever the job is placed.
+const MAX_PATTERNS: usize = 100;
+
 pub fn read(block: &mut Block) -> Result<Constraint> {
     let mut attribute: String = block.or_default("attribute")?;
     let mut operator = block.get("operator")?.unwrap_or(Operator::Eq);
@@ -42,6 +45,11 @@ pub fn read(block: &mut Block) -> Result<Constraint> {
         (None, _) => return Err(block.missing("value", "add what to compare the attribute with")),
     };
     let (at, shown) = (block.place("value"), quoted(&value));
+    let patterns = &block.file.patterns;
+    patterns.set(patterns.get() + usize::from(operator == Operator::Regexp));
+    if patterns.get() > MAX_PATTERNS {
+        refuse!(at, "the job has more than {MAX_PATTERNS} regexp constraints", "merge some of them");
+    }
     match operator {
         _ if has_reference(&value) => {}
         Operator::Regexp if compile_regex(&value).is_none() => {

@@ -44,7 +44,7 @@ fn volume(block: &mut Block, namespace: &Namespace) -> Result<VolumeSpec> {
         let what = format!("a volume of type {}", quoted(&kind));
         return Err(Problem::unsupported(block.place("type"), what, fix));
     }
-    block.unsupported(&["access_mode", "attachment_mode"], "move it into a `capability` block")?;
+    block.ignore(&["access_mode", "attachment_mode"], "it counts only in a `capability` block");
     let topologies = block.one("topology_request", |block| {
         Ok((topologies(block, "required")?, topologies(block, "preferred")?))
     })?;

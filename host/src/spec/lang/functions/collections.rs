@@ -46,7 +46,11 @@ pub(super) const ALL: &[Function] = &[
         Ok(a.list(0)?.iter().filter(|item| seen.insert(item.to_string())).cloned().collect())
     }),
     ("flatten(list)", |a| Ok(flatten(a.list(0)?).into())),
-    ("reverse(list)", |a| Ok(a.list(0)?.iter().rev().cloned().collect())),
+    ("reverse(list)", |a| match a.get(0) {
+        // In Nomad it reverses text, and in Terraform a list.
+        Value::String(text) => Ok(text.chars().rev().collect::<String>().into()),
+        _ => Ok(a.list(0)?.iter().rev().cloned().collect()),
+    }),
     ("sort(list)", |a| {
         let mut items = texts(a.list(0)?)?;
         items.sort();

@@ -1,0 +1,2 @@
+hook "a" {}
+hook "a" {}

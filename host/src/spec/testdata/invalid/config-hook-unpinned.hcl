@@ -1,0 +1,3 @@
+hook "a" {
+  source = "oci://example.com/a:1"
+}

@@ -1,0 +1,3 @@
+hook "a" {
+  memory = 64
+}

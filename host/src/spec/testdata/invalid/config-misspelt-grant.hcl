@@ -1,0 +1,3 @@
+hook "a" {
+  grant { volume = "write" }
+}

@@ -1,0 +1,3 @@
+hook "a" {
+  config = { token = hunter2 }
+}

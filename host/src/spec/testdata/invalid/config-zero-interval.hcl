@@ -1,0 +1,1 @@
+gc { interval = "0s" }

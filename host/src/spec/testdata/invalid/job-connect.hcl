@@ -1,0 +1,13 @@
+job "j" {
+  group "g" {
+    service {
+      connect {}
+    }
+    task "t" {
+      driver = "exec"
+      config {
+        command = "true"
+      }
+    }
+  }
+}

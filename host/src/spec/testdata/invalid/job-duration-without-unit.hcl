@@ -1,0 +1,11 @@
+job "j" {
+  group "g" {
+    task "t" {
+      driver = "exec"
+      config {
+        command = "true"
+      }
+      kill_timeout = 30
+    }
+  }
+}

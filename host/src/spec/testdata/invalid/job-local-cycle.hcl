@@ -1,0 +1,15 @@
+locals {
+  a = local.b
+  b = local.a
+}
+
+job "j" {
+  group "g" {
+    task "t" {
+      driver = "exec"
+      config {
+        command = "true"
+      }
+    }
+  }
+}

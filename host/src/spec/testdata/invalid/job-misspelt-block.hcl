@@ -1,0 +1,13 @@
+job "j" {
+  group "g" {
+    task "t" {
+      driver = "exec"
+      config {
+        command = "true"
+      }
+      resouces {
+        cpu = 1
+      }
+    }
+  }
+}

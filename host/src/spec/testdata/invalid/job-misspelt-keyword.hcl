@@ -1,0 +1,11 @@
+job "j" {
+  type = "bacth"
+  group "g" {
+    task "t" {
+      driver = "exec"
+      config {
+        command = "true"
+      }
+    }
+  }
+}

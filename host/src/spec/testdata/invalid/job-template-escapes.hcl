@@ -1,0 +1,14 @@
+job "j" {
+  group "g" {
+    task "t" {
+      driver = "exec"
+      config {
+        command = "true"
+      }
+      template {
+        data = "x"
+        destination = "local/../../x"
+      }
+    }
+  }
+}

@@ -1,0 +1,12 @@
+variable "image" {}
+
+job "j" {
+  group "g" {
+    task "t" {
+      driver = "exec"
+      config {
+        command = "true"
+      }
+    }
+  }
+}

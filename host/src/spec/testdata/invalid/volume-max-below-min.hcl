@@ -1,0 +1,9 @@
+id = "db"
+type = "csi"
+plugin_id = "p"
+capability {
+  access_mode = "single-node-writer"
+  attachment_mode = "file-system"
+}
+capacity_min = "1GiB"
+capacity_max = "1GB"

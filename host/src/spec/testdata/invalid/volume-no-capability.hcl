@@ -1,0 +1,3 @@
+id = "db"
+type = "csi"
+plugin_id = "p"

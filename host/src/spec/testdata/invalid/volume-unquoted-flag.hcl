@@ -1,0 +1,10 @@
+id = "db"
+type = "csi"
+plugin_id = "p"
+capability {
+  access_mode = "single-node-writer"
+  attachment_mode = "file-system"
+}
+mount_options {
+  mount_flags = [hunter2]
+}
