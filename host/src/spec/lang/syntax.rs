@@ -50,6 +50,10 @@ fn explain(text: &str, error: &hcl_edit::parser::Error) -> Problem {
         ("this expression has more than 128 operators", "split it into locals")
     } else if message.contains("escape sequence") {
         ("this escape sequence is not known", "write `\\\\` for a backslash")
+    } else if line.contains("<<") && message.ends_with("expected newline") {
+        ("a heredoc's marker must end its line", "remove what follows it, spaces included")
+    } else if after.starts_with(|c: char| c.is_control() && !c.is_whitespace()) {
+        ("this is a control character", "remove it")
     } else if message.contains("heredoc end") {
         ("a heredoc is not closed", "end it with its marker on a line of its own")
     } else if line.rsplit_once("${").is_some_and(|(_, inside)| !inside.contains('}')) {

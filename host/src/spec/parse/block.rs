@@ -213,7 +213,8 @@ impl Block<'_> {
     }
 
     pub fn warn(&self, at: usize, cause: impl Into<String>, why: impl Into<String>) {
-        let (warning, mut warnings) = (Problem::new(at, cause, why), self.file.warnings.borrow_mut());
+        let (warning, mut warnings) =
+            (Problem::new(at, cause, why), self.file.warnings.borrow_mut());
         if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
             warnings.push(warning);
         }

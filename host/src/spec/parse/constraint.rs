@@ -48,7 +48,11 @@ pub fn read(block: &mut Block) -> Result<Constraint> {
     let patterns = &block.file.patterns;
     patterns.set(patterns.get() + usize::from(operator == Operator::Regexp));
     if patterns.get() > MAX_PATTERNS {
-        refuse!(at, "the job has more than {MAX_PATTERNS} regexp constraints", "merge some of them");
+        refuse!(
+            at,
+            "the job has more than {MAX_PATTERNS} regexp constraints",
+            "merge some of them"
+        );
     }
     match operator {
         _ if has_reference(&value) => {}

@@ -1,0 +1,12 @@
+job "j" {
+  group "g" {
+    task "t" {
+      driver = "exec"
+      config {
+        command = <<EOT 
+        true
+EOT
+      }
+    }
+  }
+}
