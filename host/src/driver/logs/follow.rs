@@ -23,17 +23,17 @@ const CHUNK_BYTES: u64 = 64 << 10;
 /// For a directory that does not exist yet, and for when inotify's instances have run out.
 const FALLBACK_PAUSE: Duration = Duration::from_millis(100);
 
-/// Yields the log from its start, or its last `tail_bytes`. Once `until` is cancelled, it reads
+/// Yields the log from its start, or its last `tail_lines`. Once `until` is cancelled, it reads
 /// what has been written by then and ends.
 pub fn follow(
     dir: &Path,
     name: &str,
     stream: LogStream,
-    tail_bytes: Option<u64>,
+    tail_lines: Option<u64>,
     until: CancellationToken,
 ) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static + use<> {
     let (dir, name) = (dir.to_owned(), name.to_owned());
-    let source = Source { dir, name, stream, tail_bytes, reader: None };
+    let source = Source { dir, name, stream, tail_lines, reader: None };
     futures::stream::try_unfold((source, until, None), |(mut source, until, mut watch)| async {
         loop {
             let (last_call, chunk);
@@ -78,7 +78,7 @@ struct Source {
     dir: PathBuf,
     name: String,
     stream: LogStream,
-    tail_bytes: Option<u64>,
+    tail_lines: Option<u64>,
     reader: Option<Reader>,
 }
 
@@ -86,10 +86,10 @@ impl Source {
     fn read(&mut self, last_call: bool) -> io::Result<Option<Bytes>> {
         let mut read = || {
             // The tail is measured once: what appears later is all new.
-            let tail_bytes = self.tail_bytes.take();
+            let tail_lines = self.tail_lines.take();
             if self.reader.is_none() {
                 let series = if_found(Series::open(&self.dir, &self.name, self.stream))?;
-                self.reader = series.map(|series| Reader::new(series, tail_bytes)).transpose()?;
+                self.reader = series.map(|series| Reader::new(series, tail_lines)).transpose()?;
             }
             self.reader.as_mut().map_or(Ok(None), |reader| reader.read(last_call))
         };
@@ -100,6 +100,29 @@ impl Source {
 /// A file's index, and an offset in it.
 type Position = (u64, u64);
 
+/// Where the last `lines` lines begin. `None` stands for the start of the log.
+fn start_of_tail(series: &Series, mut lines: u64) -> io::Result<Option<(File, Position)>> {
+    let mut is_last_byte = true;
+    for index in series.indexes()?.into_iter().rev() {
+        let Some((file, mut end)) = series.file(index, OFlags::RDONLY)? else { continue };
+        while end > 0 {
+            let start = end.saturating_sub(CHUNK_BYTES);
+            let mut chunk = vec![0; usize::try_from(end - start).unwrap_or_default()];
+            file.read_at(&mut chunk, start)?;
+            for byte in chunk.into_iter().rev() {
+                // The final line feed ends a line, and begins none.
+                let begins_line = !std::mem::take(&mut is_last_byte) && byte == b'\n';
+                lines = lines.saturating_sub(begins_line.into());
+                if lines == 0 {
+                    return Ok(Some((file, (index, end))));
+                }
+                end -= 1;
+            }
+        }
+    }
+    Ok(None)
+}
+
 struct Reader {
     series: Series,
     current: Option<(File, Position)>,
@@ -108,18 +131,8 @@ struct Reader {
 }
 
 impl Reader {
-    fn new(series: Series, tail_bytes: Option<u64>) -> io::Result<Self> {
-        let mut current = None;
-        if let Some(mut wanted) = tail_bytes {
-            for index in series.indexes()?.into_iter().rev() {
-                let Some((file, length)) = series.file(index, OFlags::RDONLY)? else { continue };
-                current = Some((file, (index, length.saturating_sub(wanted))));
-                wanted = wanted.saturating_sub(length);
-                if wanted == 0 {
-                    break;
-                }
-            }
-        }
+    fn new(series: Series, tail_lines: Option<u64>) -> io::Result<Self> {
+        let current = tail_lines.map(|lines| start_of_tail(&series, lines)).transpose()?.flatten();
         Ok(Self { series, current, end: None })
     }
 

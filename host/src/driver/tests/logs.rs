@@ -11,8 +11,8 @@ fn writer(dir: &Path, max_files: u32, max_file_bytes: u64) -> Rotator {
     Rotator::open(dir, "t", LogStream::Stdout, max_files, max_file_bytes).unwrap()
 }
 
-async fn read(dir: &Path, tail_bytes: Option<u64>) -> String {
-    collect(follow(dir, "t", LogStream::Stdout, tail_bytes, cancelled())).await
+async fn read(dir: &Path, tail_lines: Option<u64>) -> String {
+    collect(follow(dir, "t", LogStream::Stdout, tail_lines, cancelled())).await
 }
 
 proptest! {
@@ -27,7 +27,7 @@ proptest! {
     fn what_was_written_in_several_runs_is_read_back_whole(
         runs in prop::collection::vec("[ab\n]{0,40}", 1..5),
         file_bytes in 1_u64..30,
-        tail in 0_usize..200,
+        tail in 0_usize..30,
     ) {
         let dir = tempfile::tempdir().unwrap();
         for run in &runs {
@@ -40,7 +40,8 @@ proptest! {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         prop_assert_eq!(&runtime.block_on(read(dir.path(), None)), &all);
         let last = runtime.block_on(read(dir.path(), Some(tail as u64)));
-        prop_assert_eq!(last, &all[all.len().saturating_sub(tail)..]);
+        let lines: Vec<_> = all.split_inclusive('\n').collect();
+        prop_assert_eq!(last, lines[lines.len().saturating_sub(tail)..].concat());
     }
 }
 
