@@ -116,3 +116,38 @@ fn share_out(dir: &Path) -> io::Result<Cgroup> {
     enable(&dir, &controllers)?;
     Ok(Cgroup::V2 { dir, controllers })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::os::testing::{in_private_mounts, skip};
+
+    fn own_unified_cgroup() -> Option<(PathBuf, PathBuf)> {
+        locate(&fs::read_to_string("/proc/self/cgroup").unwrap(), &os::mount_table().unwrap(), "")
+    }
+
+    #[test]
+    fn the_agent_steps_out_of_a_delegated_cgroup_but_moves_nobody_else() {
+        in_private_mounts(|| {
+            let usable = own_unified_cgroup().filter(|(top, _)| writable(top.clone()).is_ok());
+            let Some((top, before)) = usable else {
+                return skip("delegating a cgroup needs root and cgroups version 2");
+            };
+            let unit = top.join(format!("piton-test-{}", std::process::id()));
+            fs::create_dir(&unit).unwrap();
+            write(&unit.join("cgroup.procs"), "0").unwrap();
+
+            let mut other = std::process::Command::new("sleep").arg("600").spawn().unwrap();
+            let crowded = (take_over(&unit).is_err(), own_unified_cgroup().unwrap().1);
+            other.kill().unwrap();
+            other.wait().unwrap();
+            let offered = fs::read_to_string(unit.join("cgroup.controllers")).unwrap();
+            let alone = (take_over(&unit).is_ok(), own_unified_cgroup().unwrap().1);
+
+            write(&before.join("cgroup.procs"), "0").unwrap();
+            super::super::remove_dir(&unit).unwrap();
+            assert_eq!(crowded, (true, unit.clone()));
+            assert_eq!(alone, (offered.contains("memory"), unit.join(LEAF)));
+        });
+    }
+}

@@ -36,8 +36,8 @@ pub fn follow(
     let source = Source { dir, name, stream, tail_lines, reader: None };
     futures::stream::try_unfold((source, until, None), |(mut source, until, mut watch)| async {
         loop {
-            let (last_call, chunk);
-            last_call = until.is_cancelled();
+            let last_call = until.is_cancelled();
+            let chunk;
             (chunk, source) = blocking(move || Ok((source.read(last_call)?, source))).await?;
             match chunk {
                 Some(chunk) => return Ok(Some((chunk, (source, until, watch)))),

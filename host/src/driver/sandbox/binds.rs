@@ -157,9 +157,9 @@ fn open_source(Mount { source, subpath, .. }: &Mount) -> Result<OwnedFd, StartEr
         return Ok(base);
     }
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
-    let attempts =
+    let mut attempts =
         (0..RESOLVE_ATTEMPTS).map(|_| openat2(&base, subpath, flags, Mode::empty(), resolve));
-    let settled = attempts.into_iter().find(|result| !matches!(result, Err(Errno::AGAIN)));
+    let settled = attempts.find(|result| !matches!(result, Err(Errno::AGAIN)));
     match settled.unwrap_or(Err(Errno::AGAIN)) {
         Err(Errno::XDEV) => Err(StartError::Invalid(format!(
             "cannot mount {subpath:?}: it leads out of {source:?}; use a path inside it"

@@ -17,6 +17,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType, UnshareFlags};
 
+pub use place::open as open_place;
 pub use template::Template;
 
 use super::supervisor::Inherited;

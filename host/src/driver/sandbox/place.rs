@@ -18,6 +18,7 @@ use crate::os::if_found;
 /// Bounds the missing directories and dangling symlinks on the way to one mount point.
 const MAX_STEPS: u32 = 128;
 
+/// Follows symlinks, but not /proc's links to open files.
 pub fn open(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?)

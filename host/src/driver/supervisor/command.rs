@@ -73,8 +73,8 @@ impl Surroundings<'_> {
         if let Stdio::Terminal(size) = stdio {
             open_terminal(*size, owner, report).context("open a terminal in the task")?;
         }
-        process::chdir(&launch.work_dir).map_err(|error| {
-            let dir = &launch.work_dir;
+        let dir = &launch.work_dir;
+        sandbox::open_place(dir).and_then(|dir| Ok(process::fchdir(dir)?)).map_err(|error| {
             StartError::Invalid(format!("cannot use {dir:?} as the working directory: {error}"))
         })?;
 
@@ -116,7 +116,7 @@ impl Surroundings<'_> {
         let Rlimit { maximum, .. } = process::getrlimit(Resource::Nofile);
         let current = Some(maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
         process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
-        // Otherwise a working directory such as /proc/self/fd/7 would lead out of the sandbox.
+        // Otherwise a program's path that starts with /proc/self/fd could lead out of the sandbox.
         // SAFETY: this process executes a program or exits, and drops nothing of the supervisor's.
         unsafe { sys::close_all_but(&[report.as_fd()]) }
     }

@@ -133,3 +133,24 @@ fn a_full_disk_refuses_new_tasks_and_costs_a_running_one_only_its_output() {
         assert!(error.is_recoverable() && error.to_string().contains("No space"), "{error}");
     });
 }
+
+#[test]
+#[ignore = "waits ten seconds for the supervisor"]
+fn a_run_that_hangs_in_its_start_can_be_destroyed() {
+    scenario(async || {
+        let bench = Bench::new();
+        let (stdout, stderr) = (bench.dir.join("read"), bench.dir.join("unread"));
+        for fifo in [&stdout, &stderr] {
+            rustix::fs::mkfifoat(rustix::fs::CWD, fifo, 0o600.into()).unwrap();
+        }
+        let output = Output::Paths { stdout: stdout.clone(), stderr };
+        let launch = Launch { output, ..bench.isolated("true", Vec::new()) };
+        tokio::select! {
+            _ = bench.driver.start(launch.clone()) => panic!("nobody reads its errors"),
+            opened = tokio::fs::File::open(stdout) => drop(opened.unwrap()),
+        }
+        let supervisor = Run::new(&launch.run_dir).read::<Begun>().unwrap().unwrap().supervisor;
+        bench.driver.destroy(&launch.run_dir).await.unwrap();
+        assert!(!is_alive(supervisor.pid) && !launch.run_dir.exists());
+    });
+}

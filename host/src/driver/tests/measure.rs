@@ -1,4 +1,4 @@
-//! The figures in the manual.
+//! What tasks cost.
 
 use std::time::Instant;
 
@@ -44,5 +44,33 @@ fn start_time_and_memory_per_task() {
                 "{driver}: start {median:.1?} (p90 {slow:.1?}), stop {stop:.1?}, PSS {pss} KiB"
             );
         }
+    });
+}
+
+#[test]
+fn starting_and_destroying_tasks_leaks_nothing() {
+    scenario(async || {
+        let cycles: usize = std::env::var("CYCLES").map_or(10, |count| count.parse().unwrap());
+        let bench = Bench::new();
+        let cycle = async |number: usize| {
+            let launch = bench.both("exec sleep 600")[number % 2].clone();
+            let launch =
+                Launch { limits: Some(limits::limits(64)), output: Output::Discarded, ..launch };
+            let process = bench.driver.start(launch.clone()).await.unwrap();
+            bench.driver.destroy(&launch.run_dir).await.unwrap();
+            assert!(!process.wait().await.lost && !launch.run_dir.exists());
+            process
+        };
+        let held = || {
+            let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
+            (descriptors, os::mount_table().unwrap().len())
+        };
+        // Handles on runs that have ended must cost no descriptor either.
+        let mut ended = vec![cycle(0).await];
+        let before = held();
+        for number in 1..=cycles {
+            ended.push(cycle(number).await);
+        }
+        assert_eq!(held(), before);
     });
 }
