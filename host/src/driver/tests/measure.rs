@@ -24,6 +24,9 @@ fn start_time_and_memory_per_task() {
                 os::testing::mount_tmpfs(&volume, "size=1m");
                 let mut launch = bench.isolated("exec sleep 600", vec![bind(&volume, "/data")]);
                 launch.isolation.take_if(|_| !isolated);
+                if let Output::Rotated { dir, name, .. } = &mut launch.output {
+                    *dir = bench.folder(&format!("logs/{name}"));
+                }
                 launch.limits = Some(limits::limits(64));
                 let (run_dir, before) = (launch.run_dir.clone(), Instant::now());
                 runs.push((bench.driver.start(launch).await.unwrap().pid(), run_dir));
