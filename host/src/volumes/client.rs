@@ -1,0 +1,211 @@
+//! Calls to one plugin instance.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tokio_util::sync::CancellationToken;
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status};
+use tracing::Instrument;
+
+use super::plugin::{Instance, Role};
+use super::{Caller, Catalog, Result, SecretsRequest, Volume, VolumeError, paths};
+use crate::os;
+use crate::report::{Span, Spans};
+use crate::spec::id::PluginId;
+use crate::spec::job::Vars;
+use crate::spec::secret::{Secret, Secrets, redact};
+use crate::store::crash;
+
+/// A plugin's words are cut to this many characters, since they are stored and shown.
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+/// A CSI request, with the call that takes it.
+pub trait Rpc: prost::Message + Clone + 'static {
+    const METHOD: &'static str;
+    const PATH: &'static str;
+    type Reply: prost::Message + Default + 'static;
+}
+
+macro_rules! rpcs {
+    ($($service:literal $method:literal: $request:ident -> $reply:ident;)*) => {$(
+        impl Rpc for crate::proto::csi::$request {
+            const METHOD: &'static str = $method;
+            const PATH: &'static str = concat!("/csi.v1.", $service, "/", $method);
+            type Reply = crate::proto::csi::$reply;
+        }
+    )*};
+}
+
+rpcs! {
+    "Identity" "Probe": ProbeRequest -> ProbeResponse;
+    "Identity" "GetPluginInfo": GetPluginInfoRequest -> GetPluginInfoResponse;
+    "Identity" "GetPluginCapabilities": GetPluginCapabilitiesRequest -> GetPluginCapabilitiesResponse;
+    "Controller" "ControllerGetCapabilities": ControllerGetCapabilitiesRequest -> ControllerGetCapabilitiesResponse;
+    "Controller" "CreateVolume": CreateVolumeRequest -> CreateVolumeResponse;
+    "Controller" "DeleteVolume": DeleteVolumeRequest -> DeleteVolumeResponse;
+    "Controller" "ValidateVolumeCapabilities": ValidateVolumeCapabilitiesRequest -> ValidateVolumeCapabilitiesResponse;
+    "Controller" "ControllerPublishVolume": ControllerPublishVolumeRequest -> ControllerPublishVolumeResponse;
+    "Controller" "ControllerUnpublishVolume": ControllerUnpublishVolumeRequest -> ControllerUnpublishVolumeResponse;
+    "Controller" "ControllerExpandVolume": ControllerExpandVolumeRequest -> ControllerExpandVolumeResponse;
+    "Controller" "CreateSnapshot": CreateSnapshotRequest -> CreateSnapshotResponse;
+    "Controller" "DeleteSnapshot": DeleteSnapshotRequest -> DeleteSnapshotResponse;
+    "Controller" "ListSnapshots": ListSnapshotsRequest -> ListSnapshotsResponse;
+    "Node" "NodeGetCapabilities": NodeGetCapabilitiesRequest -> NodeGetCapabilitiesResponse;
+    "Node" "NodeGetInfo": NodeGetInfoRequest -> NodeGetInfoResponse;
+    "Node" "NodeStageVolume": NodeStageVolumeRequest -> NodeStageVolumeResponse;
+    "Node" "NodeUnstageVolume": NodeUnstageVolumeRequest -> NodeUnstageVolumeResponse;
+    "Node" "NodePublishVolume": NodePublishVolumeRequest -> NodePublishVolumeResponse;
+    "Node" "NodeUnpublishVolume": NodeUnpublishVolumeRequest -> NodeUnpublishVolumeResponse;
+    "Node" "NodeExpandVolume": NodeExpandVolumeRequest -> NodeExpandVolumeResponse;
+}
+
+/// A connection, made for one step and then dropped. So no state outlives a plugin's restart, and
+/// a plugin that is down is found out before anything is recorded as uncertain.
+pub struct Client {
+    channel: Channel,
+    timeout: Duration,
+    closed: CancellationToken,
+    spans: Spans,
+    /// What the plugin has been told, and must not repeat in an error.
+    hidden: Vec<Secret>,
+}
+
+impl Client {
+    pub async fn connect(
+        socket: PathBuf,
+        timeout: Duration,
+        closed: CancellationToken,
+        spans: Spans,
+    ) -> std::io::Result<Self> {
+        let connector = tower::service_fn(move |_| {
+            let socket = socket.clone();
+            async move {
+                let path = os::short_socket_path(&socket)?;
+                UnixStream::connect(&*path).await.map(TokioIo::new)
+            }
+        });
+        // Some plugins check the authority, so it is a valid host name and never the socket's path.
+        let endpoint = Endpoint::from_static("http://localhost").connect_timeout(timeout);
+        let channel = endpoint.connect_with_connector(connector).await.map_err(|error| {
+            let causes =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+            std::io::Error::other(causes.last().map(ToString::to_string).unwrap_or_default())
+        })?;
+        Ok(Self { channel, timeout, closed, spans, hidden: Vec::new() })
+    }
+
+    pub async fn call<R: Rpc>(&self, request: R) -> Result<R::Reply> {
+        let (start, clock) = (SystemTime::now(), Instant::now());
+        let sent = tokio::time::timeout(self.timeout, self.send(request));
+        let span = tracing::info_span!("csi", method = R::METHOD);
+        let reply = match self.closed.run_until_cancelled(sent).instrument(span.clone()).await {
+            Some(Ok(reply)) => reply,
+            Some(Err(_)) => {
+                Err(Status::deadline_exceeded(format!("no answer in {:?}", self.timeout)))
+            }
+            None => Err(Status::unavailable("the agent is shutting down")),
+        };
+        let (duration, outcome) = (clock.elapsed(), if reply.is_ok() { "ok" } else { "failed" });
+        tracing::debug!(parent: &span, ?duration, outcome, "CSI call");
+        let (name, children) = (R::METHOD, Vec::new());
+        self.spans.push(Span { name, hook: None, task: None, start, duration, outcome, children });
+        reply.map_err(|status| self.error(R::METHOD, &status, duration))
+    }
+
+    async fn send<R: Rpc>(&self, message: R) -> Result<R::Reply, Status> {
+        let mut grpc = tonic::client::Grpc::new(self.channel.clone());
+        grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+        let mut request = tonic::Request::new(message);
+        request.set_timeout(self.timeout);
+        crash::point(format_args!("before {}", R::METHOD));
+        let codec = tonic_prost::ProstCodec::default();
+        let reply = grpc.unary(request, PathAndQuery::from_static(R::PATH), codec).await;
+        crash::point(format_args!("after {}", R::METHOD));
+        reply.map(tonic::Response::into_inner)
+    }
+
+    /// A plugin's words, made fit to store and show.
+    pub fn redact(&self, words: &str) -> String {
+        redact(words, &self.hidden).chars().take(MAX_MESSAGE_CHARS).collect()
+    }
+
+    fn error(&self, method: &str, status: &Status, took: Duration) -> VolumeError {
+        // tonic reports the deadline that it enforces itself as a cancellation.
+        let timed_out = status.code() == Code::Cancelled && took >= self.timeout;
+        let code = if timed_out { Code::DeadlineExceeded } else { status.code() };
+        let words = self.redact(status.message());
+        VolumeError::Plugin { code, message: format!("{method} failed with {code:?}: {words}") }
+    }
+}
+
+/// A connection to the instance that serves a role.
+pub struct Link {
+    pub instance: Instance,
+    pub client: Client,
+    pub plugin: PluginId,
+    caller: Caller,
+}
+
+impl Catalog {
+    pub(super) async fn link(
+        &self,
+        plugin: &PluginId,
+        role: Role,
+        caller: &Caller,
+    ) -> Result<Link> {
+        let wake = self.plugins.next_change();
+        let instance = self.plugins.serving(plugin, role)?;
+        let socket = self.paths.socket_dir(&instance.key).join(paths::SOCKET);
+        let (timeout, closed) = (self.config.call_timeout, self.closed.clone());
+        match Client::connect(socket, timeout, closed, caller.spans.clone()).await {
+            Ok(client) => {
+                Ok(Link { instance, client, plugin: plugin.clone(), caller: caller.clone() })
+            }
+            Err(cause) => {
+                let why = format!("the {role} of plugin {plugin} does not answer: {cause}");
+                Err(VolumeError::Busy(why, Some(wake)))
+            }
+        }
+    }
+}
+
+impl Link {
+    /// Keeps the volume's secrets and mount flags out of this connection's errors.
+    pub fn about(mut self, volume: &Volume) -> Self {
+        let in_use = volume.usage.iter().map(|usage| &usage.mount_options);
+        let flags = in_use.chain([&volume.spec.mount_options]).flat_map(|it| &it.mount_flags);
+        self.client.hidden.extend(flags.chain(volume.spec.secrets.values()).cloned());
+        self
+    }
+
+    /// The secrets for one call about a volume: its file's, and those that hooks supply.
+    pub async fn secrets<R: Rpc>(&mut self, volume: &Volume) -> Result<Vars> {
+        let request = SecretsRequest {
+            method: R::METHOD,
+            plugin: self.plugin.clone(),
+            namespace: volume.spec.namespace.clone(),
+            volume: Some(volume.spec.id.clone()),
+            parameters: volume.spec.parameters.clone(),
+        };
+        self.secrets_over(volume.spec.secrets.clone(), request).await
+    }
+
+    pub async fn secrets_over(
+        &mut self,
+        mut base: Secrets,
+        request: SecretsRequest,
+    ) -> Result<Vars> {
+        base.extend(self.caller.credentials.supply(request).await?);
+        self.client.hidden.extend(base.values().cloned());
+        Ok(base.into_iter().map(|(key, value)| (key, value.expose().to_owned())).collect())
+    }
+
+    /// A path within the plugin's mount directory, as this instance sees it.
+    pub fn path(&self, relative: impl AsRef<Path>) -> String {
+        self.instance.base_dir.join(relative).to_string_lossy().into_owned()
+    }
+}

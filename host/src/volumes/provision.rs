@@ -1,0 +1,269 @@
+//! How volumes enter and leave the catalog: create, register, delete and deregister.
+
+use std::sync::Arc;
+
+use tonic::Code;
+
+use super::catalog::Locked;
+use super::client::Link;
+use super::plugin::{ControllerCan, Role};
+use super::record::{Phase, Volume};
+use super::requests::{capabilities, capacity_range, topologies, volume_id};
+use super::{Caller, Catalog, Result, VolumeError, rules};
+use crate::proto::csi;
+use crate::proto::csi::volume_content_source::{SnapshotSource, Type as Source, VolumeSource};
+use crate::spec::id::{ExternalId, Namespace, VolumeKey};
+use crate::spec::volume::{Content, VolumeSpec};
+
+impl Catalog {
+    /// Creates the storage, or updates and expands a volume that exists.
+    pub async fn create(self: &Arc<Self>, spec: VolumeSpec, caller: &Caller) -> Result<()> {
+        let locked = self.lock(&spec.key()).await;
+        let earlier = locked.volume().ok();
+        if earlier.as_ref().is_some_and(|volume| volume.phase != Phase::Creating) {
+            return locked.update(spec, caller).await;
+        }
+        if let Some(unfinished) = &earlier {
+            rules::permit_update(unfinished, &spec).map_err(VolumeError::Refused)?;
+        }
+        let spec = keep_origin(spec, earlier.as_deref());
+        let volume = Volume::new(spec, Phase::Creating);
+        let (link, request) = self.creation(&volume, caller).await?;
+        // Saved first, so that storage whose reply is lost can be found again by its name.
+        locked.add(volume).await?;
+        let created = locked.finish_creation(&link, request).await;
+        if created.as_ref().is_err_and(|error| !error.leaves_doubt()) && earlier.is_none() {
+            locked.replace(None).await?;
+        }
+        created
+    }
+
+    /// Adds storage that exists already, or updates its volume.
+    pub async fn register(self: &Arc<Self>, spec: VolumeSpec, caller: &Caller) -> Result<()> {
+        let locked = self.lock(&spec.key()).await;
+        if locked.volume().is_ok() {
+            return locked.update(spec, caller).await;
+        }
+        let mut volume = Volume::new(spec, Phase::Ready);
+        volume.external_id =
+            volume.spec.external_id.clone().or(ExternalId::new(&*volume.spec.id).ok());
+        volume.topologies = volume.spec.required_topologies.clone();
+        volume.capacity_bytes = volume.spec.capacity_min_bytes;
+        self.validate(&volume, caller).await?;
+        locked.add(volume).await
+    }
+
+    /// Removes a volume from the catalog, and leaves its storage.
+    pub async fn deregister(self: &Arc<Self>, key: &VolumeKey) -> Result<()> {
+        let locked = self.lock_unused(key).await?;
+        locked.replace(None).await
+    }
+
+    /// Destroys a volume's storage, and removes it from the catalog.
+    pub async fn delete(self: &Arc<Self>, key: &VolumeKey, caller: &Caller) -> Result<()> {
+        let locked = self.lock_unused(key).await?;
+        let mut volume = locked.volume()?;
+        if volume.phase == Phase::Creating {
+            let (link, request) = self.creation(&volume, caller).await?;
+            locked.finish_creation(&link, request).await?;
+            volume = locked.volume()?;
+        }
+        let can = ControllerCan::CreateDeleteVolume;
+        let mut link = self.controller(&volume.spec.plugin_id, can, caller).await?.about(&volume);
+        let request = csi::DeleteVolumeRequest {
+            volume_id: volume_id(&volume),
+            secrets: link.secrets::<csi::DeleteVolumeRequest>(&volume).await?,
+        };
+        locked.save(|it| it.phase = Phase::Deleting).await?;
+        match link.insist(request).await {
+            Err(error) if error.code() != Some(Code::NotFound) => {
+                if !error.leaves_doubt() {
+                    locked.save(|it| it.phase = volume.phase).await?;
+                }
+                Err(error)
+            }
+            _ => locked.replace(None).await,
+        }
+    }
+
+    async fn lock_unused(self: &Arc<Self>, key: &VolumeKey) -> Result<Locked> {
+        // Checked before the wait too, since a user's slow call may be holding the lock.
+        self.get(key).map_or(Ok(()), |volume| refuse_in_use(&volume))?;
+        let locked = self.lock(key).await;
+        refuse_in_use(&*locked.volume()?)?;
+        Ok(locked)
+    }
+
+    async fn creation(
+        &self,
+        volume: &Volume,
+        caller: &Caller,
+    ) -> Result<(Link, csi::CreateVolumeRequest)> {
+        let spec = &volume.spec;
+        let can = ControllerCan::CreateDeleteVolume;
+        let mut link = self.controller(&spec.plugin_id, can, caller).await?.about(volume);
+        let source = match spec.content.clone() {
+            None => None,
+            Some(Content::Snapshot(snapshot_id)) => {
+                link.require(ControllerCan::CreateDeleteSnapshot)?;
+                Some(Source::Snapshot(SnapshotSource { snapshot_id }))
+            }
+            Some(Content::Clone(from)) => {
+                link.require(ControllerCan::CloneVolume)?;
+                Some(Source::Volume(VolumeSource { volume_id: from.to_string() }))
+            }
+        };
+        let (requisite, preferred) =
+            (topologies(&spec.required_topologies), topologies(&spec.preferred_topologies));
+        let placed = !requisite.is_empty() || !preferred.is_empty();
+        if placed && !link.instance.identity.topologies {
+            let why = format!("plugin {} has no topologies; remove topology_request", link.plugin);
+            return Err(VolumeError::Refused(why));
+        }
+        let request = csi::CreateVolumeRequest {
+            name: storage_name(spec),
+            capacity_range: capacity_range(spec.capacity_min_bytes, spec.capacity_max_bytes),
+            volume_capabilities: capabilities(spec, &link.instance),
+            parameters: spec.parameters.clone(),
+            secrets: link.secrets::<csi::CreateVolumeRequest>(volume).await?,
+            volume_content_source: source.map(|it| csi::VolumeContentSource { r#type: Some(it) }),
+            accessibility_requirements: placed
+                .then_some(csi::TopologyRequirement { requisite, preferred }),
+            mutable_parameters: [].into(),
+        };
+        Ok((link, request))
+    }
+
+    /// Asks the controller, if there is one, whether the storage can be used as the file says.
+    async fn validate(&self, volume: &Volume, caller: &Caller) -> Result<()> {
+        let plugin = &volume.spec.plugin_id;
+        if !self.plugins.requires_controller(plugin) {
+            self.await_plugin(plugin, Role::Node).await?;
+        }
+        if !self.plugins.requires_controller(plugin) {
+            return Ok(());
+        }
+        self.await_plugin(plugin, Role::Controller).await?;
+        let mut link = self.link(plugin, Role::Controller, caller).await?.about(volume);
+        let wanted = capabilities(&volume.spec, &link.instance);
+        let request = csi::ValidateVolumeCapabilitiesRequest {
+            volume_id: volume_id(volume),
+            volume_context: volume.context.clone(),
+            volume_capabilities: wanted.clone(),
+            parameters: volume.spec.parameters.clone(),
+            secrets: link.secrets::<csi::ValidateVolumeCapabilitiesRequest>(volume).await?,
+            mutable_parameters: [].into(),
+        };
+        let reply = match link.insist(request).await {
+            Err(error) if error.code() == Some(Code::Unimplemented) => return Ok(()),
+            reply => reply?,
+        };
+        let confirmed = reply.confirmed.unwrap_or_default().volume_capabilities;
+        // Plugins that confirm a mount often leave its options out, so only the modes are compared.
+        let modes = |it: &csi::VolumeCapability| {
+            (it.access_mode, it.access_type.as_ref().map(std::mem::discriminant))
+        };
+        if wanted.iter().all(|wanted| confirmed.iter().any(|it| modes(it) == modes(wanted))) {
+            return Ok(());
+        }
+        Err(VolumeError::Refused(format!(
+            "plugin {plugin} does not confirm the capabilities of volume {} ({}); change them",
+            volume.spec.id,
+            link.client.redact(&reply.message)
+        )))
+    }
+}
+
+impl Locked {
+    /// Adds the record, unless another volume names the same storage. The two would each be staged,
+    /// and each be deleted under the other's users.
+    async fn add(&self, volume: Volume) -> Result<()> {
+        let _naming = self.catalog.naming.lock().await;
+        let is_twin = |other: &&Arc<Volume>| {
+            let same_storage = || match &volume.external_id {
+                Some(id) => other.external_id.as_ref() == Some(id),
+                None => storage_name(&other.spec) == storage_name(&volume.spec),
+            };
+            other.spec.plugin_id == volume.spec.plugin_id
+                && same_storage()
+                && other.spec.key() != self.key
+        };
+        if let Some(twin) = self.catalog.list().iter().find(is_twin) {
+            return Err(VolumeError::Refused(format!(
+                "volume {} already names that storage; use it, or change name or external_id",
+                twin.spec.key()
+            )));
+        }
+        self.replace(Some(volume)).await?;
+        self.catalog.changed.send_replace(());
+        Ok(())
+    }
+
+    async fn finish_creation(&self, link: &Link, request: csi::CreateVolumeRequest) -> Result<()> {
+        let created = link.insist(request).await?.volume.unwrap_or_default();
+        let external_id = ExternalId::new(created.volume_id).map_err(|_| VolumeError::Plugin {
+            code: Code::Internal,
+            message: "CreateVolume gave no volume id".into(),
+        })?;
+        let mut volume = Volume::clone(&*self.volume()?);
+        volume.phase = Phase::Ready;
+        volume.external_id = Some(external_id);
+        volume.context.extend(created.volume_context);
+        volume.capacity_bytes = created.capacity_bytes.try_into().unwrap_or(0);
+        volume.topologies = created.accessible_topology.into_iter().map(|it| it.segments).collect();
+        self.add(volume).await
+    }
+
+    async fn update(&self, spec: VolumeSpec, caller: &Caller) -> Result<()> {
+        let before = self.volume()?;
+        if before.phase != Phase::Ready {
+            let command = if before.phase == Phase::Creating { "create" } else { "delete" };
+            return Err(VolumeError::Refused(format!(
+                "volume {} is still {}; run `piton volume {command}` again to finish that",
+                spec.id, before.phase
+            )));
+        }
+        rules::permit_update(&before, &spec).map_err(VolumeError::Refused)?;
+        let mut volume = Volume::clone(&before);
+        // The plugin's context is kept, whether or not the file repeats it.
+        volume.context.extend(spec.context.clone());
+        volume.spec = keep_origin(spec, Some(&before));
+        if volume.spec.capabilities.iter().any(|it| !before.spec.capabilities.contains(it)) {
+            self.catalog.validate(&volume, caller).await?;
+        }
+        if volume.spec.capacity_min_bytes
+            > before.capacity_bytes.max(before.spec.capacity_min_bytes)
+        {
+            self.grow(&volume, caller).await?;
+        }
+        self.save(|it| (it.spec, it.context) = (volume.spec, volume.context)).await?;
+        self.expand_in_place(caller).await
+    }
+}
+
+/// The name by which a plugin recognises a repeated `CreateVolume`. It includes the namespace, or
+/// two namespaces that each have a volume `data` would be given the same storage.
+fn storage_name(spec: &VolumeSpec) -> String {
+    let name = spec.name.as_deref().unwrap_or(&spec.id);
+    if spec.namespace == Namespace::default() {
+        name.to_owned()
+    } else {
+        format!("{}-{name}", spec.namespace)
+    }
+}
+
+/// A file that is submitted again may leave out where the volume came from.
+fn keep_origin(spec: VolumeSpec, earlier: Option<&Volume>) -> VolumeSpec {
+    let Some(Volume { spec: earlier, .. }) = earlier else { return spec };
+    VolumeSpec { name: earlier.name.clone(), content: earlier.content.clone(), ..spec }
+}
+
+fn refuse_in_use(volume: &Volume) -> Result<()> {
+    let Some(claim) = volume.claims.first() else { return Ok(()) };
+    Err(VolumeError::Refused(format!(
+        "volume {} is in use by allocation {} of job {}; stop the job, and wait for the release",
+        volume.spec.id,
+        claim.alloc.short(),
+        claim.job.id
+    )))
+}
