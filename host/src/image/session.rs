@@ -52,7 +52,9 @@ impl Session {
         let failed = |error: &dyn Error| connection_error(registry, error);
         let listed = insecure_registries.clone();
         let mut client = Client::builder()
-            .tls_backend_preconfigured(tls(plain).map_err(|error| failed(&error))?)
+            .tls_backend_preconfigured(
+                crate::tls::client_config(plain).map_err(|error| failed(&error))?,
+            )
             .user_agent(concat!("piton/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(stall_timeout)
             .read_timeout(stall_timeout)
@@ -234,20 +236,6 @@ fn check_scheme(url: &Url, insecure_registries: &[String]) -> Result<(), ImageEr
         || allows_plain_http(&with_port, insecure_registries)
         || (url.port().is_none() && allows_plain_http(host, insecure_registries));
     if allowed { Ok(()) } else { Err(ImageError::PlainHttp(printable(&with_port))) }
-}
-
-/// Brings its own provider, so that an embedder's process-wide one is neither needed nor touched.
-fn tls(may_lack_roots: bool) -> Result<rustls::ClientConfig, rustls::Error> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = rustls::ClientConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()?;
-    let builder = match rustls_platform_verifier::Verifier::new(provider) {
-        Ok(system) => builder.dangerous().with_custom_certificate_verifier(Arc::new(system)),
-        Err(_) if may_lack_roots => builder.with_root_certificates(rustls::RootCertStore::empty()),
-        Err(error) => return Err(error),
-    };
-    Ok(builder.with_no_client_auth())
 }
 
 #[cfg(test)]

@@ -1,0 +1,95 @@
+//! Turns a component into machine code, once.
+//!
+//! A child process does the work, since a large guest leaves hundreds of megabytes behind.
+
+use std::hash::{Hash, Hasher};
+use std::io::{Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::process::Stdio;
+
+use bytes::Bytes;
+use tokio::io::AsyncWriteExt;
+use wasmtime::component::Component;
+use wasmtime::{Engine, bail, format_err};
+
+use super::engine::compiler_config;
+use crate::sync::blocking;
+
+/// The `argv[0]` under which this executable is the compiler.
+pub const COMPILER_NAME: &str = "piton-compile";
+
+/// Reads a component from stdin, and writes its machine code to stdout.
+pub fn compiler_main(_: Vec<String>) -> i32 {
+    let compile = || -> wasmtime::Result<()> {
+        let mut component = Vec::new();
+        std::io::stdin().read_to_end(&mut component)?;
+        let code = Engine::new(&compiler_config())?.precompile_component(&component)?;
+        let mut stdout = std::io::stdout();
+        Ok(stdout.write_all(&code).and_then(|()| stdout.flush())?)
+    };
+    compile().map_or_else(|error| write!(std::io::stderr(), "{error:#}").map_or(2, |()| 1), |()| 0)
+}
+
+/// Loads a component's machine code from the cache, compiling it first if need be.
+pub async fn load(
+    engine: &Engine,
+    cache_dir: &Path,
+    digest: &str,
+    component: &Bytes,
+) -> wasmtime::Result<Component> {
+    check_header(component)?;
+    let mut compatibility = std::hash::DefaultHasher::new();
+    engine.precompile_compatibility_hash().hash(&mut compatibility);
+    let path = cache_dir.join(format!("{digest}-{:016x}.cwasm", compatibility.finish()));
+    // SAFETY: only the agent's user can write to the cache, and a file appears there whole, by
+    // rename, as the output of `compiler_main`. It is never changed afterwards.
+    let cached = || unsafe { Component::deserialize_file(engine, &path) };
+    if let Ok(component) = cached() {
+        return Ok(component);
+    }
+    if let Err(error) = compile_to(&path, cache_dir, component).await {
+        // The disk may be full, and the agent must still start. A bad component fails again here.
+        tracing::debug!(%error, "compiling a hook in the agent's own process");
+        let (engine, component) = (engine.clone(), component.clone());
+        return blocking(move || Component::new(&engine, component)).await;
+    }
+    cached()
+}
+
+fn check_header(bytes: &[u8]) -> wasmtime::Result<()> {
+    match bytes {
+        [0, b'a', b's', b'm', _, _, 1, 0, ..] => Ok(()),
+        [0, b'a', b's', b'm', _, _, 0, 0, ..] => {
+            bail!("it is a core module, not a component; build it with `piton hook build`")
+        }
+        _ => bail!("it is not a WebAssembly component; build one with `piton hook build`"),
+    }
+}
+
+async fn compile_to(path: &Path, cache_dir: &Path, component: &[u8]) -> wasmtime::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(cache_dir)?;
+    let code = tempfile::NamedTempFile::new_in(cache_dir)?;
+    let mut compiler = tokio::process::Command::new("/proc/self/exe")
+        .arg0(COMPILER_NAME)
+        .stdin(Stdio::piped())
+        .stdout(code.reopen()?)
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    let mut input =
+        compiler.stdin.take().ok_or_else(|| format_err!("the compiler has no input"))?;
+    input.write_all(component).await?;
+    drop(input);
+    let output = compiler.wait_with_output().await?;
+    if !output.status.success() {
+        bail!("{}", String::from_utf8_lossy(&output.stderr));
+    }
+    let path = path.to_owned();
+    blocking(move || {
+        code.as_file().sync_all()?;
+        code.persist(path)?;
+        Ok(())
+    })
+    .await
+}

@@ -1,0 +1,155 @@
+//! `spec`: a job as its file describes it.
+
+use std::sync::Arc;
+
+use wasmtime::component::Resource;
+
+use super::wit::spec as wit;
+use super::{HookCall, getters, millis, pairs};
+use crate::hook::scope::{GroupRef, TaskRef, merged_meta};
+use crate::spec::job::{CsiPlugin, Job, Propagation, Template, VolumeMount, VolumeRequest};
+use crate::spec::volume::AttachmentMode;
+
+pub type JobRef = Arc<Job>;
+pub type LabelledRequest = (String, VolumeRequest);
+
+/// By index, since a template's text can be large and a guest can hold many handles.
+pub struct TemplateRef(TaskRef, usize);
+
+impl std::ops::Deref for TemplateRef {
+    type Target = Template;
+
+    fn deref(&self) -> &Template {
+        &self.0.templates[self.1]
+    }
+}
+
+type Pairs = Vec<(String, String)>;
+
+impl wit::Host for HookCall {}
+
+impl wit::HostJob for HookCall {
+    getters!(JobRef, |job| {
+        id -> String = job.header.id.to_string();
+        name -> String = job.header.name.clone();
+        namespace -> String = job.header.namespace.to_string();
+        kind -> String = job.header.kind.to_string();
+        meta -> Pairs = pairs(job.header.meta.clone());
+    });
+
+    fn groups(&mut self, job: Resource<JobRef>) -> wasmtime::Result<Vec<Resource<GroupRef>>> {
+        let job = self.table.get(&job)?.clone();
+        self.hand_over_all(GroupRef::all(&job))
+    }
+}
+
+impl wit::HostGroup for HookCall {
+    getters!(GroupRef, |group| {
+        name -> String = group.name.to_string();
+        count -> u32 = group.count;
+        meta -> Pairs = pairs(merged_meta(&group.job, group, None));
+    });
+
+    fn volumes(
+        &mut self,
+        group: Resource<GroupRef>,
+    ) -> wasmtime::Result<Vec<Resource<LabelledRequest>>> {
+        let mut volumes: Vec<_> = self.table.get(&group)?.volumes.clone().into_iter().collect();
+        volumes.sort_by(|(_, one), (_, other)| one.source.cmp(&other.source));
+        self.hand_over_all(volumes)
+    }
+
+    fn tasks(&mut self, group: Resource<GroupRef>) -> wasmtime::Result<Vec<Resource<TaskRef>>> {
+        let tasks = self.table.get(&group)?.task_refs();
+        self.hand_over_all(tasks)
+    }
+}
+
+impl wit::HostVolumeRequest for HookCall {
+    getters!(LabelledRequest, |it| {
+        label -> String = it.0.clone();
+        kind -> String = if it.1.csi.is_some() { "csi" } else { "host" }.into();
+        source -> String = it.1.source.clone();
+        read_only -> bool = it.1.read_only;
+        block_device -> bool =
+            it.1.csi.as_ref().is_some_and(|csi| csi.attachment_mode == AttachmentMode::BlockDevice);
+    });
+}
+
+impl wit::HostTaskSpec for HookCall {
+    getters!(TaskRef, |task| {
+        name -> String = task.name.to_string();
+        driver -> String = task.driver.to_string();
+        user -> Option<String> = task.user.clone();
+        meta -> Pairs = pairs(task.merged_meta());
+        command -> Option<String> = task.config.command.clone();
+        args -> Vec<String> = task.config.args.clone();
+        image -> Option<String> = task.config.container.as_ref().map(|it| it.image.clone());
+        privileged -> bool = !task.config.cap_add.is_empty()
+            || task.config.container.iter().any(|it| it.privileged || !it.devices.is_empty());
+        binds -> Vec<String> =
+            task.config.container.iter().flat_map(|it| &it.binds).map(|it| it.source.clone()).collect();
+    });
+
+    fn volume_mounts(
+        &mut self,
+        task: Resource<TaskRef>,
+    ) -> wasmtime::Result<Vec<Resource<VolumeMount>>> {
+        let mounts = self.table.get(&task)?.volume_mounts.clone();
+        self.hand_over_all(mounts)
+    }
+
+    fn csi_plugin(
+        &mut self,
+        task: Resource<TaskRef>,
+    ) -> wasmtime::Result<Option<Resource<CsiPlugin>>> {
+        let plugin = self.table.get(&task)?.csi_plugin.clone();
+        Ok(self.hand_over_all(plugin)?.pop())
+    }
+
+    fn templates(
+        &mut self,
+        task: Resource<TaskRef>,
+    ) -> wasmtime::Result<Vec<Resource<TemplateRef>>> {
+        let task = self.table.get(&task)?.clone();
+        self.hand_over_all((0..task.templates.len()).map(|at| TemplateRef(task.clone(), at)))
+    }
+}
+
+impl wit::HostVolumeMount for HookCall {
+    getters!(VolumeMount, |mount| {
+        volume -> String = mount.volume.clone();
+        destination -> String = mount.destination.clone();
+        read_only -> bool = mount.read_only;
+        propagation -> wit::Propagation = match mount.propagation {
+            Propagation::Private => wit::Propagation::Private,
+            Propagation::HostToTask => wit::Propagation::HostToTask,
+            Propagation::Bidirectional => wit::Propagation::Bidirectional,
+        };
+    });
+}
+
+impl wit::HostCsiPlugin for HookCall {
+    getters!(CsiPlugin, |plugin| {
+        id -> String = plugin.id.clone();
+        kind -> String = plugin.kind.to_string();
+        mount_dir -> String = plugin.mount_dir.clone();
+        stage_publish_base_dir -> String = plugin.stage_publish_base_dir.clone();
+        health_timeout_ms -> u64 = millis(plugin.health_timeout);
+    });
+}
+
+impl wit::HostTemplate for HookCall {
+    getters!(TemplateRef, |template| {
+        data -> Option<String> = template.data.clone();
+        source -> Option<String> = template.source.clone();
+        destination -> String = template.destination.clone();
+        env -> bool = template.env;
+        perms -> u32 = template.perms;
+        uid -> Option<u32> = template.uid;
+        gid -> Option<u32> = template.gid;
+        delimiters -> (String, String) =
+            (template.left_delimiter.clone(), template.right_delimiter.clone());
+        error_on_missing_key -> bool = template.error_on_missing_key;
+    });
+}

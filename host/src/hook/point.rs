@@ -1,0 +1,54 @@
+//! The points at which hooks are called.
+
+use crate::spec::keywords;
+
+keywords! {
+    /// Each is an interface of that name in `wit/points.wit`.
+    Point {
+        Admit = "admit",
+        Prerun = "prerun",
+        Restore = "restore",
+        AllocUpdate = "alloc-update",
+        TaskRestart = "task-restart",
+        AllocPreKill = "alloc-pre-kill",
+        Postrun = "postrun",
+        Destroy = "destroy",
+        Shutdown = "shutdown",
+        Prestart = "prestart",
+        Poststart = "poststart",
+        Tick = "tick",
+        TaskUpdate = "task-update",
+        TaskPreKill = "task-pre-kill",
+        Exited = "exited",
+        Stop = "stop",
+        Credentials = "credentials",
+    }
+}
+
+/// What a point's function takes.
+pub enum Argument {
+    Job,
+    Alloc,
+    Task,
+    VolumeCall,
+}
+
+impl Point {
+    /// Cleanup runs in reverse order, and reaches hooks that were removed too.
+    pub fn is_cleanup(self) -> bool {
+        use Point::*;
+        matches!(self, AllocPreKill | Postrun | Destroy | Shutdown | TaskPreKill | Exited | Stop)
+    }
+
+    pub(super) fn argument(self) -> Argument {
+        use Point::*;
+        match self {
+            Admit => Argument::Job,
+            Prerun | Restore | AllocUpdate | TaskRestart => Argument::Alloc,
+            AllocPreKill | Postrun | Destroy | Shutdown => Argument::Alloc,
+            Prestart | Poststart | Tick | TaskUpdate => Argument::Task,
+            TaskPreKill | Exited | Stop => Argument::Task,
+            Credentials => Argument::VolumeCall,
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! The allocations and tasks that hooks are called for, as the runner shares them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use arc_swap::ArcSwap;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use super::outputs::Outputs;
+use super::resources::Resources;
+use crate::driver::{AllocDir, Exit, Process};
+use crate::report::Journal;
+use crate::spec::config::HostVolume;
+use crate::spec::facts::NodeFacts;
+use crate::spec::id::{AllocId, HookName, Namespaced, TaskName, VolumeId, VolumeKey};
+use crate::spec::job::{Group, Job, Task, Vars, VolumeRequest};
+use crate::sync::Unpoisoned;
+use crate::volumes::SecretsRequest;
+
+pub struct AllocScope {
+    pub id: AllocId,
+    pub index: u32,
+    /// The registry's generation when the allocation began.
+    pub generation: u64,
+    /// The job, with only this allocation's group, and with volume sources expanded.
+    pub job: ArcSwap<Job>,
+    pub dir: AllocDir,
+    /// By source.
+    pub host_volumes: ArcSwap<BTreeMap<String, HostVolume>>,
+    pub facts: Arc<NodeFacts>,
+    pub resources: Arc<Resources>,
+    pub journal: Journal,
+    pub condition: Mutex<Condition>,
+    /// For each background hook, the end of its latest call, which its next call waits for.
+    pub background: Mutex<BTreeMap<HookName, oneshot::Receiver<()>>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Condition {
+    pub stopping: bool,
+    pub replaced: bool,
+    pub failure: Option<String>,
+    /// Whether all its processes have exited for good. Until then, no volume is released.
+    pub ended: bool,
+}
+
+impl AllocScope {
+    pub fn job(&self) -> Arc<Job> {
+        self.job.load_full()
+    }
+
+    pub fn group(&self) -> GroupRef {
+        GroupRef { job: self.job(), group: 0 }
+    }
+
+    /// `job.group[index]`
+    pub fn name(&self) -> String {
+        let group = self.group();
+        format!("{}.{}[{}]", group.job.header.id, group.name, self.index)
+    }
+
+    /// The CSI volume that a request names.
+    pub fn volume_key(&self, request: &VolumeRequest) -> Option<VolumeKey> {
+        let id = VolumeId::new(&*request.source).ok().filter(|_| request.csi.is_some())?;
+        Some(Namespaced { namespace: self.job.load().header.namespace.clone(), id })
+    }
+
+    /// The group's CSI volumes with their labels, in the order in which they are claimed.
+    pub fn csi_volumes(&self) -> Vec<(VolumeKey, String)> {
+        let group = self.group();
+        let keyed =
+            |(label, request): (&String, _)| Some((self.volume_key(request)?, label.clone()));
+        let mut volumes: Vec<_> = group.volumes.iter().filter_map(keyed).collect();
+        volumes.sort();
+        volumes
+    }
+}
+
+/// A group within a shared job.
+#[derive(Clone)]
+pub struct GroupRef {
+    pub job: Arc<Job>,
+    group: usize,
+}
+
+impl GroupRef {
+    pub fn all(job: &Arc<Job>) -> impl Iterator<Item = Self> {
+        (0..job.groups.len()).map(|group| Self { job: job.clone(), group })
+    }
+
+    pub fn task_refs(&self) -> impl Iterator<Item = TaskRef> + use<> {
+        let Self { job, group } = self.clone();
+        (0..self.tasks.len()).map(move |task| TaskRef { job: job.clone(), group, task })
+    }
+}
+
+impl std::ops::Deref for GroupRef {
+    type Target = Group;
+
+    fn deref(&self) -> &Group {
+        &self.job.groups[self.group]
+    }
+}
+
+/// A task within a shared job.
+#[derive(Clone)]
+pub struct TaskRef {
+    pub job: Arc<Job>,
+    group: usize,
+    task: usize,
+}
+
+impl TaskRef {
+    pub fn group(&self) -> &Group {
+        &self.job.groups[self.group]
+    }
+
+    pub fn merged_meta(&self) -> Vars {
+        merged_meta(&self.job, self.group(), Some(self))
+    }
+}
+
+impl std::ops::Deref for TaskRef {
+    type Target = Task;
+
+    fn deref(&self) -> &Task {
+        &self.group().tasks[self.task]
+    }
+}
+
+/// The innermost `meta` wins.
+pub fn merged_meta(job: &Job, group: &Group, task: Option<&Task>) -> Vars {
+    let layers = [&job.header.meta, &group.meta].into_iter().chain(task.map(|task| &task.meta));
+    layers.flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+pub struct TaskScope {
+    pub alloc: Arc<AllocScope>,
+    pub spec: TaskRef,
+    /// The `NOMAD_*` variables and the task's `env` block.
+    pub base_env: Vars,
+    pub live: Mutex<Live>,
+    /// Told when `live` has a new tick or restart request.
+    pub requested: Notify,
+}
+
+/// What changes as a task runs.
+#[derive(Default)]
+pub struct Live {
+    pub process: Option<Process>,
+    pub history: History,
+    /// Collected during `prestart`, and used up by the start.
+    pub outputs: Outputs,
+    /// What hooks set for the latest start, without secrets.
+    pub hook_env: Vars,
+    pub ticks: BTreeMap<HookName, Instant>,
+    pub restart: Option<Restart>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct History {
+    pub restarts: u32,
+    pub last_exit: Option<Ended>,
+    pub failure: Option<String>,
+}
+
+/// How a process ended, and whether the agent had told it to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ended {
+    pub exit: Exit,
+    pub requested: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Restart {
+    pub reason: String,
+    /// Whether it counts against the restart policy.
+    pub failure: bool,
+}
+
+impl TaskScope {
+    pub fn new(alloc: Arc<AllocScope>, spec: TaskRef, base_env: Vars) -> Arc<Self> {
+        Arc::new(Self { alloc, spec, base_env, live: Mutex::default(), requested: Notify::new() })
+    }
+
+    pub fn process(&self) -> Option<Process> {
+        self.live.locked().process.clone()
+    }
+
+    /// The task's variables, without secrets.
+    pub fn env(&self) -> Vars {
+        let mut env = self.base_env.clone();
+        env.extend(self.live.locked().hook_env.clone());
+        env
+    }
+
+    /// Expands `${…}` from these variables and the node's facts.
+    pub fn expand(&self, text: &str, env: &Vars) -> String {
+        self.alloc.facts.expand(text, env)
+    }
+
+    /// Asks for the running process to be restarted, and says whether there is one.
+    pub fn request_restart(&self, restart: Restart) -> bool {
+        let mut live = self.live.locked();
+        if live.process.is_some() {
+            live.restart.get_or_insert(restart);
+            self.requested.notify_waiters();
+        }
+        live.process.is_some()
+    }
+}
+
+/// What a point is called for.
+#[derive(Clone)]
+pub enum Subject {
+    /// A component is being tried out as it is loaded.
+    None,
+    Job(Arc<Job>),
+    Alloc(Arc<AllocScope>),
+    /// With its history at the moment of the point, which a background call may see late.
+    Task(Arc<TaskScope>, History),
+    VolumeCall(Arc<SecretsRequest>, Option<Arc<AllocScope>>),
+}
+
+impl Subject {
+    pub fn of_task(task: &Arc<TaskScope>) -> Self {
+        Self::Task(task.clone(), task.live.locked().history.clone())
+    }
+
+    pub fn alloc(&self) -> Option<&Arc<AllocScope>> {
+        match self {
+            Self::None | Self::Job(_) => None,
+            Self::Alloc(alloc) => Some(alloc),
+            Self::Task(task, _) => Some(&task.alloc),
+            Self::VolumeCall(_, alloc) => alloc.as_ref(),
+        }
+    }
+
+    pub fn task(&self) -> Option<&Arc<TaskScope>> {
+        match self {
+            Self::Task(task, _) => Some(task),
+            _ => None,
+        }
+    }
+
+    pub fn task_name(&self) -> Option<&TaskName> {
+        self.task().map(|task| &task.spec.name)
+    }
+}
