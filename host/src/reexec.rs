@@ -9,6 +9,7 @@ type Helper = (&'static str, fn(Vec<String>) -> i32);
 const HELPERS: &[Helper] = &[
     (crate::csi_local::HELPER_NAME, crate::csi_local::helper_main),
     (crate::driver::SPAWNER_NAME, crate::driver::spawner_main),
+    (crate::hook::COMPILER_NAME, crate::hook::compiler_main),
 ];
 
 #[used]

@@ -37,6 +37,7 @@ pub use launch::*;
 pub use logs::LogStream;
 pub use process::{Process, Stats};
 pub use spawner::{NAME as SPAWNER_NAME, main as spawner_main};
+pub use supervisor::is_default_capability;
 
 use cgroup::Layout;
 use run::{Found, Run};

@@ -109,6 +109,17 @@ impl Process {
         }
     }
 
+    /// Sends a signal, and SIGKILL if the run has not ended within the timeout.
+    pub async fn terminate(&self, signal: i32, timeout: std::time::Duration) -> Exit {
+        if let Err(error) = self.signal(signal).await {
+            tracing::warn!(%error, "cannot signal the task");
+        }
+        if tokio::time::timeout(timeout, self.wait()).await.is_err() {
+            self.kill().await;
+        }
+        self.wait().await
+    }
+
     /// Fails with `NotFound` once the run has ended.
     pub async fn stats(&self) -> io::Result<Stats> {
         let Self(inner) = self.clone();

@@ -72,6 +72,13 @@ impl NodeFacts {
         self.facts.get(name).map(String::as_str)
     }
 
+    /// Expands runtime `${…}` references from a task's variables and these facts.
+    pub fn expand(&self, text: &str, vars: &super::job::Vars) -> String {
+        let lookup =
+            |name: &str| vars.get(name).map(String::as_str).or(self.get(name)).map(str::to_owned);
+        super::interpolate(text, lookup)
+    }
+
     pub fn datacenter(&self) -> &str {
         self.get("node.datacenter").unwrap_or_default()
     }

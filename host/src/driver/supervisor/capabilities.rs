@@ -100,6 +100,11 @@ fn limit_bounding_set(kept: Set) -> io::Result<()> {
     Ok(())
 }
 
+/// Whether tasks have this capability without asking.
+pub fn is_default_capability(name: &str) -> bool {
+    parse(&[name.to_owned()]).is_ok_and(|(all, set)| !all && DEFAULT.contains(set))
+}
+
 /// Whether the list says "all", and the capabilities that it names.
 fn parse(names: &[String]) -> Result<(bool, Set), StartError> {
     let (mut all, mut set) = (false, Set::empty());

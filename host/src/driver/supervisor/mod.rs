@@ -7,6 +7,8 @@ mod program;
 mod serve;
 mod user;
 
+pub use capabilities::is_default_capability;
+
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;

@@ -1,0 +1,199 @@
+//! Collects finished allocations and jobs, ownerless claims, and unused plugins, images and hooks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use futures::StreamExt;
+
+use super::Agent;
+use super::jobs::Entry;
+use crate::runner::{Alloc, Placement, SavedAlloc, Stage, Stop};
+use crate::spec::id::{AllocId, GroupName, JobKey};
+use crate::spec::job::{CsiRequest, Group, Job, JobHeader, JobKind, VolumeRequest};
+use crate::store::Batch;
+use crate::sync::{Unpoisoned, uninterrupted};
+use crate::volumes::{Claim, Volume};
+
+/// How many allocations are destroyed at once.
+const CONCURRENCY: usize = 16;
+
+/// How much was removed.
+#[derive(Debug, Default)]
+pub struct Collected {
+    pub jobs: usize,
+    pub allocs: usize,
+    /// Claims whose allocation was gone. Their release has begun.
+    pub claims: usize,
+    pub plugins: usize,
+    pub layers: usize,
+}
+
+impl Agent {
+    /// Collects all that is finished, however young. Nothing that runs or holds a claim is touched.
+    pub async fn collect_now(self: &Arc<Self>) -> Collected {
+        let this = self.clone();
+        uninterrupted(async move { this.collect(SystemTime::now(), Duration::ZERO).await }).await
+    }
+
+    pub(super) async fn collect_periodically(agent: Weak<Self>, interval: Duration) {
+        loop {
+            tokio::time::sleep(interval).await;
+            let Some(agent) = agent.upgrade() else { return };
+            let config = &agent.node.config.gc;
+            let mut finished: Vec<_> =
+                agent.allocs().iter().filter_map(|it| it.state().finished).collect();
+            finished.sort_unstable();
+            let surplus = finished.into_iter().rev().nth(config.max_finished);
+            let old =
+                SystemTime::now().checked_sub(config.keep_for).unwrap_or(SystemTime::UNIX_EPOCH);
+            agent.collect(surplus.map_or(old, |at| at.max(old)), config.keep_for).await;
+        }
+    }
+
+    async fn collect(
+        self: &Arc<Self>,
+        finished_by: SystemTime,
+        images_unused_for: Duration,
+    ) -> Collected {
+        let _collecting = self.collecting.lock().await;
+        let mut collected =
+            Collected { claims: self.adopt_ownerless_claims().await, ..Default::default() };
+        let mut garbage = Vec::new();
+        for entry in self.entries() {
+            collected.jobs += usize::from(self.collect_job(&entry.key, finished_by).await);
+            garbage
+                .extend(collectable(&entry, finished_by).into_iter().map(|it| (entry.clone(), it)));
+        }
+        let destroyed: Vec<_> =
+            garbage.into_iter().map(|(entry, alloc)| destroy(entry, alloc)).collect();
+        let destroyed = futures::stream::iter(destroyed).buffer_unordered(CONCURRENCY);
+        collected.allocs = destroyed.collect::<Vec<_>>().await.into_iter().filter(|it| *it).count();
+        for entry in self.entries().iter().filter(|entry| entry.record.load().is_none()) {
+            let (entry, _changing) = self.lock_entry(&entry.key).await;
+            if entry.record.load().is_none() && entry.allocs.locked().is_empty() {
+                self.jobs.locked().remove(&entry.key);
+            }
+        }
+
+        let (node, generation) = (&self.node, self.node.hooks.generation());
+        node.catalog.plugins.remove_instances(|instance| {
+            self.allocs()
+                .iter()
+                .all(|it| *it.id() != instance.alloc || it.state().stage >= Stage::Ended)
+        });
+        collected.plugins = node.catalog.collect_plugins();
+        let allocs = self.allocs();
+        let oldest = allocs.iter().map(|alloc| alloc.scope.generation).fold(generation, u64::min);
+        if let Err(error) = node.hooks.collect(oldest).await {
+            tracing::warn!(%error, "cannot collect removed hooks");
+        }
+        match node.images.collect(&images_in_use(&allocs), images_unused_for).await {
+            Ok(layers) => collected.layers = layers,
+            Err(error) => tracing::warn!(%error, "cannot collect images"),
+        }
+        node.bus.changed();
+        collected
+    }
+
+    /// Removes a job that has nothing more to do, and says whether it did.
+    async fn collect_job(self: &Arc<Self>, key: &JobKey, finished_by: SystemTime) -> bool {
+        let (entry, _changing) = self.lock_entry(key).await;
+        let is_done = entry.view().is_some_and(|view| {
+            let job = &view.record.job;
+            // A service that has failed or is scaled to zero is still wanted, and stays in view.
+            (view.record.stopped || job.header.kind.runs_to_completion())
+                && view.word() == "dead"
+                && view.record.modified <= finished_by
+                && view.allocs.iter().all(|alloc| is_released_by(alloc, finished_by))
+        });
+        is_done && self.settle(&entry, None, || ()).await.is_ok()
+    }
+
+    /// Gives each claim whose allocation is gone a stand-in that has ended, so that the claim is
+    /// released like any other. Returns how many there were.
+    pub(super) async fn adopt_ownerless_claims(self: &Arc<Self>) -> usize {
+        // In this order, since an allocation is listed from before its claims until after them.
+        let volumes = self.node.catalog.list();
+        let known: BTreeSet<_> = self.allocs().iter().map(|alloc| alloc.id().clone()).collect();
+        let mut ownerless = BTreeMap::<&AllocId, Vec<_>>::new();
+        for volume in &volumes {
+            let claims = volume.claims.iter().filter(|claim| claim.node == self.node.catalog.node);
+            for claim in claims.filter(|claim| !known.contains(&claim.alloc)) {
+                ownerless.entry(&claim.alloc).or_default().push((&**volume, claim));
+            }
+        }
+        for (id, claims) in &ownerless {
+            let Some(job) = stand_in(claims) else { continue };
+            let (entry, _changing) = self.lock_entry(&job.header.key()).await;
+            let placement = Placement { id: (*id).clone(), ..self.draft(&Arc::new(job), 0) };
+            let mut saved = SavedAlloc::new(&placement);
+            (saved.state.stage, saved.state.finished) = (Stage::Ended, Some(placement.created));
+            saved.state.stop = Some(Stop { reason: "its claims had no owner".into(), next: None });
+            self.node.store.commit_later(Batch::of(&placement).put(&saved));
+            let alloc = Alloc::new(&self.node, placement, Some(saved), None);
+            entry.add(&alloc);
+            self.start(&alloc, Vec::new());
+        }
+        ownerless.values().map(Vec::len).sum()
+    }
+}
+
+fn is_released_by(alloc: &Alloc, time: SystemTime) -> bool {
+    let state = alloc.state();
+    state.stage == Stage::Released && state.finished.is_some_and(|finished| finished <= time)
+}
+
+/// An allocation that still holds its place is kept, or its job would run it again.
+fn collectable(entry: &Entry, finished_by: SystemTime) -> Vec<Arc<Alloc>> {
+    let mut allocs = entry.allocs();
+    // One that has not begun may be about to inherit a sticky disk.
+    let inheriting = allocs.iter().any(|alloc| alloc.state().stage == Stage::Placed);
+    allocs.retain(|it| !inheriting && is_released_by(it, finished_by) && it.state().stop.is_some());
+    allocs
+}
+
+async fn destroy(entry: Arc<Entry>, alloc: Arc<Alloc>) -> bool {
+    if let Err(error) = alloc.destroy().await {
+        tracing::warn!(alloc = alloc.id().short(), %error, "cannot collect an allocation");
+        return false;
+    }
+    entry.allocs.locked().retain(|other| other.id() != alloc.id());
+    true
+}
+
+fn images_in_use(allocs: &[Arc<Alloc>]) -> BTreeSet<String> {
+    let live = allocs.iter().filter(|alloc| alloc.state().stage < Stage::Ended);
+    let images = |alloc: &Arc<Alloc>| -> Vec<_> {
+        alloc.state().tasks.values().filter_map(|task| task.run.image.clone()).collect()
+    };
+    live.flat_map(images).collect()
+}
+
+/// A job with no tasks that asks for just these claims.
+fn stand_in(claims: &[(&Volume, &Claim)]) -> Option<Job> {
+    let JobKey { namespace, id } = claims.first()?.1.job.clone();
+    let mut group =
+        Group::minimal(GroupName::new("(ownerless claims)").ok()?, JobKind::Batch, Vec::new());
+    for (volume, claim) in claims {
+        let usage = volume.usage.clone()?;
+        let (access_mode, attachment_mode) =
+            (usage.capability.access_mode, usage.capability.attachment_mode);
+        let csi =
+            Some(CsiRequest { access_mode, attachment_mode, mount_options: usage.mount_options });
+        let (source, read_only) = (volume.spec.id.to_string(), claim.read_only);
+        group.volumes.insert(
+            claim.label.clone(),
+            VolumeRequest { source, read_only, per_alloc: false, csi },
+        );
+    }
+    let header =
+        JobHeader { name: id.to_string(), id, namespace, kind: JobKind::Batch, meta: [].into() };
+    Some(Job {
+        header,
+        datacenters: Vec::new(),
+        priority: 0,
+        constraints: Vec::new(),
+        groups: vec![group],
+    })
+}

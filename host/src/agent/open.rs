@@ -1,0 +1,280 @@
+//! Takes over a data directory, and picks up where its last agent left off.
+
+use std::collections::BTreeMap;
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use super::jobs::JobRecord;
+use super::{Agent, AgentError, Result};
+use crate::driver::Driver;
+use crate::hook::{Extension, Hooks, Installed, SavedResources, Services};
+use crate::image::Images;
+use crate::os::{self, Context};
+use crate::report::Bus;
+use crate::runner::{Alloc, Node, Placement, SavedAlloc, Stage};
+use crate::spec::config::Config;
+use crate::spec::facts::NodeFacts;
+use crate::spec::id::{AllocId, NodeId};
+use crate::store::{Batch, Contents, Record, Store, StoreError};
+use crate::sync::{Unpoisoned, blocking};
+use crate::volumes::{Catalog, Plugin, Volume};
+
+pub struct Options {
+    pub data_dir: PathBuf,
+    pub config: Config,
+    /// Where compiled hooks are kept, if not in the data directory. Agents may share one.
+    pub cache_dir: Option<PathBuf>,
+    pub extensions: Vec<Extension>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct NodeRecord {
+    id: NodeId,
+    /// Differs from [`os::boot_epoch`] once the mounts that were made have vanished.
+    epoch: String,
+}
+
+impl Record for NodeRecord {
+    const TABLE: &'static str = "node";
+
+    fn key(&self) -> String {
+        "node".into()
+    }
+}
+
+/// Every record, decoded before the file is opened for writing.
+struct Saved {
+    node: Option<NodeRecord>,
+    hooks: Option<Installed>,
+    volumes: Vec<Volume>,
+    plugins: Vec<Plugin>,
+    work: Work,
+}
+
+/// The jobs and allocations that the last agent had.
+pub struct Work {
+    jobs: Vec<JobRecord>,
+    placements: Vec<Placement>,
+    allocs: BTreeMap<AllocId, SavedAlloc>,
+    pub resources: BTreeMap<AllocId, SavedResources>,
+}
+
+impl Saved {
+    fn read(path: &Path) -> Result<Self, StoreError> {
+        let mut contents = Contents::read(path)?;
+        let (allocs, resources) =
+            (contents.take::<SavedAlloc>()?, contents.take::<SavedResources>()?);
+        let work = Work {
+            jobs: contents.take()?,
+            placements: contents.take()?,
+            allocs: allocs.into_iter().map(|it| (it.id.clone(), it)).collect(),
+            resources: resources.into_iter().map(|it| (it.alloc.clone(), it)).collect(),
+        };
+        let (node, hooks) = (contents.take()?.pop(), contents.take()?.pop());
+        Ok(Self { node, hooks, volumes: contents.take()?, plugins: contents.take()?, work })
+    }
+
+    /// Records, in one batch with the new epoch, that what was set up before must be set up again.
+    fn note_reboot(&mut self, node: &NodeRecord) -> Batch {
+        let mut batch = Batch::of(node);
+        for volume in self.volumes.iter_mut().filter(|volume| volume.occupies(&node.id)) {
+            volume.doubt_effects(&node.id);
+            batch = batch.put(volume);
+        }
+        for placement in &self.work.placements {
+            let alloc = self
+                .work
+                .allocs
+                .entry(placement.id.clone())
+                .or_insert_with(|| SavedAlloc::new(placement));
+            if alloc.state.stage < Stage::Ended {
+                alloc.state.note_reboot();
+                batch = batch.put(alloc);
+            }
+        }
+        batch
+    }
+}
+
+/// A node's services, and the lock that keeps other agents out of its data directory.
+pub struct OwnedNode {
+    pub node: Arc<Node>,
+    lock: Mutex<Option<File>>,
+}
+
+impl OwnedNode {
+    pub async fn open(options: Options) -> Result<(Self, Work)> {
+        let Options { data_dir, config, cache_dir, extensions } = options;
+        let (data_dir, lock, mut saved, store) = blocking(move || -> Result<_> {
+            let (data_dir, lock) = take_directory(&data_dir)?;
+            let file = data_dir.join("state.redb");
+            let saved = Saved::read(&file)?;
+            Ok((data_dir, lock, saved, Store::open(&file)?))
+        })
+        .await?;
+        let id = saved.node.as_ref().map_or_else(NodeId::random, |node| node.id.clone());
+        let record = NodeRecord { id: id.clone(), epoch: os::boot_epoch() };
+        let rebooted = (saved.node.as_ref() != Some(&record)).then(|| saved.note_reboot(&record));
+
+        let (bus, facts) = (Bus::default(), Arc::new(NodeFacts::detect(&config, &id)));
+        let records = (saved.volumes, saved.plugins);
+        let catalog =
+            Catalog::new(store.clone(), id, data_dir.join("csi"), config.csi.clone(), records);
+        let images = Arc::new(Images::new(data_dir.join("images"), config.images.clone()));
+        let services = Services {
+            store: store.clone(),
+            catalog: catalog.clone(),
+            images: images.clone(),
+            bus: bus.clone(),
+            components_dir: data_dir.join("hooks"),
+            cache_dir: cache_dir.unwrap_or_else(|| data_dir.join("hooks")),
+        };
+        let set_up = async {
+            if let Some(batch) = rebooted {
+                store.commit(batch).await?;
+            }
+            let hooks = Hooks::new(services, &extensions)?;
+            hooks.restore(&config.hooks, saved.hooks.unwrap_or_default()).await?;
+            Ok(hooks)
+        };
+        let hooks = match set_up.await {
+            Ok(hooks) => hooks,
+            Err(error) => {
+                // The file must be closed before the lock goes.
+                store.close().await;
+                return Err(error);
+            }
+        };
+        // Without this only plugins in containers fail, and they say so.
+        if let Err(error) = catalog.share_mounts() {
+            tracing::warn!(%error, "mounts of isolated CSI plugins will not reach the agent");
+        }
+        let (driver, closing, tasks) = (Driver::new(), Default::default(), Default::default());
+        let node = Node {
+            data_dir,
+            config,
+            facts,
+            store,
+            bus,
+            catalog,
+            images,
+            hooks,
+            driver,
+            closing,
+            tasks,
+        };
+        if let Some(why) = node.driver.limits_unavailable() {
+            tracing::warn!(why, "tasks run without CPU and memory limits");
+        }
+        Ok((Self { node: Arc::new(node), lock: Mutex::new(Some(lock)) }, saved.work))
+    }
+
+    /// Ends the node's own work. Hooks can still be called.
+    pub async fn halt(&self) {
+        self.node.closing.cancel();
+        self.node.catalog.close();
+        self.node.tasks.close();
+        self.node.tasks.wait().await;
+    }
+
+    /// Follows [`OwnedNode::halt`].
+    pub async fn close(&self) {
+        self.node.hooks.finish_background().await;
+        self.node.store.close().await;
+        let mut lock = self.lock.locked();
+        if lock.is_some() {
+            self.node.catalog.unshare_mounts();
+        }
+        *lock = None;
+    }
+}
+
+/// Creates the directory, and locks it. Returns its absolute path.
+fn take_directory(dir: &Path) -> Result<(PathBuf, File)> {
+    // Tasks of other users pass through it to their own directories, but cannot list it.
+    let create = |dir: &Path, mode| {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(mode)
+            .create(dir)
+            .context(format_args!("create {}", dir.display()))
+    };
+    create(dir, 0o711)?;
+    let dir = dir.canonicalize()?;
+    if dir.to_str().is_none() {
+        return Err(AgentError::Invalid(format!(
+            "{dir:?} is not UTF-8; choose another data directory"
+        )));
+    }
+    let path = dir.join("agent.lock");
+    let lock = File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
+    let lock = lock.context(format_args!("open {}", path.display()))?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => AgentError::Refused(format!(
+            "another agent is already using the data directory {}; stop it, or choose another \
+             with --data-dir",
+            dir.display()
+        )),
+        TryLockError::Error(error) => error.into(),
+    })?;
+    create(&dir.join("alloc"), 0o711)?;
+    create(&dir.join("run"), 0o700)?;
+    Ok((dir, lock))
+}
+
+impl Agent {
+    /// Opens or creates the data directory, and resumes whatever it holds.
+    pub async fn open(options: Options) -> Result<Arc<Self>> {
+        let (owned, mut work) = OwnedNode::open(options).await?;
+        let (attention, asked) = mpsc::unbounded_channel();
+        let agent = Arc::new(Self {
+            node: owned.node.clone(),
+            owned,
+            jobs: Mutex::default(),
+            attention,
+            ports: Default::default(),
+            collecting: Default::default(),
+            draining: Default::default(),
+        });
+        for record in work.jobs {
+            agent.entry(&record.job.header.key()).record.store(Some(Arc::new(record)));
+        }
+        work.placements.sort_by_key(|placement| placement.created);
+        let mut restored = Vec::new();
+        for placement in work.placements {
+            let (entry, id) = (agent.entry(&placement.job.header.key()), placement.id.clone());
+            let alloc = Alloc::new(
+                &agent.node,
+                placement,
+                work.allocs.remove(&id),
+                work.resources.remove(&id),
+            );
+            restored.push((entry.add(&alloc), alloc));
+        }
+        // An allocation that was told to stop as GC removed it leaves its state behind.
+        for id in work.allocs.keys() {
+            agent.node.store.commit_later(Batch::default().delete::<SavedAlloc>(id));
+        }
+        agent.expect_plugins();
+        // Stops come first, so that nothing starts that the last agent had been told to stop.
+        for entry in agent.entries() {
+            agent.reconcile(&entry.key).await;
+        }
+        for (earlier, alloc) in restored {
+            agent.start(&alloc, earlier);
+        }
+        agent.adopt_ownerless_claims().await;
+        agent.resume_local_plugin().await;
+        agent.node.spawn(Self::attend(Arc::downgrade(&agent), asked));
+        agent.node.spawn(Self::collect_periodically(
+            Arc::downgrade(&agent),
+            agent.node.config.gc.interval,
+        ));
+        Ok(agent)
+    }
+}

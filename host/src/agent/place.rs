@@ -1,0 +1,262 @@
+//! Carries out a job's plan: stores and starts new allocations, and stops old ones.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::mpsc;
+
+use super::jobs::{Entry, JobRecord, Pending};
+use super::plan::{Fit, Holder, Life, Place, plan};
+use super::plugins::plugins;
+use super::ports::PortsInUse;
+use super::{Agent, Result};
+use crate::report::EventKind;
+use crate::runner::{Alloc, Placement, Stop};
+use crate::spec::id::{AllocId, JobKey};
+use crate::spec::job::Job;
+use crate::spec::units::format_duration;
+use crate::store::Batch;
+use crate::sync::{Unpoisoned, backoff};
+
+/// What is to be stored, and then done.
+#[derive(Default)]
+struct Changes {
+    stop: Vec<(Arc<Alloc>, Stop)>,
+    update: Vec<(Arc<Alloc>, Placement)>,
+    place: Vec<Placement>,
+    pending: Pending,
+}
+
+impl Agent {
+    /// Stores a job's record, or its removal, in one commit with the allocations that follow from
+    /// it. `stored` is called before any of them acts. The caller holds the job's lock.
+    pub(super) async fn settle(
+        self: &Arc<Self>,
+        entry: &Entry,
+        record: Option<Arc<JobRecord>>,
+        stored: impl FnOnce(),
+    ) -> Result<()> {
+        let before = entry.record.load_full();
+        let groups = || record.iter().flat_map(|record| &record.job.groups);
+        let has_ports = groups().any(|group| !group.ports.is_empty());
+        let _ports = if has_ports { Some(self.ports.lock().await) } else { None };
+        let changes = self.changes(entry, record.as_deref());
+
+        let is_new = before.as_ref().map(Arc::as_ptr) != record.as_ref().map(Arc::as_ptr);
+        let batch = match &record {
+            _ if !is_new => Batch::default(),
+            Some(record) => Batch::of(&**record),
+            None => Batch::default().delete::<JobRecord>(&entry.key),
+        };
+        let placements =
+            changes.update.iter().map(|(_, placement)| placement).chain(&changes.place);
+        if is_new || placements.clone().next().is_some() {
+            self.node.store.commit(placements.fold(batch, Batch::put)).await?;
+        }
+        let placed = changes.place.into_iter().map(|it| Alloc::new(&self.node, it, None, None));
+        let placed: Vec<_> = placed.map(|alloc| (entry.add(&alloc), alloc)).collect();
+        changes.stop.into_iter().for_each(|(alloc, stop)| alloc.stop(stop));
+        self.set_pending(entry, changes.pending);
+        entry.record.store(record.clone());
+        stored();
+        if before.iter().chain(&record).any(|record| plugins(&record.job).next().is_some()) {
+            self.expect_plugins();
+        }
+        changes.update.into_iter().for_each(|(alloc, placement)| alloc.move_to(placement));
+        placed.into_iter().for_each(|(earlier, alloc)| self.start(&alloc, earlier));
+        self.node.bus.changed();
+        Ok(())
+    }
+
+    fn changes(&self, entry: &Entry, record: Option<&JobRecord>) -> Changes {
+        let mut changes = Changes::default();
+        let mut allocs = entry.allocs();
+        allocs.retain(|alloc| alloc.state().stop.is_none());
+        let stop = |alloc: &Arc<Alloc>, reason: &str, next| {
+            (alloc.clone(), Stop { reason: reason.into(), next })
+        };
+        let Some(record) = record.filter(|record| !record.stopped) else {
+            changes.stop =
+                allocs.iter().map(|alloc| stop(alloc, "its job was stopped", None)).collect();
+            return changes;
+        };
+        let mut groups = Vec::new();
+        for group in &record.job.groups {
+            match self.node.facts.unmet(&record.job, group) {
+                Some(why) if group.count > 0 => {
+                    _ = changes.pending.unplaced.insert(group.name.clone(), why)
+                }
+                _ => groups.push(group),
+            }
+        }
+        let (holders, mut moved): (Vec<_>, Vec<_>) =
+            allocs.iter().map(|it| self.holder(it, record)).unzip();
+        let failed =
+            holders.iter().zip(&allocs).filter(|(it, _)| matches!(it.life, Life::Failed(_)));
+        changes.pending.judged = failed.map(|(_, alloc)| alloc.id().clone()).collect();
+
+        let plan = plan(&groups, &holders, SystemTime::now());
+        changes.stop.extend(
+            plan.stop.iter().map(|at| stop(&allocs[*at], "its job no longer wants it", None)),
+        );
+        changes.update.extend(
+            plan.update.iter().filter_map(|at| Some((allocs[*at].clone(), moved[*at].take()?))),
+        );
+        changes.pending.reschedules =
+            plan.later.iter().map(|(at, due)| (allocs[*at].id().clone(), *due)).collect();
+        let mut ports = None;
+        for place in plan.place {
+            let (name, previous) = (place.group.name.clone(), place.replaces.map(|at| &allocs[at]));
+            let reason = if place.reschedules.is_empty() {
+                "a new version replaces it"
+            } else {
+                "it is rescheduled"
+            };
+            match self.placement(record, place, previous, &mut ports) {
+                Ok(placement) => {
+                    changes
+                        .stop
+                        .extend(previous.map(|it| stop(it, reason, Some(placement.id.clone()))));
+                    changes.place.push(placement);
+                }
+                Err(why) => {
+                    changes.pending.blocked = true;
+                    changes.pending.unplaced.insert(name, why);
+                }
+            }
+        }
+        changes
+    }
+
+    /// How an allocation stands, and the placement that would move it to the job's version.
+    fn holder(&self, alloc: &Alloc, record: &JobRecord) -> (Holder, Option<Placement>) {
+        let (placement, job) = (alloc.placement(), &record.job);
+        let name = &placement.group().name;
+        let outdated = placement.job_version != record.version;
+        let group = job.groups.iter().find(|group| outdated && group.name == *name);
+        let resolved = group.and_then(|it| {
+            placement.resolve(job, it, &self.node.facts, &self.node.config.node).ok()
+        });
+        let moved = resolved.filter(|job| placement.runs_same_as(job)).map(|job| Placement {
+            job: Arc::new(job),
+            job_version: record.version,
+            ..Placement::clone(&placement)
+        });
+        let fit = match moved {
+            _ if !outdated => Fit::Current,
+            Some(_) => Fit::Equal,
+            None => Fit::Differs,
+        };
+        let state = alloc.state();
+        let life = match (state.finished, &state.failure) {
+            (None, _) => Life::Live,
+            (Some(_), None) => Life::Complete,
+            (Some(at), Some(_)) => Life::Failed(at),
+        };
+        let reschedules = placement.reschedules.clone();
+        (Holder { group: name.clone(), index: placement.index, fit, life, reschedules }, moved)
+    }
+
+    /// An allocation of the job that has no ports yet, and is not resolved.
+    pub(super) fn draft(&self, job: &Arc<Job>, index: u32) -> Placement {
+        Placement {
+            id: AllocId::random(),
+            index,
+            job: job.clone(),
+            job_version: 0,
+            ports: BTreeMap::new(),
+            previous: None,
+            reschedules: Vec::new(),
+            generation: self.node.hooks.generation(),
+            created: SystemTime::now(),
+        }
+    }
+
+    fn placement(
+        &self,
+        record: &JobRecord,
+        place: Place,
+        previous: Option<&Arc<Alloc>>,
+        ports: &mut Option<PortsInUse>,
+    ) -> Result<Placement, String> {
+        if self.is_draining() {
+            return Err("the agent is draining".into());
+        }
+        let mut placement = Placement {
+            job_version: record.version,
+            previous: previous.map(|alloc| alloc.id().clone()),
+            reschedules: place.reschedules,
+            ..self.draft(&record.job, place.index)
+        };
+        // Allocations are restored in this order, so it must hold even if the clock was set back.
+        if let Some(previous) = previous {
+            placement.created =
+                placement.created.max(previous.placement().created + Duration::from_nanos(1));
+        }
+        if !place.group.ports.is_empty() {
+            let in_use = ports.get_or_insert_with(|| self.ports_in_use());
+            placement.ports = self.choose_ports(&record.job, place.group, place.index, in_use)?;
+        }
+        let (facts, node) = (&self.node.facts, &self.node.config.node);
+        placement.job = Arc::new(placement.resolve(&record.job, place.group, facts, node)?);
+        Ok(placement)
+    }
+
+    fn set_pending(&self, entry: &Entry, pending: Pending) {
+        let before = std::mem::replace(&mut *entry.pending.locked(), pending.clone());
+        for alloc in entry.allocs().iter().filter(|it| !before.reschedules.contains_key(it.id())) {
+            if let Some(due) = pending.reschedules.get(alloc.id()) {
+                let delay = due.duration_since(SystemTime::now()).unwrap_or_default();
+                let shown = format_duration(Duration::from_secs(delay.as_secs() + 1));
+                alloc.scope.journal.note(None, EventKind::Rescheduling, format!("within {shown}"));
+                self.attend_after(&entry.key, delay);
+            }
+        }
+    }
+
+    pub(super) fn start(self: &Arc<Self>, alloc: &Arc<Alloc>, earlier: Vec<Arc<Alloc>>) {
+        let (agent, placement) = (Arc::downgrade(self), alloc.placement());
+        let ended = Arc::downgrade(alloc);
+        alloc.start(earlier, move || {
+            let (Some(agent), Some(alloc)) = (agent.upgrade(), ended.upgrade()) else { return };
+            if alloc.state().failure.is_some() {
+                _ = agent.attention.send(placement.job.header.key());
+            }
+            if !placement.ports.is_empty() {
+                let blocked = agent.entries().into_iter().filter(|it| it.pending.locked().blocked);
+                blocked.for_each(|entry| _ = agent.attention.send(entry.key.clone()));
+            }
+        });
+    }
+
+    /// Brings a job's allocations in line with its record.
+    pub(super) async fn reconcile(self: &Arc<Self>, key: &JobKey) {
+        let (entry, _changing) = self.lock_entry(key).await;
+        if let Err(error) = self.settle(&entry, entry.record.load_full(), || ()).await {
+            tracing::warn!(job = &*key.id, %error, "cannot place allocations; trying again soon");
+            self.attend_after(key, backoff(u32::MAX));
+        }
+    }
+
+    fn attend_after(&self, key: &JobKey, delay: Duration) {
+        let (attention, key, due) =
+            (self.attention.clone(), key.clone(), SystemTime::now().checked_add(delay));
+        self.node.spawn(async move {
+            // The plan goes by the wall clock, which may fall behind the timer's.
+            while let Some(left) = due.and_then(|due| due.duration_since(SystemTime::now()).ok()) {
+                tokio::time::sleep(left + Duration::from_millis(1)).await;
+            }
+            _ = attention.send(key);
+        });
+    }
+
+    pub(super) async fn attend(agent: Weak<Self>, mut asked: mpsc::UnboundedReceiver<JobKey>) {
+        let mut keys = Vec::new();
+        while asked.recv_many(&mut keys, usize::MAX).await > 0 {
+            let Some(agent) = agent.upgrade() else { return };
+            let keys: BTreeSet<_> = keys.drain(..).collect();
+            futures::future::join_all(keys.iter().map(|key| agent.reconcile(key))).await;
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Host ports for new allocations.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, TcpListener};
+
+use super::Agent;
+use crate::runner::Stage;
+use crate::spec::job::{Group, Job};
+
+/// Each port, with the place in a job that has it.
+pub type PortsInUse = BTreeMap<u16, String>;
+
+impl Agent {
+    pub(super) fn ports_in_use(&self) -> PortsInUse {
+        let mut in_use = PortsInUse::new();
+        for alloc in self.allocs().iter().filter(|alloc| alloc.state().stage < Stage::Ended) {
+            let placement = alloc.placement();
+            let name = place_name(&placement.job, placement.group(), placement.index);
+            in_use.extend(placement.ports.values().map(|port| (*port, name.clone())));
+        }
+        in_use
+    }
+
+    /// A static port may be one that the same place has now, since its next holder waits for it.
+    pub(super) fn choose_ports(
+        &self,
+        job: &Job,
+        group: &Group,
+        index: u32,
+        in_use: &mut PortsInUse,
+    ) -> Result<BTreeMap<String, u16>, String> {
+        let place = &place_name(job, group, index);
+        let range = self.node.config.node.dynamic_ports.clone();
+        let fixed: BTreeSet<u16> = group.ports.iter().filter_map(|port| port.fixed).collect();
+        let mut chosen = BTreeMap::new();
+        for port in &group.ports {
+            let is_free = |port: &u16| {
+                !in_use.contains_key(port)
+                    && !fixed.contains(port)
+                    && TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port)).is_ok()
+            };
+            let start = fastrand::usize(..range.len().max(1));
+            let number = port
+                .fixed
+                .or_else(|| range.clone().cycle().skip(start).take(range.len()).find(is_free));
+            let number = number.ok_or("no dynamic port is free; widen the node's dynamic_ports")?;
+            match in_use.entry(number).or_insert_with(|| place.clone()) {
+                holder if holder != place => {
+                    return Err(format!("port {number} is taken by {holder}"));
+                }
+                _ => chosen.insert(port.label.clone(), number),
+            };
+        }
+        Ok(chosen)
+    }
+}
+
+fn place_name(job: &Job, group: &Group, index: u32) -> String {
+    format!("{}.{}[{index}]", job.header.key(), group.name)
+}

@@ -1,0 +1,112 @@
+//! A task's environment.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use super::placement::Placement;
+use crate::driver::AllocDir;
+use crate::spec::config::NodeConfig;
+use crate::spec::facts::NodeFacts;
+use crate::spec::job::{Group, JobHeader, Task, Vars};
+
+/// The agent's variables that say something about the agent, and would mislead a task.
+const NOT_INHERITED: &[&str] =
+    &["NOMAD_", "PITON_", "CSI_", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_", "PWD", "OLDPWD"];
+
+/// Nor is a variable inherited if its name suggests a credential.
+const CREDENTIAL_WORDS: &[&str] = &["TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "_KEY", "_AUTH"];
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The variables that all of an allocation's tasks share.
+pub fn of_alloc(
+    placement: &Placement,
+    (job, group): (&JobHeader, &Group),
+    facts: &NodeFacts,
+    node: &NodeConfig,
+) -> Vars {
+    let mut vars = nomad_vars([
+        ("ALLOC_ID", placement.id.to_string()),
+        ("SHORT_ALLOC_ID", placement.id.short().into()),
+        ("ALLOC_NAME", format!("{}.{}[{}]", job.id, group.name, placement.index)),
+        ("ALLOC_INDEX", placement.index.to_string()),
+        ("GROUP_NAME", group.name.to_string()),
+        ("JOB_ID", job.id.to_string()),
+        ("JOB_NAME", job.name.clone()),
+        ("NAMESPACE", job.namespace.to_string()),
+        ("REGION", facts.region().into()),
+        ("DC", facts.datacenter().into()),
+    ]);
+    for (label, port) in &placement.ports {
+        let (ip, address) =
+            (node.address.to_string(), SocketAddr::new(node.address, *port).to_string());
+        for (what, value) in [("PORT", port.to_string()), ("IP", ip), ("ADDR", address)] {
+            vars.insert(format!("NOMAD_HOST_{what}_{}", clean(label)), value.clone());
+            vars.insert(format!("NOMAD_{what}_{}", clean(label)), value);
+        }
+        vars.insert(format!("NOMAD_ALLOC_PORT_{}", clean(label)), port.to_string());
+    }
+    add_meta(&mut vars, &job.meta, facts);
+    add_meta(&mut vars, &group.meta, facts);
+    vars
+}
+
+/// Adds a task's own variables. Without `dir`, paths are those that an isolated task sees.
+pub fn of_task(mut vars: Vars, task: &Task, dir: Option<&AllocDir>, facts: &NodeFacts) -> Vars {
+    let text = |path: &Path| path.to_string_lossy().into_owned();
+    let [shared, local, secrets] = match dir.filter(|_| !task.driver.is_isolated()) {
+        Some(dir) => [dir.shared(), dir.task(&task.name).local(), dir.task(&task.name).secrets()]
+            .map(|it| text(&it)),
+        None => ["/alloc", "/local", "/secrets"].map(String::from),
+    };
+    let resources = &task.resources;
+    vars.extend(nomad_vars([
+        ("ALLOC_DIR", shared),
+        ("TASK_DIR", local),
+        ("SECRETS_DIR", secrets),
+        ("TASK_NAME", task.name.to_string()),
+        ("CPU_LIMIT", resources.cpu_mhz.to_string()),
+        ("MEMORY_LIMIT", resources.memory_mb.to_string()),
+    ]));
+    vars.extend(nomad_vars(resources.memory_max_mb.map(|it| ("MEMORY_MAX_LIMIT", it.to_string()))));
+    add_meta(&mut vars, &task.meta, facts);
+    let own: Vec<_> =
+        task.env.iter().map(|(name, it)| (name.clone(), facts.expand(it, &vars))).collect();
+    vars.extend(own);
+    vars
+}
+
+/// What a task without an image takes from the agent. `withheld` names the hooks' secrets.
+pub fn inherited(isolated: bool, withheld: &[String]) -> Vars {
+    let is_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        Some((name.into_string().ok()?, value.into_string().ok()?))
+    };
+    let mut vars: Vars = std::env::vars_os().filter_map(is_text).collect();
+    vars.retain(|name, _| {
+        let names_a_host_path =
+            ["HOME", "TMPDIR"].contains(&name.as_str()) || name.starts_with("XDG_");
+        !(NOT_INHERITED.iter().any(|prefix| name.starts_with(prefix))
+            || CREDENTIAL_WORDS.iter().any(|word| name.to_ascii_uppercase().contains(word))
+            || withheld.contains(name)
+            || isolated && names_a_host_path)
+    });
+    vars.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+    vars
+}
+
+fn nomad_vars(vars: impl IntoIterator<Item = (&'static str, String)>) -> Vars {
+    vars.into_iter().map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()
+}
+
+fn add_meta(vars: &mut Vars, meta: &Vars, facts: &NodeFacts) {
+    for (key, value) in meta {
+        let value = facts.expand(value, vars);
+        vars.insert(format!("NOMAD_META_{}", clean(key).to_uppercase()), value.clone());
+        vars.insert(format!("NOMAD_META_{}", clean(key)), value);
+    }
+}
+
+/// As in Nomad, `my-key` becomes `my_key`, which a shell can name.
+fn clean(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_")
+}

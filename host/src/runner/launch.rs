@@ -1,0 +1,274 @@
+//! From a task, and what hooks gave it, to what the driver is asked to run.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::state::RunFacts;
+use super::{Node, env};
+use crate::driver::{self, Isolation, Launch, Limits, Mount, Output, Privileges, Root};
+use crate::hook::{Failure, Outputs, Point, Subject, TaskScope};
+use crate::image::Image;
+use crate::report::EventKind;
+use crate::spec::config::TaskPolicy;
+use crate::spec::hook::SecretSource;
+use crate::spec::job::{
+    Bind, Container, DriverKind, Propagation, Task, TaskConfig, Vars, check_destination,
+};
+use crate::spec::secret::{Secret, redact};
+use crate::spec::signal;
+use crate::sync::Unpoisoned;
+
+const MIB: u64 = 1 << 20;
+
+/// Why a task did not start.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct StartFailure {
+    pub cause: String,
+    pub recoverable: bool,
+}
+
+impl From<Failure> for StartFailure {
+    fn from(failure: Failure) -> Self {
+        Self { cause: failure.to_string(), recoverable: failure.recoverable }
+    }
+}
+
+fn hopeless(cause: impl ToString) -> StartFailure {
+    StartFailure { cause: cause.to_string(), recoverable: false }
+}
+
+/// A run that is ready to start.
+pub struct Prepared {
+    pub launch: Launch,
+    pub facts: RunFacts,
+    /// Keeps the layers from GC until the facts are saved.
+    _image: Option<Image>,
+    secrets: Vec<Secret>,
+}
+
+impl Prepared {
+    pub async fn start(self, node: &Node) -> Result<driver::Process, StartFailure> {
+        node.driver.start(self.launch).await.map_err(|error| StartFailure {
+            // The command may have been expanded from a secret variable.
+            cause: redact(&error.to_string(), &self.secrets),
+            recoverable: error.is_recoverable(),
+        })
+    }
+}
+
+/// Refuses a task that asks for more than the agent's config allows.
+pub fn check_policy(task: &Task, policy: &TaskPolicy) -> Result<(), String> {
+    let refuse = |what: &str, setting: &str| {
+        Err(format!(
+            "task {:?} {what}; to allow that, set in the agent's config: tasks {{ {setting} = true }}",
+            &*task.name
+        ))
+    };
+    let container = task.config.container.as_ref();
+    let privileged = container.is_some_and(|it| it.privileged || !it.devices.is_empty())
+        || task.config.cap_add.iter().any(|name| !driver::is_default_capability(name));
+    let binds_host = container
+        .iter()
+        .flat_map(|it| &it.binds)
+        .any(|bind| !bind.source.starts_with("${") && within_alloc(task, &bind.source).is_none());
+    if task.driver == DriverKind::RawExec && !policy.allow_raw_exec && !task.config.bundled {
+        refuse("uses the raw_exec driver, which is turned off", "allow_raw_exec")
+    } else if privileged && !policy.allow_privileged {
+        refuse("is privileged, or asks for devices or more capabilities", "allow_privileged")
+    } else if binds_host && !policy.allow_host_binds {
+        refuse("mounts a path from outside its allocation", "allow_host_binds")
+    } else {
+        Ok(())
+    }
+}
+
+/// A bind's source relative to the allocation's directory, if it lies in there.
+fn within_alloc(task: &Task, source: &str) -> Option<PathBuf> {
+    let mut path = PathBuf::from(&*task.name);
+    for part in Path::new(source).components() {
+        match part {
+            Component::Normal(name) => path.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if path.pop() => {}
+            _ => return None,
+        }
+    }
+    Some(path)
+}
+
+/// Calls `prestart`, fetches the image and builds the launch.
+pub async fn prepare(
+    node: &Node,
+    task: &std::sync::Arc<TaskScope>,
+    run_dir: PathBuf,
+) -> Result<Prepared, StartFailure> {
+    {
+        let mut live = task.live.locked();
+        (live.outputs, live.hook_env) = Default::default();
+        live.ticks.clear();
+    }
+    node.hooks.setup(Point::Prestart, &Subject::of_task(task)).await?;
+    let outputs = std::mem::take(&mut task.live.locked().outputs);
+    let mut env = task.base_env.clone();
+    env.extend(
+        outputs.env.iter().map(|(name, (_, value))| (name.clone(), value.expose().to_owned())),
+    );
+    let spec = expanded(task, &env);
+    check_policy(&spec, &node.config.tasks).map_err(hopeless)?;
+
+    let (dir, isolated) = (&task.alloc.dir, spec.driver.is_isolated());
+    let mut facts =
+        RunFacts { hook_env: outputs.plain_env(), image: None, kill_signal: spec.kill_signal };
+    let mut launch = Launch {
+        run_dir,
+        program: String::new(),
+        argv: spec.config.command.iter().chain(&spec.config.args).cloned().collect(),
+        env: Vars::new(),
+        work_dir: match spec.config.bundled {
+            _ if isolated => "/".into(),
+            true => node.data_dir.clone(),
+            false => dir.task(&spec.name).root().to_owned(),
+        },
+        user: spec.user.clone().or((spec.driver == DriverKind::Exec).then(|| "nobody".into())),
+        isolation: None,
+        network_namespace: None,
+        limits: (!spec.config.bundled).then(|| limits(&spec)),
+        output: output(&spec, dir.logs()),
+    };
+    let mut image = None;
+    if let Some(container) = &spec.config.container {
+        let progress =
+            |line| task.alloc.journal.note(Some(&spec.name), EventKind::Downloading, line);
+        let fetched = node.images.get(container, &progress).await.map_err(|error| {
+            StartFailure { cause: error.to_string(), recoverable: error.is_recoverable() }
+        })?;
+        let process = fetched.process(&spec.config).map_err(hopeless)?;
+        (launch.argv, launch.env, launch.work_dir) = (process.argv, process.env, process.work_dir);
+        launch.user = launch.user.or(process.user);
+        let stop_signal = process.stop_signal.and_then(|name| signal::parse(&name).ok());
+        facts.kill_signal = facts.kill_signal.or(stop_signal).or(Some(libc::SIGTERM));
+        facts.image = Some(fetched.id().to_owned());
+        image = Some(fetched);
+    } else {
+        launch.env = env::inherited(isolated, &secret_variables(node));
+        launch.work_dir.extend(&spec.config.work_dir);
+    }
+    launch.env.extend(env);
+    launch.program = match launch.argv.first() {
+        Some(_) if spec.config.bundled => "/proc/self/exe".into(),
+        Some(program) => program.clone(),
+        None => return Err(hopeless("the task has no command")),
+    };
+    let secrets = outputs.secrets();
+    if isolated {
+        launch.isolation = Some(isolation(task, &spec, image.as_ref(), outputs).map_err(hopeless)?);
+    }
+    Ok(Prepared { launch, facts, _image: image, secrets })
+}
+
+/// The task, with `${…}` expanded in its user and its driver's config.
+fn expanded(task: &TaskScope, env: &Vars) -> Task {
+    let mut spec = Task::clone(&task.spec);
+    let TaskConfig { command, args, work_dir, container, .. } = &mut spec.config;
+    let mut texts: Vec<_> =
+        args.iter_mut().chain(command).chain(work_dir).chain(&mut spec.user).collect();
+    if let Some(Container { image, entrypoint, binds, devices, auth, .. }) = container {
+        texts.push(image);
+        texts.extend(entrypoint.iter_mut().flatten());
+        texts.extend(binds.iter_mut().flat_map(|it| [&mut it.source, &mut it.target]));
+        texts.extend(devices.iter_mut().flat_map(|it| [&mut it.host_path, &mut it.container_path]));
+        if let Some(auth) = auth {
+            auth.password = Secret::new(task.expand(auth.password.expose(), env));
+            texts.push(&mut auth.username);
+        }
+    }
+    texts.into_iter().for_each(|text| *text = task.expand(text, env));
+    spec
+}
+
+/// The agent's variables from which hooks read secrets.
+fn secret_variables(node: &Node) -> Vec<String> {
+    let hooks = node.hooks.list();
+    let sources = hooks.iter().flat_map(|hook| hook.definition.secrets.values());
+    let name = |source: &SecretSource| match source {
+        SecretSource::Env(name) => Some(name.clone()),
+        SecretSource::File(_) => None,
+    };
+    sources.filter_map(name).collect()
+}
+
+fn limits(task: &Task) -> Limits {
+    let resources = &task.resources;
+    Limits {
+        cpu_shares: resources.cpu_mhz.into(),
+        cores: resources.cores,
+        memory_bytes: resources.memory_mb.saturating_mul(MIB),
+        memory_max_bytes: resources.memory_max_mb.map(|mb| mb.saturating_mul(MIB)),
+    }
+}
+
+fn output(task: &Task, dir: PathBuf) -> Output {
+    if task.logs.disabled {
+        return Output::Discarded;
+    }
+    let max_file_bytes = task.logs.max_file_size_mb.saturating_mul(MIB);
+    Output::Rotated {
+        dir,
+        name: task.name.to_string(),
+        max_files: task.logs.max_files,
+        max_file_bytes,
+    }
+}
+
+fn isolation(
+    task: &TaskScope,
+    spec: &Task,
+    image: Option<&Image>,
+    outputs: Outputs,
+) -> Result<Isolation, String> {
+    let (alloc_dir, container) = (&task.alloc.dir, spec.config.container.as_ref());
+    let dir = alloc_dir.task(&spec.name);
+    let whole = |source: PathBuf, destination: PathBuf| Mount {
+        source,
+        subpath: PathBuf::new(),
+        destination,
+        read_only: false,
+        propagation: Propagation::Private,
+    };
+    let own =
+        [(alloc_dir.shared(), "/alloc"), (dir.local(), "/local"), (dir.secrets(), "/secrets")];
+    // An image has a /tmp of its own.
+    let own = own.into_iter().chain(image.is_none().then(|| (dir.tmp(), "/tmp")));
+    let mut mounts: Vec<_> = own.map(|(source, at)| whole(source, at.into())).collect();
+    for device in container.iter().flat_map(|it| &it.devices) {
+        mounts.push(whole(
+            device.host_path.clone().into(),
+            check_destination(&device.container_path)?,
+        ));
+    }
+    for Bind { source, target, read_only, propagation } in container.iter().flat_map(|it| &it.binds)
+    {
+        let (source, subpath) = match within_alloc(spec, source) {
+            Some(subpath) => (alloc_dir.root().to_owned(), subpath),
+            None => (dir.root().join(source), PathBuf::new()),
+        };
+        let (read_only, propagation) = (*read_only, *propagation);
+        mounts.push(Mount {
+            subpath,
+            read_only,
+            propagation,
+            ..whole(source, check_destination(target)?)
+        });
+    }
+    mounts.extend(outputs.mounts.into_values().map(|(_, mount)| mount));
+    // A mount must come before those inside it. Of two on one path, the later stays on top.
+    mounts.sort_by(|one, other| one.destination.cmp(&other.destination));
+    let (add, drop) = (spec.config.cap_add.clone(), spec.config.cap_drop.clone());
+    let privileged = container.is_some_and(|it| it.privileged);
+    Ok(Isolation {
+        root: image.map_or(Root::HostSystem, |image| Root::Layers(image.layers())),
+        read_only_root: container.is_some_and(|it| it.readonly_rootfs),
+        mounts,
+        privileges: if privileged { Privileges::Full } else { Privileges::Default { add, drop } },
+    })
+}

@@ -1,0 +1,70 @@
+//! One allocation's life, and each of its tasks'.
+//!
+//! An allocation is one tokio task, in which its own future (`life`) and one future for each of its
+//! tasks (`task`) share one saved state. Each acts on what that state says and nothing else, so a
+//! restored allocation goes on from where it was, and dropping them all is as safe as a crash.
+
+mod alloc;
+mod env;
+mod launch;
+mod life;
+mod order;
+mod placement;
+mod restart;
+mod state;
+mod supervise;
+mod task;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use alloc::Alloc;
+pub use launch::check_policy;
+pub use placement::Placement;
+pub use state::{AllocState, SavedAlloc, Stage, Stop, TaskPhase, TaskState};
+
+use crate::driver::{AllocDir, Driver};
+use crate::hook::Hooks;
+use crate::image::Images;
+use crate::report::Bus;
+use crate::spec::config::Config;
+use crate::spec::facts::NodeFacts;
+use crate::spec::id::AllocId;
+use crate::store::Store;
+use crate::volumes::Catalog;
+
+/// What all the allocations of one agent share.
+pub struct Node {
+    /// Absolute.
+    pub data_dir: PathBuf,
+    pub config: Config,
+    pub facts: Arc<NodeFacts>,
+    pub store: Store,
+    pub bus: Bus,
+    pub catalog: Arc<Catalog>,
+    pub images: Arc<Images>,
+    pub hooks: Arc<Hooks>,
+    pub driver: Driver,
+    /// Cancelled when the agent shuts down. Tasks' processes go on.
+    pub closing: CancellationToken,
+    pub tasks: TaskTracker,
+}
+
+impl Node {
+    /// Runs work until it ends, or until the agent shuts down.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(work));
+    }
+
+    pub fn alloc_dir(&self, alloc: &AllocId) -> AllocDir {
+        AllocDir::new(self.data_dir.join("alloc").join(&**alloc))
+    }
+
+    /// Holds `<task>/<number>` for each run. No task can reach it.
+    pub fn runs_dir(&self, alloc: &AllocId) -> PathBuf {
+        self.data_dir.join("run").join(&**alloc)
+    }
+}

@@ -1,0 +1,112 @@
+//! What happens while a task's process runs: `poststart`, ticks, and its end when one is asked for.
+
+use std::pin::pin;
+
+use super::order::Directive;
+use super::state::TaskPhase;
+use super::task::TaskRunner;
+use crate::driver::{Exit, Process};
+use crate::hook::{Point, Restart};
+use crate::report::EventKind;
+use crate::spec::signal;
+use crate::spec::units::format_duration;
+use crate::sync::Unpoisoned;
+
+impl TaskRunner<'_> {
+    /// Returns when the process has exited.
+    pub(super) async fn supervise(&self, process: &Process) -> Exit {
+        if self.state().phase == TaskPhase::Started {
+            Box::pin(self.poststart(process)).await;
+        }
+        let hooks = &self.alloc.node.hooks;
+        let save_ticks = || {
+            let ticks = self.scope.live.locked().ticks.keys().cloned().collect();
+            self.update(|task| task.ticks = ticks);
+        };
+        // Ticks go on while the task is being stopped: a plugin may have releases to serve first.
+        tokio::select! {
+            exit = self.await_exit(process) => exit,
+            never = hooks.tick(self.scope, save_ticks) => never,
+        }
+    }
+
+    /// It runs even for a process that has exited already, so that hooks see every start.
+    async fn poststart(&self, process: &Process) {
+        let (subject, journal) = (self.subject(), &self.alloc.scope.journal);
+        // A call in flight may finish, but a hook that waits holds up no stop, restart or exit.
+        let given_up = async {
+            tokio::select! { _ = self.asked_to_end() => {} _ = process.wait() => {} }
+            journal.held_up(subject.task_name()).await;
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.alloc.node.hooks.setup(Point::Poststart, &subject) => outcome,
+            () = given_up => Ok(()),
+        };
+        let ticks = self.scope.live.locked().ticks.keys().cloned().collect();
+        let phase = match outcome {
+            Ok(()) => TaskPhase::Running,
+            Err(failure) => {
+                let restart = Restart { reason: failure.to_string(), failure: true };
+                TaskPhase::Killing { restart: Some(restart), warned: false }
+            }
+        };
+        self.update(|task| (task.phase, task.ticks) = (phase, ticks));
+    }
+
+    /// Resolves for a stop, or with the restart that was asked for.
+    async fn asked_to_end(&self) -> Option<Restart> {
+        let mut stopped = pin!(self.told(Directive::Stop));
+        loop {
+            let requested = self.scope.requested.notified();
+            if let Some(restart) = self.scope.live.locked().restart.clone() {
+                return Some(restart);
+            }
+            tokio::select! { () = &mut stopped => return None, () = requested => {} }
+        }
+    }
+
+    /// Waits for the process to exit, and makes it do so when that is asked for.
+    async fn await_exit(&self, process: &Process) -> Exit {
+        let (restart, warned) = match self.state().phase {
+            TaskPhase::Killing { restart, warned } => (restart, warned),
+            _ => tokio::select! {
+                biased;
+                exit = process.wait() => return exit,
+                restart = self.asked_to_end() => (restart, false),
+            },
+        };
+        let (task, node) = (&self.scope.spec, &self.alloc.node);
+        let killing = |warned| {
+            self.update(|it| it.phase = TaskPhase::Killing { restart: restart.clone(), warned })
+        };
+        if !warned {
+            killing(false);
+            Box::pin(self.warn(process)).await;
+            killing(true);
+        }
+        let number = self.state().run.kill_signal.or(task.kill_signal).unwrap_or(libc::SIGINT);
+        let timeout = task.kill_timeout.min(node.config.tasks.max_kill_timeout);
+        let (name, patience) = (signal::name(number), format_duration(timeout));
+        self.note(EventKind::Killing, format!("sent {name}; SIGKILL follows in {patience}"));
+        process.terminate(number, timeout).await
+    }
+
+    /// Calls `task-pre-kill` and waits out the task's delay. A hook may itself make the task exit,
+    /// so its call may finish, but nothing waits on for a process that is gone.
+    async fn warn(&self, process: &Process) {
+        let (subject, delay) = (self.subject(), self.scope.spec.shutdown_delay);
+        let needless = async {
+            process.wait().await;
+            self.alloc.scope.journal.held_up(subject.task_name()).await;
+        };
+        tokio::select! {
+            () = self.alloc.node.hooks.call_all(Point::TaskPreKill, &subject) => {}
+            () = needless => {}
+        }
+        if !delay.is_zero() {
+            self.note(EventKind::Waiting, format!("shutdown_delay of {}", format_duration(delay)));
+            _ = tokio::time::timeout(delay, process.wait()).await;
+        }
+    }
+}

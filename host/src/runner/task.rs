@@ -1,0 +1,296 @@
+//! A task's life: start, exit, restart, until it will not run again.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+
+use super::alloc::Alloc;
+use super::launch::{self, StartFailure};
+use super::order::{Directive, directive, is_sidecar};
+use super::restart::{Decision, Outcome, decide};
+use super::state::{TaskPhase, TaskState};
+use crate::driver::{Exit, Process};
+use crate::hook::{Ended, History, Point, Restart, Subject, TaskScope};
+use crate::report::EventKind;
+use crate::spec::signal;
+use crate::spec::units::format_duration;
+use crate::sync::{Unpoisoned, backoff};
+
+pub struct TaskRunner<'a> {
+    pub(super) alloc: &'a Alloc,
+    pub(super) scope: &'a Arc<TaskScope>,
+}
+
+impl<'a> TaskRunner<'a> {
+    /// Finds the task's process, if an earlier agent started one.
+    pub async fn adopt(alloc: &'a Alloc, scope: &'a Arc<TaskScope>) -> Self {
+        let this = Self { alloc, scope };
+        let state = this.state();
+        {
+            let mut live = scope.live.locked();
+            (live.history, live.hook_env) = (history(&state), state.run.hook_env);
+            live.ticks = state.ticks.into_iter().map(|hook| (hook, Instant::now())).collect();
+        }
+        let unstarted = matches!(state.phase, TaskPhase::Pending | TaskPhase::Restarting(_));
+        let run_dir = this.run_dir(state.restarts);
+        if !state.phase.has_process() && !(unstarted && run_dir.exists()) {
+            return this;
+        }
+        match this.insist(|| alloc.node.driver.adopt(&run_dir)).await {
+            Some(process) if unstarted => this.started(process),
+            Some(process) => scope.live.locked().process = Some(process),
+            None => {}
+        }
+        this
+    }
+
+    pub async fn run(self) {
+        let hooks = &self.alloc.node.hooks;
+        loop {
+            match self.state().phase {
+                TaskPhase::Pending => Box::pin(self.start(None)).await,
+                TaskPhase::Restarting(at) => Box::pin(self.start(Some(at))).await,
+                TaskPhase::Started | TaskPhase::Running | TaskPhase::Killing { .. } => {
+                    let exit = match self.scope.process() {
+                        Some(process) => self.supervise(&process).await,
+                        None => lost(),
+                    };
+                    self.exited(exit);
+                }
+                TaskPhase::Exited { restart } => {
+                    Box::pin(hooks.call_all(Point::Exited, &self.subject())).await;
+                    let (outcome, what) = self.judge(restart);
+                    self.conclude(outcome, &what);
+                }
+                TaskPhase::Finished => {
+                    self.remove_runs(None).await;
+                    Box::pin(hooks.call_all(Point::Stop, &self.subject())).await;
+                    self.update(|task| {
+                        (task.phase, task.finished) = (TaskPhase::Dead, Some(SystemTime::now()))
+                    });
+                }
+                TaskPhase::Dead => return,
+            }
+        }
+    }
+
+    async fn start(&self, not_before: Option<SystemTime>) {
+        let (node, number) = (&self.alloc.node, self.state().restarts);
+        self.remove_runs(Some(number)).await;
+        let prepare = async {
+            if let Some(delay) = not_before.and_then(|at| at.duration_since(SystemTime::now()).ok())
+            {
+                tokio::time::sleep(delay).await;
+            }
+            self.told(Directive::Run).await;
+            if number > 0 {
+                node.hooks.setup(Point::TaskRestart, &self.alloc.subject()).await?;
+            }
+            let prepared = launch::prepare(node, self.scope, self.run_dir(number)).await?;
+            self.update(|task| (task.run, task.interrupted) = (prepared.facts.clone(), false));
+            // GC must never take the layers from under a container that a crash left unrecorded.
+            if prepared.facts.image.is_some() {
+                self.alloc.flush().await;
+            }
+            Ok::<_, StartFailure>(prepared)
+        };
+        let prepared = tokio::select! {
+            biased;
+            () = self.told(Directive::Stop) => return self.update(|task| task.phase = TaskPhase::Finished),
+            prepared = prepare => prepared,
+        };
+        // From here a stop waits, and then finds a process to kill.
+        match async { prepared?.start(node).await }.await {
+            Ok(process) => self.started(process),
+            Err(StartFailure { cause, recoverable }) => {
+                self.note(EventKind::StartFailed, &cause);
+                self.conclude(
+                    if recoverable { Outcome::Failed } else { Outcome::Hopeless },
+                    &cause,
+                );
+            }
+        }
+    }
+
+    fn started(&self, process: Process) {
+        let (pid, started) = (process.pid(), process.started_at());
+        self.scope.live.locked().process = Some(process);
+        self.note(EventKind::Started, format!("PID {pid}"));
+        self.update(|task| {
+            (task.phase, task.last_exit) = (TaskPhase::Started, None);
+            (task.pid, task.started) = (Some(pid), Some(started));
+        });
+    }
+
+    fn exited(&self, exit: Exit) {
+        {
+            let mut live = self.scope.live.locked();
+            (live.process, live.restart) = (None, None);
+            live.ticks.clear();
+        }
+        if exit.out_of_memory {
+            self.note(EventKind::OutOfMemory, "raise `memory` in the task's resources");
+        }
+        self.note(EventKind::Terminated, describe(&exit));
+        self.update(|task| {
+            let (requested, restart) = match task.phase.clone() {
+                TaskPhase::Killing { restart, .. } => (true, restart),
+                _ => (false, None),
+            };
+            (task.phase, task.pid, task.ticks) = (TaskPhase::Exited { restart }, None, Vec::new());
+            task.last_exit = Some(Ended { exit, requested });
+        });
+    }
+
+    /// What the run's end means for the restart policy, and the words for it.
+    fn judge(&self, restart: Option<Restart>) -> (Outcome, String) {
+        let (state, task) = (self.state(), &self.scope.spec);
+        let Ended { exit, requested } =
+            state.last_exit.unwrap_or(Ended { exit: lost(), requested: false });
+        let finishes = !is_sidecar(task)
+            && (task.lifecycle.is_some() || task.job.header.kind.runs_to_completion());
+        match restart {
+            Some(Restart { reason, failure: true }) => (Outcome::Failed, reason),
+            Some(Restart { reason, failure: false }) => (Outcome::Blameless, reason),
+            None if exit.lost && state.interrupted => {
+                (Outcome::Blameless, "the host rebooted".into())
+            }
+            None if requested || (finishes && exit.code == 0 && !exit.lost) => {
+                (Outcome::Completed, describe(&exit))
+            }
+            None => (Outcome::Failed, describe(&exit)),
+        }
+    }
+
+    /// Schedules the next run, or ends the task. `what` says how this one went.
+    fn conclude(&self, outcome: Outcome, what: &str) {
+        let (now, mut window) = (SystemTime::now(), self.state().window);
+        let unwanted = self.directive_now() == Directive::Stop;
+        let outcome = if unwanted { Outcome::Completed } else { outcome };
+        match decide(&self.scope.spec.restart, &mut window, outcome, now, fastrand::f64()) {
+            Decision::Restart(delay) => {
+                let shown = Duration::from_millis(delay.as_millis().try_into().unwrap_or(u64::MAX));
+                self.note(EventKind::Restarting, format!("in {}: {what}", format_duration(shown)));
+                self.update(|task| {
+                    task.phase = TaskPhase::Restarting(now.checked_add(delay).unwrap_or(now));
+                    (task.restarts, task.window) = (task.restarts.saturating_add(1), window);
+                });
+            }
+            Decision::Finish => self.update(|task| task.phase = TaskPhase::Finished),
+            Decision::Fail(why) => {
+                self.note(EventKind::NotRestarting, why);
+                let name = &self.scope.spec.name;
+                self.alloc.update(|state| {
+                    state
+                        .failure
+                        .get_or_insert_with(|| format!("task {:?} failed: {what}", &**name));
+                    let task = state.tasks.entry(name.clone()).or_default();
+                    (task.phase, task.failure) = (TaskPhase::Finished, Some(what.into()));
+                    self.scope.live.locked().history = history(task);
+                });
+            }
+        }
+    }
+
+    /// Removes the task's runs but one. A run's directory is the only proof of how it went, so it
+    /// stays until the state that follows from it is on disk.
+    async fn remove_runs(&self, keep: Option<u32>) {
+        let kept = keep.map(|number| self.run_dir(number));
+        let dir = self.alloc.node.runs_dir(self.alloc.id()).join(&*self.scope.spec.name);
+        let runs = std::fs::read_dir(dir).into_iter().flatten().flatten().map(|it| it.path());
+        let runs: Vec<_> = runs.filter(|run| Some(run) != kept.as_ref()).collect();
+        if !runs.is_empty() {
+            self.alloc.flush().await;
+        }
+        for run in runs {
+            self.insist(|| self.alloc.node.driver.destroy(&run)).await;
+        }
+    }
+
+    /// Repeats what the task cannot go on without, and shows why it fails.
+    async fn insist<T, F: Future<Output = std::io::Result<T>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> T {
+        let wait = self.alloc.scope.journal.wait(Some(&self.scope.spec.name));
+        let mut failures = 0;
+        loop {
+            match attempt().await {
+                Ok(value) => return value,
+                Err(error) => wait.show(error.to_string()),
+            }
+            tokio::time::sleep(backoff(failures)).await;
+            failures += 1;
+        }
+    }
+
+    fn run_dir(&self, number: u32) -> PathBuf {
+        self.alloc
+            .node
+            .runs_dir(self.alloc.id())
+            .join(&*self.scope.spec.name)
+            .join(number.to_string())
+    }
+
+    fn directive_now(&self) -> Directive {
+        let task = &self.scope.spec;
+        directive(task.group(), &self.alloc.state(), task, self.alloc.is_ready())
+    }
+
+    pub(super) async fn told(&self, wanted: Directive) {
+        let (task, alloc) = (&self.scope.spec, self.alloc);
+        alloc.until(|state| directive(task.group(), state, task, alloc.is_ready()) == wanted).await;
+    }
+
+    pub(super) fn state(&self) -> TaskState {
+        self.alloc.state().tasks.get(&self.scope.spec.name).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn update(&self, change: impl FnOnce(&mut TaskState)) {
+        self.alloc.update(|state| {
+            let task = state.tasks.entry(self.scope.spec.name.clone()).or_default();
+            change(task);
+            self.scope.live.locked().history = history(task);
+        });
+    }
+
+    pub(super) fn subject(&self) -> Subject {
+        Subject::of_task(self.scope)
+    }
+
+    pub(super) fn note(&self, kind: EventKind, message: impl Into<String>) {
+        self.alloc.scope.journal.note(Some(&self.scope.spec.name), kind, message);
+    }
+}
+
+fn history(task: &TaskState) -> History {
+    History {
+        restarts: task.restarts,
+        last_exit: task.last_exit.clone(),
+        failure: task.failure.clone(),
+    }
+}
+
+/// The end of a run whose directory has vanished.
+fn lost() -> Exit {
+    Exit {
+        code: 128 + libc::SIGKILL,
+        signal: None,
+        out_of_memory: false,
+        lost: true,
+        at: SystemTime::now(),
+    }
+}
+
+fn describe(exit: &Exit) -> String {
+    match exit.signal {
+        _ if exit.lost => "lost: its supervisor is gone, so its exit code is unknown".into(),
+        _ if exit.out_of_memory => {
+            format!("killed for running out of memory, exit code {}", exit.code)
+        }
+        Some(number) => format!("killed by {}, exit code {}", signal::name(number), exit.code),
+        None => format!("exit code {}", exit.code),
+    }
+}
