@@ -1,0 +1,82 @@
+//! Runs the real binary on a machine of the test's own.
+//!
+//! ```ignore
+//! let agent = Agent::start("");
+//! agent.submit(&Job::service("web", "echo up; exec sleep 1000").hcl());
+//! let alloc = agent.wait_for_alloc("web", "running");
+//! agent.wait_for_log(&alloc, "up");
+//! ```
+
+mod agent;
+mod job;
+mod machine;
+
+use std::fmt::Debug;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use agent::{Agent, Alloc};
+pub use job::{Job, volume_file};
+pub use machine::{Machine, Ran};
+
+/// How long a test waits for something that should happen at once. Only failures take this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Looks until `look` gives `Ok`. If it never does, the test fails with the last `Err`.
+#[track_caller]
+pub fn eventually<T, E: Debug>(mut look: impl FnMut() -> Result<T, E>) -> T {
+    let (start, mut pause) = (Instant::now(), Duration::from_millis(2));
+    loop {
+        match look() {
+            Ok(found) => return found,
+            Err(seen) if start.elapsed() > PATIENCE => {
+                panic!("it never happened; last seen: {seen:#?}")
+            }
+            Err(_) => std::thread::sleep(pause),
+        }
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+/// Waits until what `look` gives satisfies `holds`, and returns it.
+#[track_caller]
+pub fn wait_until<T: Debug>(mut look: impl FnMut() -> T, holds: impl Fn(&T) -> bool) -> T {
+    eventually(|| match look() {
+        seen if holds(&seen) => Ok(seen),
+        seen => Err(seen),
+    })
+}
+
+/// Says that a test cannot run here. In CI that is a failure.
+pub fn skip(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "cannot run: {why}");
+    writeln!(std::io::stderr(), "SKIPPED: {why}").unwrap();
+}
+
+/// Whether the test can go on. Other users, and cgroups, exist only for real root.
+pub fn needs_root(for_what: &str) -> bool {
+    let is_root = rustix::process::geteuid().is_root();
+    if !is_root {
+        skip(&format!("{for_what} needs root"));
+    }
+    is_root
+}
+
+/// A path within the checkout.
+pub fn in_checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+/// Compiled hooks, shared by every test.
+pub fn cache_dir() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("hook-cache")
+}
+
+/// A `hook` block for the probe, which does what `actions` says: see `tests/hooks/probe`. `rest`
+/// holds the block's other lines.
+pub fn probe(name: &str, rest: &str, actions: serde_json::Value) -> String {
+    let source = in_checkout("tests/fixtures/probe.wasm");
+    let config = actions.to_string().replace("${", "$${");
+    format!("hook {name:?} {{\nsource = {source:?}\nconfig = {config}\n{rest}\n}}\n")
+}
