@@ -1,4 +1,22 @@
 //! Piton runs Nomad-style jobs and their CSI volumes on one Linux machine.
+//!
+//! This is the agent as a library. It has no global state, installs no signal handlers and needs
+//! no second program. Start at [`Agent::builder`].
+//!
+//! ```no_run
+//! # async fn example() -> piton::Result<()> {
+//! let agent = piton::Agent::builder("/var/lib/my-app").start().await?;
+//! let job = agent.submit(piton::JobSource::read("backup.nomad.hcl")?).await?;
+//! println!("{:#?}", agent.wait_for_job(&job.id).await?);
+//! agent.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | Cargo feature | On by default | Adds |
+//! |---|---|---|
+//! | `server` | Yes | `Builder::serve`: the gRPC API and the metrics endpoint |
+//! | `cli` | Yes | The `piton` command |
 
 mod agent;
 mod api;
@@ -19,3 +37,19 @@ mod store;
 mod sync;
 mod tls;
 mod volumes;
+
+pub use api::{Agent, Builder, Error, ErrorKind, JobSource, Result, Updates};
+pub use hook::HookCall;
+pub use os::{RootlessError, enter_user_namespace};
+/// The version that [`Builder::interface`] works with. It can change in any minor release.
+pub use wasmtime;
+
+/// What an agent reports. These are the gRPC API's messages, and serialize as `--json` prints them.
+///
+/// Times are Unix nanoseconds, where 0 means "not yet". Durations are nanoseconds.
+pub mod status {
+    pub use crate::proto::api::{
+        Allocation, Claim, ControllerInfo, Event, Exit, Hook, Job, Lifecycle, NodeInfo, Plugin,
+        PluginInstance, SubmitJobResponse, TaskGroup, TaskState, Topology, Volume, VolumeResponse,
+    };
+}

@@ -9,7 +9,7 @@ use crate::spec::{JobInputs, SourceFile, parse_job};
 use crate::sync::blocking;
 
 const PLUGIN_ID: &str = "local";
-const JOB_ID: &str = "piton-csi-local";
+pub const JOB_ID: &str = "piton-csi-local";
 
 /// The command is the name under which the agent's own executable is the plugin.
 const JOB: &str = r#"

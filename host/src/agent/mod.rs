@@ -31,6 +31,8 @@ use tokio::sync::mpsc;
 
 pub use gc::Collected;
 pub use jobs::{JobRecord, JobView, Submitted};
+#[cfg(feature = "cli")]
+pub use local::JOB_ID as LOCAL_PLUGIN_JOB;
 pub use open::{Options, OwnedNode};
 
 use crate::hook::{LoadError, Point};

@@ -1,4 +1,27 @@
-//! The ways into an agent: the library's handle, gRPC and metrics.
+//! The ways into an agent: the library's [`Agent`], and the gRPC API and metrics that wrap it.
 
-/// The API's socket, within the data directory.
-pub const SOCKET_NAME: &str = "piton.sock";
+mod allocations;
+mod builder;
+mod error;
+mod handle;
+mod jobs;
+#[cfg(feature = "server")]
+mod operator;
+mod prefix;
+#[cfg(feature = "server")]
+mod server;
+mod settings;
+mod source;
+mod status;
+mod updates;
+mod volumes;
+
+pub use builder::Builder;
+pub use error::{Error, ErrorKind, Result};
+pub use handle::Agent;
+#[cfg(feature = "cli")]
+pub use server::SOCKET_NAME;
+#[cfg(feature = "cli")]
+pub use settings::read_config;
+pub use source::JobSource;
+pub use updates::Updates;

@@ -88,7 +88,7 @@ pub fn default_data_dir(name: &str) -> Outcome<PathBuf> {
 }
 
 pub async fn connect(socket: &Path) -> Outcome<Client> {
-    let stream = async { UnixStream::connect(short_socket_path(socket)?).await }.await;
+    let stream = async { UnixStream::connect(&short_socket_path(socket)?).await }.await;
     let stream = stream.map_err(|cause| {
         let fix = match cause.kind() {
             io::ErrorKind::PermissionDenied => "Only the user who runs the agent may use it",

@@ -74,6 +74,12 @@ impl Failure {
     }
 }
 
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
+        Self::other(error)
+    }
+}
+
 impl From<tonic::Status> for Failure {
     fn from(status: tonic::Status) -> Self {
         // Only a status that was made on this side, from a transport error, has a source.

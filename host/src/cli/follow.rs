@@ -1,6 +1,6 @@
 //! Follows a job towards a goal, and says what happens and what it waits for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use tonic::Code;
 
@@ -32,13 +32,12 @@ pub struct Follower {
     since_ns: i64,
     /// By allocation: the events told so far that it still lists.
     told: BTreeMap<String, Vec<Event>>,
-    waits: BTreeSet<String>,
 }
 
 impl Follower {
     pub fn new(client: Client, name: Ref, goal: Goal, version: u64) -> Self {
-        let (job, told, waits) = Default::default();
-        Self { client, name, goal, version, job, since_ns: units::now_ns(), told, waits }
+        let (job, told) = Default::default();
+        Self { client, name, goal, version, job, since_ns: units::now_ns(), told }
     }
 
     /// The job as it was last seen.
@@ -46,13 +45,12 @@ impl Follower {
         &self.job
     }
 
-    /// Returns when the goal is reached or out of reach. `observe` sees every update.
-    pub async fn run(&mut self, progress: Stream, mut observe: impl FnMut(&Job)) -> Outcome {
+    /// Returns when the goal is reached or out of reach.
+    pub async fn run(&mut self, progress: Stream) -> Outcome {
         let watched: Result<Outcome, tonic::Status> = async {
             let mut updates = self.client.watch_job(self.name.clone()).await?.into_inner();
             while let Some(job) = updates.message().await? {
                 self.job = job;
-                observe(&self.job);
                 self.news().iter().for_each(|line| progress.note(&out::line(line)));
                 if let Some(outcome) = verdict(&self.job, self.goal, self.version) {
                     return Ok(outcome);
@@ -78,35 +76,36 @@ impl Follower {
         outcome
     }
 
-    /// The events and reasons for waiting that have not been told yet.
+    /// The events that have not been told yet.
     fn news(&mut self) -> Vec<String> {
         if matches!(self.goal, Goal::Started | Goal::Finished) && self.job.version == self.version {
             self.since_ns = self.job.submit_time;
         }
         let mut events = Vec::new();
-        let mut waits = BTreeSet::new();
         for alloc in &self.job.allocations {
             let told = self.told.insert(alloc.id.clone(), alloc.events.clone()).unwrap_or_default();
-            let is_new = |event: &&Event| event.time >= self.since_ns && !told.contains(event);
-            events.extend(alloc.events.iter().filter(is_new));
-            let tasks = alloc.task_states.iter().map(|(name, task)| (&**name, &task.waiting_for));
-            for (task, reason) in tasks.chain([("", &alloc.waiting_for)]) {
-                if !reason.is_empty() {
-                    waits.insert(about(&alloc.id, task, &format!("waiting: {reason}")));
-                }
-            }
+            let tasks = alloc.task_states.values().map(|task| &task.waiting_for);
+            let waits: Vec<_> = tasks.chain([&alloc.waiting_for]).collect();
+            // A wait that goes on is news, however long ago it began.
+            let matters =
+                |event: &Event| event.time >= self.since_ns || waits.contains(&&event.message);
+            events.extend(
+                alloc.events.iter().filter(|event| matters(event) && !told.contains(event)),
+            );
         }
         events.sort_by_key(|event| event.time);
-        let events = events.iter().map(|event| about(&event.alloc_id, &event.task, &event.message));
-        let news = events.chain(waits.difference(&self.waits).cloned()).collect();
-        self.waits = waits;
-        news
+        events.into_iter().map(describe).collect()
     }
 }
 
-fn about(alloc_id: &str, task: &str, message: &str) -> String {
-    let separator = if task.is_empty() { "" } else { " " };
-    format!("  {}{separator}{task}: {message}", units::short(alloc_id))
+pub fn describe(event: &Event) -> String {
+    let Event { job_id, alloc_id, task, r#type, message, .. } = event;
+    let subject = if alloc_id.is_empty() { job_id } else { units::short(alloc_id) };
+    let subject = [subject, task].join("/");
+    let subject =
+        Some(subject.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or("agent");
+    // The rest, such as a hook's backtrace, is in `alloc status`.
+    format!("  {subject}  {type}: {}", message.lines().next().unwrap_or_default())
 }
 
 fn has_ended(alloc: &Allocation) -> bool {
@@ -118,17 +117,13 @@ fn has_started(alloc: &Allocation) -> bool {
     alloc.client_status != "pending" && main.all(|task| task.start_time != 0)
 }
 
-/// The allocations that now stand for the job. One from an older version counts while it runs on.
-pub fn current(job: &Job) -> impl Iterator<Item = &Allocation> {
-    job.allocations.iter().filter(|alloc| {
-        alloc.desired_status == "run"
-            && alloc.next_allocation.is_empty()
-            && (alloc.job_version == job.version || !has_ended(alloc))
-    })
+/// The allocations that now stand for the job.
+fn current(job: &Job) -> impl Iterator<Item = &Allocation> {
+    job.allocations.iter().filter(|alloc| alloc.desired_status == "run")
 }
 
 /// `None` while the goal is still ahead.
-fn verdict(job: &Job, goal: Goal, version: u64) -> Option<Outcome> {
+pub fn verdict(job: &Job, goal: Goal, version: u64) -> Option<Outcome> {
     let overtaken = |how| Some(Err(Failure::Other(format!("job {:?} was {how}", job.id))));
     match goal {
         Goal::Released | Goal::Purged if !job.stop => return overtaken("started again"),
@@ -151,7 +146,8 @@ fn verdict(job: &Job, goal: Goal, version: u64) -> Option<Outcome> {
             None => all(has_started).then_some(Ok(())),
         };
     }
-    if !all(|alloc| alloc.released && alloc.reschedule_time == 0) {
+    // A job is not dead while a failed allocation may yet be replaced.
+    if job.status != "dead" || !all(|alloc| alloc.released) {
         return None;
     }
     Some(match current(job).find(|alloc| alloc.client_status == "failed") {
@@ -207,7 +203,9 @@ mod tests {
 
     fn code(goal: Goal, count: u32, allocations: Vec<Allocation>) -> Option<u8> {
         let task_groups = vec![TaskGroup { count, ..TaskGroup::default() }];
-        let job = Job { task_groups, allocations, ..Job::default() };
+        let replacing = allocations.iter().any(|alloc| alloc.reschedule_time != 0);
+        let status = if replacing { "pending" } else { "dead" }.into();
+        let job = Job { task_groups, allocations, status, ..Job::default() };
         verdict(&job, goal, 0).map(|outcome| outcome.map_or_else(|f| f.exit_code(), |()| 0))
     }
 
@@ -227,7 +225,7 @@ mod tests {
         assert_eq!(code(Goal::Finished, 1, vec![failed.clone()]), Some(7));
         let due = Allocation { reschedule_time: 1, ..failed.clone() };
         assert_eq!(code(Goal::Finished, 1, vec![due]), None);
-        let replaced = Allocation { next_allocation: "b".into(), ..failed };
+        let replaced = Allocation { desired_status: "stop".into(), ..failed };
         assert_eq!(code(Goal::Finished, 1, vec![replaced, alloc("complete", Some(0))]), Some(0));
     }
 

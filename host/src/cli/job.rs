@@ -38,7 +38,7 @@ pub enum Command {
         /// Return as soon as the agent has the request
         #[arg(long)]
         detach: bool,
-        /// Also forget the job, its allocations and their logs
+        /// Also forget the job
         #[arg(long)]
         purge: bool,
     },
@@ -108,7 +108,7 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
 async fn follow(options: &Options, message: &str, mut follower: Follower) -> Outcome {
     let progress = if options.json { Stream::Stderr } else { Stream::Stdout };
     progress.note(message);
-    let outcome = follower.run(progress, |_| {}).await;
+    let outcome = follower.run(progress).await;
     if options.json {
         out::print_json(follower.job(), true)?;
     }

@@ -1,7 +1,9 @@
 //! The `piton` command. Each subcommand is a variant of [`Command`] and a module.
 
+mod agent;
 mod alloc;
 mod client;
+mod echo;
 mod events;
 mod exec;
 mod failure;
@@ -10,9 +12,12 @@ mod flags;
 mod follow;
 mod hook;
 mod job;
+mod log;
 mod out;
 mod page;
+mod plan;
 mod plugin;
+mod run;
 mod snapshot;
 mod system;
 mod units;
@@ -38,13 +43,22 @@ struct Cli {
 }
 
 const AFTER_HELP: &str = "Examples:
-  piton job run web.nomad.hcl      Give the agent a job
+  piton run examples/quickstart    Run a folder of jobs and volumes, then clean up
+  piton agent                      Start an agent
+  piton job run web.nomad.hcl      Give it a job
 
 Exit codes:
   0 done    1 failed    2 bad usage    3 not found    4 no agent    5 the job did not start";
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Run job and volume files on an agent of their own, then clean up
+    Run(run::Args),
+    /// Run an agent; its tasks outlive it
+    #[command(
+        after_help = "Examples:\n  piton agent\n  piton agent --config agent.hcl --data-dir ./state"
+    )]
+    Agent(agent::Args),
     /// Run, stop and inspect jobs
     #[command(subcommand)]
     Job(job::Command),
@@ -91,6 +105,11 @@ pub fn main() -> ExitCode {
 /// No thread has started yet, which commands that enter a namespace rely on.
 fn run(command: Command, options: &Options) -> Outcome {
     match command {
+        Command::Run(_) if options.json => {
+            Err(Failure::Usage("`run` prints its tasks' output, and has no --json".into()))
+        }
+        Command::Run(args) => run::run(args, &options.namespace),
+        Command::Agent(args) => agent::run(args, options.json),
         Command::Job(command) => block_on(job::run(command, options)),
         Command::Alloc(command) => block_on(alloc::run(command, options)),
         Command::Volume(command) => block_on(volume::run(command, options)),

@@ -50,10 +50,15 @@ pub fn warn(warnings: &[String]) {
 
 /// Prints one JSON value, on one line unless it is `pretty`.
 pub fn print_json(value: &impl Serialize, pretty: bool) -> Outcome {
-    let json =
+    let text =
         if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
-    let mut shown = String::new();
-    for c in json.map_err(Failure::other)?.chars() {
+    Stream::Stdout.write((json(&text.map_err(Failure::other)?) + "\n").as_bytes())
+}
+
+/// The same JSON, safe to show.
+pub fn json(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
         // JSON lets these stand unescaped, and only inside strings.
         if c != '\n' && steers(c) {
             let _ = write!(shown, "\\u{:04x}", u32::from(c));
@@ -61,8 +66,7 @@ pub fn print_json(value: &impl Serialize, pretty: bool) -> Outcome {
             shown.push(c);
         }
     }
-    shown.push('\n');
-    Stream::Stdout.write(shown.as_bytes())
+    shown
 }
 
 /// Control characters, and those that reorder the text around them.

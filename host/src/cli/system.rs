@@ -32,7 +32,7 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
                     row!["Jobs", removed.jobs],
                     row!["Claims", removed.claims],
                     row!["Plugins", removed.plugins],
-                    row!["Images", removed.images],
+                    row!["Image layers", removed.image_layers],
                 ]);
             })
         }

@@ -89,8 +89,14 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             let message = format!("Detached volume {id:?}");
             let (namespace, alloc_id) = (options.namespace.clone(), allocation.unwrap_or_default());
             let request = DetachVolumeRequest { namespace, id, alloc_id, force };
-            options.connect().await?.detach_volume(request).await?;
-            options.done(&message)
+            let reply = options.connect().await?.detach_volume(request).await?;
+            options.show(reply.get_ref(), |page, reply| {
+                page.line(&message);
+                if !reply.unconfirmed.is_empty() {
+                    page.heading("The plugin did not confirm these; check them on the storage");
+                    reply.unconfirmed.iter().for_each(|step| page.line(step));
+                }
+            })
         }
         Command::Snapshot(command) => snapshot::run(command, options).await,
     }
@@ -128,6 +134,7 @@ fn draw(page: &mut Page, volume: &Volume) {
         row!["ID", &volume.id],
         row!["Name", &volume.name],
         row!["Namespace", &volume.namespace],
+        row!["State", &volume.state],
         row!["External ID", &volume.external_id],
         row!["Plugin", &volume.plugin_id],
         row!["Provider", &volume.provider],

@@ -55,7 +55,7 @@ pub fn draw(page: &mut Page, spans: &[Span]) {
     let origin = spans.first().map_or(0, |span| span.start_time);
     let line = |span: &Span, name: String, bar: Cell| {
         let at = format!("+{}", units::duration(span.start_time.saturating_sub(origin)));
-        let outcome = Cell::status(span.outcome.lines().next().unwrap_or_default());
+        let outcome = Cell::status(&span.outcome);
         row![at, &span.hook, name, &span.task, units::duration(span.duration), bar, outcome]
     };
     let mut rows = Vec::new();

@@ -49,6 +49,13 @@ keywords! {
     }
 }
 
+impl EventKind {
+    pub fn is_trouble(self) -> bool {
+        use EventKind::{Failed, HookFailed, HookRefused, OutOfMemory, StartFailed};
+        matches!(self, Failed | HookFailed | HookRefused | OutOfMemory | StartFailed)
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Event {
     pub at: SystemTime,
@@ -87,13 +94,12 @@ impl Default for Bus {
 impl Bus {
     /// Logs the event, and sends it to the readers.
     pub fn publish(&self, event: Arc<Event>) {
-        use EventKind::{Failed, HookFailed, HookRefused, OutOfMemory, StartFailed};
         let job = event.job.as_ref().map(|job| &*job.id);
         let alloc = event.alloc.as_ref().map(AllocId::short);
         let (task, hook) = (event.task.as_deref(), event.hook.as_deref());
         // As a quoted field, the text cannot forge a log line.
         let detail = event.message.as_str();
-        if matches!(event.kind, Failed | HookFailed | HookRefused | OutOfMemory | StartFailed) {
+        if event.kind.is_trouble() {
             tracing::warn!(job, alloc, task, hook, detail, "{}", event.kind);
         } else {
             tracing::info!(job, alloc, task, hook, detail, "{}", event.kind);

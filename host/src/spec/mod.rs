@@ -27,8 +27,8 @@ pub use interpolate::interpolate;
 pub use keywords::Keyword;
 pub(crate) use keywords::keywords;
 pub use parse::{
-    FileKind, JobInputs, parse_config, parse_job, parse_job_reading, parse_volume, parse_volume_in,
-    sniff,
+    FileKind, JobInputs, declared_variables, parse_config, parse_job, parse_job_reading,
+    parse_volume, parse_volume_in, sniff,
 };
 pub use source::{Parsed, SourceFile};
 

@@ -25,7 +25,7 @@ use futures::future::BoxFuture;
 
 pub use catalog::{Catalog, Locked, missing};
 pub use instance::Candidate;
-pub use plugin::{Expected, Instance, InstanceKey, Plugin, Role};
+pub use plugin::{ControllerCan, Expected, Instance, InstanceKey, NodeCan, Plugin, Role};
 pub use record::{Claim, ClaimRequest, ClaimStep, Phase, Presence, Usage, Volume};
 pub use snapshots::SnapshotRequest;
 

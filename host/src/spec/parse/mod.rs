@@ -19,5 +19,5 @@ mod volume;
 
 pub use config::parse_config;
 pub use job::{JobInputs, parse_job, parse_job_reading};
-pub use sniff::{FileKind, sniff};
+pub use sniff::{FileKind, declared_variables, sniff};
 pub use volume::{parse_volume, parse_volume_in};

@@ -22,6 +22,18 @@ pub fn sniff(file: &SourceFile) -> FileKind {
     file.guarded(|file| Ok(kind(file))).unwrap_or(FileKind::Unknown)
 }
 
+/// The names of a job file's variables. A broken file has none.
+pub fn declared_variables(file: &SourceFile) -> Vec<String> {
+    let names = |body: hcl_edit::structure::Body| {
+        let labels = body.get_blocks("variable").flat_map(|block| &block.labels);
+        let keys = body.get_blocks("variables").flat_map(|block| block.body.attributes());
+        let names = labels.map(|label| label.as_str()).chain(keys.map(|line| line.key.as_str()));
+        names.map(String::from).collect()
+    };
+    let found = file.guarded(|file| Ok(lang::parse(&file.text).map(names).unwrap_or_default()));
+    found.unwrap_or_default()
+}
+
 fn kind(file: &SourceFile) -> FileKind {
     let file_name = file.name.rsplit('/').next().unwrap_or_default();
     if file_name.split('.').skip(1).any(|extension| extension == "vars") {

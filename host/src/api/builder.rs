@@ -1,0 +1,134 @@
+//! Sets up an agent.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use wasmtime::component::Linker;
+
+use super::error::Result;
+use super::handle::{Agent, Shared};
+use super::settings::{Origin, Settings};
+use crate::agent::{self, Options};
+use crate::hook::{Extension, HookCall};
+use crate::spec::hook::Source;
+
+/// The settings of an agent that has yet to start. See [`Agent::builder`].
+#[must_use]
+pub struct Builder {
+    data_dir: PathBuf,
+    cache_dir: Option<PathBuf>,
+    settings: Settings,
+    extensions: Vec<Extension>,
+    #[cfg(feature = "server")]
+    serve: bool,
+}
+
+impl Agent {
+    /// Begins to set up an agent that keeps its state, logs and local volumes in `data_dir`.
+    pub fn builder(data_dir: impl Into<PathBuf>) -> Builder {
+        Builder {
+            data_dir: data_dir.into(),
+            cache_dir: None,
+            settings: Settings::default(),
+            extensions: Vec::new(),
+            #[cfg(feature = "server")]
+            serve: false,
+        }
+    }
+}
+
+impl Builder {
+    /// Sets the config, in the language of the agent's config file. Its `data_dir`, `log_level`
+    /// and `log_format` are for the `piton` command, and have no effect here.
+    pub fn config(mut self, text: impl Into<String>) -> Self {
+        self.settings.origin = Origin::Text(text.into());
+        self
+    }
+
+    /// Like [`Builder::config`], from a file that [`Agent::reload_hooks`] reads again.
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.origin = Origin::File(path.into());
+        self
+    }
+
+    /// Installs a component as a hook. Its grants and other settings come from the config's `hook`
+    /// block of the same name, which then needs no `source`. Without one, it is granted nothing.
+    pub fn hook(mut self, name: impl Into<String>, component: impl Into<Vec<u8>>) -> Self {
+        self.settings.components.insert(name.into(), Source::Bytes(component.into().into()));
+        self
+    }
+
+    /// Like [`Builder::hook`], from a file that [`Agent::reload_hooks`] reads again.
+    pub fn hook_file(mut self, name: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        self.settings.components.insert(name.into(), Source::File(path.into()));
+        self
+    }
+
+    /// Offers hooks a WIT interface of your own, which `add_to_linker` defines.
+    ///
+    /// `name` has no version, as in `acme:inventory/lookup`. Only a hook whose block has
+    /// `grant { interfaces = ["acme:inventory/lookup"] }` may import it. A host function that waits
+    /// must be async, or the hook's timeout cannot end it.
+    ///
+    /// ```no_run
+    /// # async fn example() -> piton::Result<()> {
+    /// let agent = piton::Agent::builder("/var/lib/my-app")
+    ///     .interface("acme:inventory/lookup", |linker| {
+    ///         let mut lookup = linker.instance("acme:inventory/lookup@1.0.0")?;
+    ///         lookup.func_wrap("owner", |_call, (job,): (String,)| Ok((format!("team-{job}"),)))
+    ///     })
+    ///     .hook_file("owner", "owner.wasm")
+    ///     .config(r#"hook "owner" {
+    ///       grant {
+    ///         env        = true
+    ///         interfaces = ["acme:inventory/lookup"]
+    ///       }
+    ///     }"#)
+    ///     .start()
+    ///     .await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn interface(
+        mut self,
+        name: impl Into<String>,
+        add_to_linker: impl Fn(&mut Linker<HookCall>) -> wasmtime::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let (interface, add_to_linker) = (name.into(), Arc::new(add_to_linker));
+        self.extensions.push(Extension { interface, add_to_linker });
+        self
+    }
+
+    /// Keeps compiled hooks here instead of in the data directory, so that agents can share them.
+    /// Whoever can write there can run code as the agent.
+    pub fn cache_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.cache_dir = Some(dir.into());
+        self
+    }
+
+    /// Serves the gRPC API on `piton.sock` in the data directory, so that the `piton` command
+    /// reaches this agent, and metrics on the config's `metrics_address` if it has one.
+    #[cfg(feature = "server")]
+    pub fn serve(mut self) -> Self {
+        self.serve = true;
+        self
+    }
+
+    /// Opens or creates the data directory, loads the hooks, and resumes the jobs that it holds.
+    /// It needs a Tokio runtime with I/O and time enabled.
+    pub async fn start(self) -> Result<Agent> {
+        let Self { data_dir, cache_dir, settings, extensions, .. } = self;
+        let config = settings.load()?;
+        let core = agent::Agent::open(Options { data_dir, config, cache_dir, extensions }).await?;
+        let shared = Arc::new(Shared { core, settings, servers: Default::default() });
+        let agent = Agent { shared, namespace: String::new() };
+        #[cfg(feature = "server")]
+        if self.serve
+            && let Err(error) = super::server::start(&agent).await
+        {
+            agent.shutdown().await;
+            return Err(error.into());
+        }
+        Ok(agent)
+    }
+}

@@ -1,0 +1,162 @@
+//! The handle to a running agent, and the calls that concern it as a whole.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt, stream};
+use tokio_stream::wrappers::BroadcastStream;
+use tokio_stream::wrappers::errors::BroadcastStreamRecvError::Lagged;
+use tokio_util::task::TaskTracker;
+
+use super::error::{Error, ErrorKind, Result};
+use super::settings::Settings;
+use super::{Updates, status};
+use crate::agent;
+use crate::proto::api::{Event, Hook};
+use crate::runner::Node;
+use crate::spec::id::{InvalidId, Namespace, Namespaced};
+
+/// A running agent. Clones share it.
+///
+/// A call that changes something returns once that is on disk, and runs to its end even if its
+/// future is dropped. End the agent with [`Agent::shutdown`].
+#[derive(Clone)]
+pub struct Agent {
+    pub(super) shared: Arc<Shared>,
+    /// Empty for the default one.
+    pub(super) namespace: String,
+}
+
+pub struct Shared {
+    pub core: Arc<agent::Agent>,
+    pub settings: Settings,
+    pub servers: TaskTracker,
+}
+
+impl Agent {
+    /// The same agent, for the jobs, volumes and events of another namespace than `default`. A
+    /// namespace in a job or volume file wins. For lists and events, `*` stands for all.
+    #[must_use]
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        Self { shared: self.shared.clone(), namespace: namespace.into() }
+    }
+
+    /// The events from now on. The agent never waits for a reader: one that falls far behind gets
+    /// an event of type `Lagged` in place of those it missed.
+    pub fn events(&self) -> Updates<Event> {
+        self.events_where(|_| true)
+    }
+
+    /// The installed hooks, in order.
+    pub fn hooks(&self) -> Vec<Hook> {
+        self.node().hooks.list().iter().map(|hook| status::hooks::hook(hook)).collect()
+    }
+
+    /// Reads the config and the hooks' files again, and swaps all hooks at once. If anything is
+    /// wrong with them, the old ones stay.
+    pub async fn reload_hooks(&self) -> Result<()> {
+        let shared = self.shared.clone();
+        let config = crate::sync::blocking(move || shared.settings.load()).await?;
+        Ok(self.core()?.reload_hooks(config.hooks).await?)
+    }
+
+    /// Stops every allocation, plugins last, and returns when all are released. New jobs are
+    /// refused. The jobs start again after [`Agent::resume`], or when an agent next starts.
+    pub async fn drain(&self) -> Result<()> {
+        self.core()?.drain().await;
+        // A shutdown cuts the wait short.
+        self.core().map(drop)
+    }
+
+    /// Ends a drain.
+    pub fn resume(&self) {
+        self.shared.core.resume();
+    }
+
+    /// Ends the agent's own work and frees the data directory. Tasks keep running, and the next
+    /// agent on that directory adopts them; to end them too, [drain](Agent::drain) first.
+    pub async fn shutdown(&self) {
+        // The socket goes first, since afterwards its path may be a successor's.
+        self.node().closing.cancel();
+        self.shared.servers.close();
+        self.shared.servers.wait().await;
+        self.shared.core.shutdown().await;
+    }
+
+    pub(super) fn events_where(
+        &self,
+        wanted: impl Fn(&Event) -> bool + Send + 'static,
+    ) -> Updates<Event> {
+        let this = self.clone();
+        let events = BroadcastStream::new(self.node().bus.events()).filter_map(move |next| {
+            ready(match next {
+                Ok(event) if event.job.as_ref().is_none_or(|job| this.covers(&job.namespace)) => {
+                    Some(status::hooks::event(&event)).filter(&wanted)
+                }
+                Ok(_) => None,
+                Err(Lagged(dropped)) => Some(status::hooks::lagged(dropped)),
+            })
+        });
+        // What was published before the shutdown is still delivered.
+        let closed = stream::once(self.node().closing.clone().cancelled_owned()).map(|()| None);
+        let first = |(): &mut ()| stream::PollNext::Left;
+        let events = stream::select_with_strategy(events.map(Some), closed, first);
+        Updates::new(events.scan((), |(), event| ready(event)))
+    }
+
+    /// Ends a stream with an error if the agent shuts down first.
+    pub(super) fn until_shutdown<T: Send + 'static>(
+        &self,
+        items: impl Stream<Item = Result<T>> + Send + 'static,
+    ) -> Updates<Result<T>> {
+        let start = Some((items.boxed(), self.node().closing.clone()));
+        Updates::new(stream::unfold(start, async |state| {
+            let (mut items, closing) = state?;
+            match closing.run_until_cancelled(items.next()).await {
+                Some(item) => Some((item?, Some((items, closing)))),
+                None => Some((Err(shutting_down()), None)),
+            }
+        }))
+    }
+
+    pub(super) fn node(&self) -> &Node {
+        &self.shared.core.node
+    }
+
+    /// The agent, for a call that changes something.
+    pub(super) fn core(&self) -> Result<&Arc<agent::Agent>> {
+        if self.node().closing.is_cancelled() {
+            Err(shutting_down())
+        } else {
+            Ok(&self.shared.core)
+        }
+    }
+
+    pub(super) fn covers(&self, namespace: &Namespace) -> bool {
+        match &*self.namespace {
+            "*" => true,
+            "" => *namespace == Namespace::default(),
+            own => **namespace == *own,
+        }
+    }
+
+    pub(super) fn namespace(&self) -> Result<Namespace> {
+        match &*self.namespace {
+            "*" => Err(ErrorKind::Invalid.because("the namespace * is only for listing; name one")),
+            "" => Ok(Namespace::default()),
+            own => Ok(Namespace::new(own)?),
+        }
+    }
+
+    /// The key of a job or a volume.
+    pub(super) fn key<T: TryFrom<String, Error = InvalidId>>(
+        &self,
+        id: &str,
+    ) -> Result<Namespaced<T>> {
+        Ok(Namespaced { namespace: self.namespace()?, id: id.to_owned().try_into()? })
+    }
+}
+
+fn shutting_down() -> Error {
+    ErrorKind::Unavailable.because("the agent is shutting down")
+}

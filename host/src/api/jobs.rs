@@ -1,0 +1,108 @@
+//! The calls about jobs.
+
+use std::time::{Duration, Instant};
+
+use futures::stream;
+
+use super::error::{ErrorKind, Result};
+use super::{Agent, JobSource, Updates, status};
+use crate::proto::api::{Job, SubmitJobResponse};
+use crate::runner::Stage;
+use crate::spec::id::JobKey;
+use crate::spec::parse_job;
+use crate::sync::blocking;
+
+/// A watcher rests this many times as long as its last look took, so that following a big job
+/// does not slow that job down.
+const REST_FACTOR: u32 = 20;
+/// Timers cannot keep a shorter rest.
+const MIN_REST: Duration = Duration::from_millis(2);
+
+impl Agent {
+    /// Starts a job, or replaces it with a new version. Returns before anything runs.
+    pub async fn submit(&self, job: impl Into<JobSource>) -> Result<SubmitJobResponse> {
+        let JobSource { file, mut inputs } = job.into();
+        inputs.namespace = self.namespace()?;
+        let parsed = blocking(move || parse_job(&file, &inputs)).await?;
+        let JobKey { namespace, id } = parsed.value.header.key();
+        let submitted = self.core()?.submit(parsed.value).await?;
+        Ok(SubmitJobResponse {
+            namespace: namespace.to_string(),
+            id: id.to_string(),
+            version: submitted.version,
+            changed: submitted.changed,
+            warnings: [parsed.warnings, submitted.warnings].concat(),
+        })
+    }
+
+    /// Begins to stop a job. [`Agent::wait_for_job`] waits for the end.
+    pub async fn stop_job(&self, id: &str) -> Result<()> {
+        Ok(self.core()?.stop_job(self.key(id)?, false).await.map(drop)?)
+    }
+
+    /// Begins to stop a job, and forgets it. Its allocations stay until they are collected.
+    pub async fn purge_job(&self, id: &str) -> Result<()> {
+        Ok(self.core()?.stop_job(self.key(id)?, true).await.map(drop)?)
+    }
+
+    /// The namespace's jobs.
+    pub fn jobs(&self) -> Vec<Job> {
+        let mut views = self.shared.core.jobs();
+        views.retain(|view| self.covers(&view.record.job.header.namespace));
+        views.iter().map(status::jobs::job).collect()
+    }
+
+    /// One job, with its allocations.
+    pub fn job(&self, id: &str) -> Result<Job> {
+        let key = self.key(id)?;
+        self.shared.core.job(&key).map(|view| status::jobs::job(&view)).ok_or_else(|| missing(&key))
+    }
+
+    /// The job now, and whenever it changes; a slow reader skips to the latest. After a purge, it
+    /// ends with [`ErrorKind::NotFound`] once the job's allocations are released.
+    pub fn watch_job(&self, id: &str) -> Updates<Result<Job>> {
+        let start = (self.clone(), id.to_owned(), self.node().bus.changes(), None, Duration::ZERO);
+        self.until_shutdown(stream::try_unfold(start, async |state| {
+            let (this, id, mut changes, last, mut rest) = state;
+            loop {
+                if last.is_some() {
+                    if rest >= MIN_REST {
+                        tokio::time::sleep(rest).await;
+                    }
+                    // `this` keeps the sender alive.
+                    _ = changes.changed().await;
+                }
+                let began = Instant::now();
+                let job = this.job(&id).or_else(|_| this.remains(&this.key(&id)?))?;
+                rest = began.elapsed() * REST_FACTOR;
+                if last.as_ref() != Some(&job) {
+                    return Ok(Some((job.clone(), (this, id, changes, Some(job), rest))));
+                }
+            }
+        }))
+    }
+
+    /// Waits until a job is dead and its volumes are released, and returns it. A service gets there
+    /// only when it is stopped, and a job that cannot be placed stays pending.
+    pub async fn wait_for_job(&self, id: &str) -> Result<Job> {
+        let mut updates = self.watch_job(id);
+        while let Some(job) = updates.next().await.transpose()? {
+            if job.status == "dead" && job.allocations.iter().all(|alloc| alloc.released) {
+                return Ok(job);
+            }
+        }
+        Err(missing(&self.key(id)?))
+    }
+
+    /// A purged job, for as long as it has something to release.
+    fn remains(&self, key: &JobKey) -> Result<Job> {
+        let mut allocs = self.shared.core.allocs();
+        allocs.retain(|alloc| alloc.placement().job.header.key() == *key);
+        let holding = allocs.iter().rfind(|alloc| alloc.state().stage < Stage::Released);
+        Ok(status::jobs::purged(&holding.ok_or_else(|| missing(key))?.placement(), &allocs))
+    }
+}
+
+fn missing(JobKey { namespace, id }: &JobKey) -> super::Error {
+    ErrorKind::NotFound.because(format!("there is no job {id} in namespace {namespace}"))
+}

@@ -1,0 +1,133 @@
+//! The calls that the gRPC API offers and the library does not.
+
+use super::allocations::task_of;
+use super::error::{ErrorKind, Result};
+use super::status::{self, count};
+use super::{Agent, prefix};
+use crate::driver::{ExecRequest, ExecSession};
+use crate::proto::api::{Allocation, Collected, Job, Plugin, Resources, Snapshot, Span, Volume};
+use crate::spec::id::{PluginId, TaskName};
+use crate::spec::job::Vars;
+use crate::spec::secret::Secrets;
+use crate::spec::signal;
+use crate::volumes::SnapshotRequest;
+
+const DETACH_RISK: &str = "detaching frees a claim even if the plugin does not confirm that the \
+    volume is unmounted and detached. The storage may stay attached to this machine, writes that \
+    were not flushed may be lost, and a second user could then corrupt it. A release resumes by \
+    itself once its plugin works, so look at `piton volume status` first. To accept the risk, add \
+    --force";
+
+fn refused(why: impl std::fmt::Display) -> super::Error {
+    ErrorKind::Refused.because(why)
+}
+
+impl Agent {
+    pub(super) fn find_job(&self, wanted: &str) -> Result<Job> {
+        let mut views = self.shared.core.jobs();
+        let namespace = self.namespace()?;
+        views.retain(|view| view.record.job.header.namespace == namespace);
+        let view = prefix::find("job", wanted, views, |view| &view.record.job.header.id)?;
+        Ok(status::jobs::job(&view))
+    }
+
+    pub(super) fn find_volume(&self, wanted: &str) -> Result<Volume> {
+        self.namespace()?;
+        prefix::find("volume", wanted, self.volumes(), |volume| &volume.id)
+    }
+
+    pub(super) fn find_plugin(&self, wanted: &str) -> Result<Plugin> {
+        prefix::find("plugin", wanted, self.plugins(), |plugin| &plugin.id)
+    }
+
+    /// Those of purged jobs too.
+    pub(super) fn allocations(&self) -> Vec<Allocation> {
+        let mut allocs = self.shared.core.allocs();
+        allocs.retain(|alloc| self.covers(&alloc.placement().job.header.namespace));
+        allocs.iter().map(|alloc| self.describe(alloc)).collect()
+    }
+
+    pub(super) fn resources(&self, alloc: &str) -> Result<Resources> {
+        Ok(status::hooks::resources(&self.alloc(alloc)?.scope.resources.snapshot()))
+    }
+
+    pub(super) fn trace(&self, alloc: &str) -> Result<Vec<Span>> {
+        let mut spans = self.alloc(alloc)?.scope.journal.spans();
+        spans.sort_by_key(|span| span.start);
+        Ok(spans.iter().map(status::hooks::span).collect())
+    }
+
+    pub(super) async fn exec_in(
+        &self,
+        alloc: &str,
+        task: &str,
+        request: ExecRequest,
+    ) -> Result<ExecSession> {
+        let alloc = self.alloc(alloc)?;
+        let process = alloc.process(Some(&task_of(&alloc, task)?)).map_err(refused)?;
+        process.exec(request).await.map_err(refused)
+    }
+
+    pub(super) async fn signal_tasks(&self, alloc: &str, task: &str, name: &str) -> Result<()> {
+        let number = signal::parse(name).map_err(|why| ErrorKind::Invalid.because(why))?;
+        let alloc = self.alloc(alloc)?;
+        alloc.signal(one_or_all(&alloc, task)?.as_deref(), number).await.map_err(refused)
+    }
+
+    pub(super) fn restart_tasks(&self, alloc: &str, task: &str) -> Result<()> {
+        let alloc = self.alloc(alloc)?;
+        alloc.restart(one_or_all(&alloc, task)?.as_deref()).map_err(refused)
+    }
+
+    /// Returns the steps that the plugin did not confirm.
+    pub(super) async fn detach(&self, id: &str, alloc: &str, force: bool) -> Result<Vec<String>> {
+        let (core, key) = (self.core()?, self.key(id)?);
+        let holders = core.volume(&key)?.claims.iter().map(|claim| claim.alloc.clone()).collect();
+        let only = (!alloc.is_empty()).then(|| prefix::find("claim", alloc, holders, |id| id));
+        let only = only.transpose()?;
+        if !force {
+            return Err(refused(DETACH_RISK));
+        }
+        Ok(core.detach_volume(key, only).await?)
+    }
+
+    pub(super) async fn take_snapshot(
+        &self,
+        volume: &str,
+        name: String,
+        parameters: Vars,
+        secrets: Secrets,
+    ) -> Result<Snapshot> {
+        let request = SnapshotRequest { volume: self.key(volume)?, name, parameters, secrets };
+        Ok(status::volumes::snapshot(self.core()?.create_snapshot(request).await?))
+    }
+
+    pub(super) async fn snapshots(&self, plugin: &str, secrets: Secrets) -> Result<Vec<Snapshot>> {
+        let snapshots = self.core()?.list_snapshots(PluginId::new(plugin)?, secrets).await?;
+        Ok(snapshots.into_iter().map(status::volumes::snapshot).collect())
+    }
+
+    pub(super) async fn destroy_snapshot(
+        &self,
+        plugin: &str,
+        id: String,
+        secrets: Secrets,
+    ) -> Result<()> {
+        Ok(self.core()?.delete_snapshot(PluginId::new(plugin)?, id, secrets).await?)
+    }
+
+    pub(super) async fn collect(&self) -> Result<Collected> {
+        let removed = self.core()?.collect_now().await;
+        Ok(Collected {
+            allocations: count(removed.allocs),
+            jobs: count(removed.jobs),
+            claims: count(removed.claims),
+            plugins: count(removed.plugins),
+            image_layers: count(removed.layers),
+        })
+    }
+}
+
+fn one_or_all(alloc: &crate::runner::Alloc, task: &str) -> Result<Option<TaskName>> {
+    (!task.is_empty()).then(|| task_of(alloc, task)).transpose()
+}

@@ -1,0 +1,63 @@
+//! Joins an `Exec` call's two streams to a command in a task.
+
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio_util::io::ReaderStream;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Status, Streaming};
+
+use super::grpc::status;
+use crate::driver::{self, ExecControl, ExecSession, WindowSize};
+use crate::proto::api::exec_request::Input;
+use crate::proto::api::exec_response::Output;
+use crate::proto::api::{ExecRequest, ExecResponse, TerminalSize};
+use crate::{Agent, Error};
+
+/// Dropping the stream kills the command.
+pub async fn start(
+    agent: &Agent,
+    mut requests: Streaming<ExecRequest>,
+) -> Result<impl Stream<Item = Result<ExecResponse, Error>> + use<>, Status> {
+    let start = match requests.message().await?.and_then(|first| first.input) {
+        Some(Input::Start(start)) if !start.command.is_empty() => start,
+        _ => return Err(Status::invalid_argument("begin with a `start` that has a command")),
+    };
+    let request = driver::ExecRequest { argv: start.command, tty: start.terminal.map(window) };
+    let session = agent.exec_in(&start.alloc_id, &start.task, request).await.map_err(status)?;
+    let ExecSession { stdin, stdout, stderr, control } = session;
+
+    let control = Arc::new(control);
+    let feeding = AbortOnDropHandle::new(tokio::spawn(feed(requests, stdin, control.clone())));
+    let stdout = ReaderStream::new(stdout).map_ok(|bytes| Output::Stdout(bytes.into()));
+    let stderr = ReaderStream::new(stderr).map_ok(|bytes| Output::Stderr(bytes.into()));
+    let exit = stream::once(async move {
+        let _feeding = feeding;
+        control.wait().await.map(Output::ExitCode)
+    });
+    let outputs = stream::select(stdout, stderr).chain(exit);
+    let replies = outputs.map_ok(|output| ExecResponse { output: Some(output) }).err_into();
+    Ok(agent.until_shutdown(replies))
+}
+
+async fn feed(
+    mut requests: Streaming<ExecRequest>,
+    mut stdin: impl AsyncWrite + Unpin,
+    control: Arc<ExecControl>,
+) {
+    while let Ok(Some(request)) = requests.message().await {
+        match request.input {
+            // A command is free to close its input and go on.
+            Some(Input::Stdin(bytes)) => drop(stdin.write_all(&bytes).await),
+            Some(Input::Resize(size)) => control.resize(window(size)),
+            Some(Input::Start(_)) | None => {}
+        }
+    }
+    let _ = stdin.shutdown().await;
+}
+
+fn window(size: TerminalSize) -> WindowSize {
+    let fit = |cells: u32| cells.try_into().unwrap_or(u16::MAX);
+    WindowSize { rows: fit(size.rows), cols: fit(size.columns) }
+}

@@ -1,0 +1,190 @@
+//! `piton run`: an agent that lives for one set of files.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use futures::future::try_join_all;
+
+use super::agent::{self, Host, Signals};
+use super::client::{Client, connect};
+use super::echo::Echo;
+use super::failure::{Failure, Outcome};
+use super::files::{JobFile, Variables, VolumeFile};
+use super::follow::{self, Goal};
+use super::out::{self, Stream};
+use super::page::Page;
+use super::plan::Plan;
+use super::{units, waterfall};
+use crate::Agent;
+use crate::agent::LOCAL_PLUGIN_JOB;
+use crate::api::SOCKET_NAME;
+use crate::os::{Context, if_found};
+use crate::proto::api::{Allocation, AllocationRef, Empty, Job, ListRequest};
+use crate::spec::config::LogLevel;
+
+/// While this file is in a data directory, its jobs belong to `piton run`, which may end them.
+const MARKER: &str = "owned-by-run";
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  piton run examples/quickstart
+  piton run --data-dir ./state --var version=2 data.volume.hcl web.nomad.hcl")]
+pub struct Args {
+    /// Job files, volume files, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    agent: agent::Args,
+    #[command(flatten)]
+    variables: Variables,
+}
+
+pub fn run(args: Args, namespace: &str) -> Outcome {
+    let plan = Plan::read(&args.paths, &args.variables, args.agent.config.as_deref(), namespace)?;
+    out::warn(&plan.warnings);
+    let host = Host::prepare(args.agent, "piton-run", LogLevel::Error, false)?;
+    let outcome = host.runtime.block_on(session(&host, plan));
+    host.runtime.shutdown_background();
+    outcome
+}
+
+/// From now on, no run treats this directory's jobs as the remains of an earlier one.
+pub fn disown(data_dir: &Path) -> Outcome {
+    let marker = data_dir.join(MARKER);
+    let removed = if_found(std::fs::remove_file(&marker));
+    removed.map(drop).context(format_args!("remove {marker:?}")).map_err(Failure::other)
+}
+
+async fn session(host: &Host, plan: Plan) -> Outcome {
+    let mut endings = Signals::catch(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP])?;
+    // Not cut short by a signal, since it may resume tasks that then have to be stopped.
+    let agent = host.start().await?.in_namespace("*");
+    let outcome = async {
+        own(&agent, &host.data_dir)?;
+        let client = connect(&host.data_dir.join(SOCKET_NAME)).await?;
+        let run = Run { agent: &agent, client, echo: Echo::start(&agent) };
+        let outcome = tokio::select! {
+            outcome = run.execute(plan) => outcome,
+            failure = run.echo.failure() => Err(failure),
+            number = endings.next() => {
+                Stream::Stderr.note("Stopping; press Ctrl-C again to leave that to the next run");
+                Failure::unless_zero(128 + number)
+            }
+        };
+        tokio::select! {
+            finished = run.finish() => outcome.and(finished),
+            number = endings.next() => Failure::unless_zero(128 + number),
+        }
+    };
+    let outcome = outcome.await;
+    agent.shutdown().await;
+    outcome
+}
+
+/// Marks the data directory as a run's, unless an agent has work in it.
+fn own(agent: &Agent, data_dir: &Path) -> Outcome {
+    let marker = data_dir.join(MARKER);
+    if marker.exists() {
+        return Ok(());
+    }
+    let is_wanted =
+        |job: &Job| !job.stop && (job.status != "dead" || !job.r#type.ends_with("batch"));
+    if let Some(job) = agent.jobs().iter().find(|job| job.id != LOCAL_PLUGIN_JOB && is_wanted(job))
+    {
+        return Err(Failure::Other(format!(
+            "{data_dir:?} is an agent's data directory, and a run would end its job {:?}; choose \
+             another with --data-dir",
+            job.id
+        )));
+    }
+    let marked = std::fs::File::create(&marker).and_then(|file| file.sync_all());
+    marked.context(format_args!("create {marker:?}")).map_err(Failure::other)
+}
+
+struct Run<'a> {
+    agent: &'a Agent,
+    client: Client,
+    echo: Echo,
+}
+
+impl Run<'_> {
+    async fn execute(&self, plan: Plan) -> Outcome {
+        if !self.allocations().await?.is_empty() || !self.agent.jobs().is_empty() {
+            Stream::Stderr.note("Cleaning up after an earlier run");
+            self.agent.drain().await?;
+            self.forget_jobs().await?;
+            self.agent.resume();
+        }
+        let only_plugins = plan.jobs.is_empty() && plan.volumes.is_empty();
+        try_join_all(plan.plugins.into_iter().map(|job| self.run_job(job, Goal::Started))).await?;
+        for volume in plan.volumes {
+            self.provide(volume).await?;
+        }
+        if only_plugins {
+            std::future::pending::<()>().await;
+        }
+        let jobs = plan.jobs.into_iter().map(|job| self.run_job(job, Goal::Finished));
+        try_join_all(jobs).await.map(drop)
+    }
+
+    async fn provide(&self, VolumeFile { volume, request }: VolumeFile) -> Outcome {
+        let mut client = self.client.clone();
+        let reply = match volume.external_id {
+            Some(_) => client.register_volume(request).await,
+            None => client.create_volume(request).await,
+        };
+        out::warn(&reply?.get_ref().warnings);
+        Ok(())
+    }
+
+    /// A plugin is only followed until it has started, and its output is left in its logs.
+    async fn run_job(&self, job: JobFile, goal: Goal) -> Outcome {
+        let reply = self.client.clone().submit_job(job.request).await?.into_inner();
+        out::warn(&reply.warnings);
+        let mut updates = self.agent.in_namespace(&reply.namespace).watch_job(&reply.id);
+        let mut seen = BTreeSet::new();
+        loop {
+            let job = updates.next().await.ok_or(Failure::Disconnected)??;
+            for alloc in &job.allocations {
+                if goal == Goal::Finished && seen.insert(alloc.id.clone()) {
+                    self.echo.output_of(alloc)?;
+                }
+            }
+            if let Some(outcome) = follow::verdict(&job, goal, reply.version) {
+                return outcome;
+            }
+        }
+    }
+
+    /// Leaves no process, mount or job behind, and prints the timeline.
+    async fn finish(&self) -> Outcome {
+        self.agent.drain().await?;
+        let echoed = self.echo.finish().await;
+        let mut page = Page::new(Stream::Stderr);
+        page.line("");
+        let mut allocs = self.allocations().await?;
+        allocs.sort_by_key(|alloc| alloc.create_time);
+        for alloc in allocs {
+            page.heading(&format!("Hooks of {} ({})", alloc.name, units::short(&alloc.id)));
+            let trace = self.client.clone().get_trace(AllocationRef { id: alloc.id }).await?;
+            waterfall::draw(&mut page, &trace.get_ref().spans);
+        }
+        self.forget_jobs().await?;
+        let _ = page.print();
+        echoed
+    }
+
+    async fn allocations(&self) -> Outcome<Vec<Allocation>> {
+        let list =
+            self.client.clone().list_allocations(ListRequest { namespace: "*".into() }).await;
+        Ok(list?.into_inner().allocations)
+    }
+
+    async fn forget_jobs(&self) -> Outcome {
+        for job in self.agent.jobs() {
+            self.agent.in_namespace(&job.namespace).purge_job(&job.id).await?;
+        }
+        self.client.clone().collect_garbage(Empty {}).await?;
+        Ok(())
+    }
+}
