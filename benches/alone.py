@@ -1,0 +1,113 @@
+"""The figures that are measured on Piton alone. Each function returns a table, its header first."""
+
+import json
+import os
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+import jobs
+from agents import PITON, RELEASE, Piton
+from compare import SETTLE_S, time_to_ring, time_to_usable
+from system import IDLE, Doorbell, cgroups, cpu_s, pss_mib, timed_ms, wait
+
+Table = list[list[str]]
+
+CALLS = 2000
+IDLE_S = 30
+
+
+def spawn_us() -> float:
+    def spawn() -> None:
+        os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
+
+    return statistics.median(timed_ms(spawn) for _ in range(CALLS)) * 1000
+
+
+def hook_calls(folder: Path) -> Table:
+    """The hook that `piton hook new` makes, in each language, through the real dispatcher."""
+    table = [["Hook", "Call (µs)", "Spawning `/bin/true` (µs)", "Ratio"]]
+    for language in ("rust", "c", "js", "python"):
+        hook = str(folder / language)
+        timing = ["test", hook, "--bench", str(CALLS), "--json"]
+        for args in (["new", hook, "--lang", language], ["build", hook], timing):
+            ran = subprocess.run([PITON, "hook", *args], check=True, stdout=subprocess.PIPE)
+        call_us, baseline_us = json.loads(ran.stdout)[0]["MedianNanos"] / 1000, spawn_us()
+        table.append([language, f"{call_us:.1f}", f"{baseline_us:.0f}", f"{call_us / baseline_us:.3f}"])
+    return table
+
+
+def resource_reads() -> Table:
+    output = subprocess.run([RELEASE / "examples/bench-resources"], check=True, stdout=subprocess.PIPE, text=True)
+    return [line.split("\t") for line in output.stdout.splitlines()]
+
+
+def commits(agent: Piton) -> Table:
+    """Durable commits from the submission until nothing more is written."""
+    time_to_usable(agent, "plugin")
+    for name in ["one", *(f"many[{index}]" for index in range(100))]:
+        agent.create_volume(jobs.volume(name, "plugin"))
+    table = [["Start of", "Commits", "Per allocation"]]
+    for count, volume in ((1, ""), (100, ""), (1, "one"), (100, "many")):
+        time.sleep(1)
+        before = agent.commits()
+        agent.prepare(jobs.job("job", IDLE, count=count, volume=volume))()
+        wait(lambda count=count: agent.running("job") == count)  # type: ignore[misc]
+        time.sleep(1)
+        made = agent.commits() - before
+        table.append([f"{count}{' with a volume each' if volume else ''}", str(made), f"{made / count:.2f}"])
+        agent.stop("job")
+    agent.stop("plugin")
+    return table
+
+
+def scale(agent: Piton) -> Table:
+    """100 and then 1,000 `exec` allocations, each with a volume."""
+    time_to_usable(agent, "plugin")
+    bell = Doorbell(agent.folder / "bell")
+    for index in range(1000):
+        agent.create_volume(jobs.volume(f"data[{index}]", "plugin"))
+    for volume in agent.folder.glob("plugin/volumes/*/data"):
+        os.link(bell.path, volume / "bell")
+    table = [["Allocations", "Start, each (ms)", "Memory, each (MiB)", "Stop, each (ms)", "Idle (% of a core)"]]
+    for count in (100, 1000):
+        time.sleep(SETTLE_S)
+        before = pss_mib()
+        job = jobs.job("job", f"echo > /data/bell; {IDLE}", count=count, volume="data")
+        start_ms = time_to_ring(agent, job, bell, count)
+        time.sleep(SETTLE_S)
+        memory_mib, cpu_before = pss_mib() - before, cpu_s()
+        time.sleep(IDLE_S)
+        idle = max(cpu_s() - cpu_before, 0) / IDLE_S
+        stop_ms = timed_ms(lambda: agent.stop("job"))
+        each = [f"{figure / count:.2f}" for figure in (start_ms, memory_mib, stop_ms)]
+        table.append([str(count), *each, f"{idle * 100:.3f}"])
+    agent.stop("plugin")
+    return table
+
+
+def churn(agent: Piton) -> Table:
+    """10,000 `exec` allocations with a volume, started, stopped and collected 20 at a time."""
+    time_to_usable(agent, "plugin")
+    bell = Doorbell(agent.folder / "bell")
+    for index in range(20):
+        agent.create_volume(jobs.volume(f"data[{index}]", "plugin"))
+    for volume in agent.folder.glob("plugin/volumes/*/data"):
+        os.link(bell.path, volume / "bell")
+    table = [["Cycles", "Memory (MiB)", "Descriptors", "Mounts", "Cgroups", "State file (KiB)"]]
+    for cycles in range(20, 10_001, 20):
+        name = f"job-{cycles}"
+        time_to_ring(agent, jobs.job(name, f"echo > /data/bell; {IDLE}", count=20, volume="data"), bell, 20)
+        agent.stop(name)
+        if cycles in (1000, 2500, 5000, 7500, 10_000):
+            time.sleep(SETTLE_S)
+            counts = [
+                len(os.listdir(f"/proc/{agent.process.pid}/fd")),
+                len(Path("/proc/self/mountinfo").read_text().splitlines()),
+                sum("/piton/" in cgroup for cgroup in cgroups()),
+                (agent.data_dir / "state.redb").stat().st_size // 1024,
+            ]
+            table.append([str(cycles), f"{pss_mib():.1f}", *map(str, counts)])
+    agent.stop("plugin")
+    return table

@@ -1,0 +1,110 @@
+"""Runs the benchmarks and prints Markdown tables. `scripts/bench` starts it."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import alone
+import chart
+import compare
+from agents import CHECKOUT, Agent, Nomad, Piton
+from alone import Table
+from system import cgroups, wait
+
+A = TypeVar("A", bound=Agent)
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder on a real disk, so that syncs count. Mounts and empty cgroups go with it."""
+    before = cgroups()
+    with tempfile.TemporaryDirectory(prefix="bench-", dir="/var/tmp") as folder:
+        os.chmod(folder, 0o755)
+        subprocess.run(["mount", "--bind", "--make-rshared", folder, folder], check=True)
+        try:
+            yield Path(folder)
+        finally:
+            subprocess.run(["umount", "--lazy", folder], check=True)
+    for cgroup in sorted(cgroups() - before, reverse=True):
+        if "/nomad" in cgroup:
+            with suppress(OSError):
+                os.rmdir(cgroup)
+
+
+@contextmanager
+def fresh(kind: type[A]) -> Iterator[A]:
+    with scratch() as folder:
+        agent = kind(folder / "agent")
+        agent.start()
+        try:
+            wait(agent.is_ready)
+            yield agent
+        finally:
+            agent.process.terminate()
+            agent.process.wait()
+
+
+def summary(samples: list[float]) -> str:
+    def shown(value: float) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    return f"{shown(statistics.median(samples))} ({shown(min(samples))} to {shown(max(samples))})"
+
+
+def side_by_side(rounds: int) -> Table:
+    samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+    kinds: list[type[Agent]] = [Piton, Nomad]
+    for kind in kinds * rounds:
+        with fresh(kind) as agent:
+            for figure, values in compare.one_round(agent).items():
+                samples[kind.name, figure] += values
+    table, bars = [["Figure", "Piton", "Nomad", "Ratio", "Target"]], []
+    for figure, target in compare.TARGETS.items():
+        ours, theirs = samples["Piton", figure], samples["Nomad", figure]
+        ratio = statistics.median(theirs) / statistics.median(ours)
+        table.append([figure, summary(ours), summary(theirs), f"1/{ratio:.1f}", f"1/{target}"])
+        bars.append((figure, ratio, target))
+    (CHECKOUT / "docs/performance.svg").write_text(chart.draw(bars))
+    return table
+
+
+def on_piton(measure: Callable[[Piton], Table]) -> Table:
+    with fresh(Piton) as agent:
+        return measure(agent)
+
+
+def hook_calls() -> Table:
+    with scratch() as folder:
+        return alone.hook_calls(folder)
+
+
+def main() -> None:
+    parts: dict[str, Callable[[], Table]] = {
+        "compare": lambda: side_by_side(args.rounds),
+        "hooks": hook_calls,
+        "resources": alone.resource_reads,
+        "commits": lambda: on_piton(alone.commits),
+        "scale": lambda: on_piton(alone.scale),
+        "churn": lambda: on_piton(alone.churn),
+    }
+    parser = argparse.ArgumentParser(prog="scripts/bench")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default")
+    parser.add_argument("--rounds", type=int, default=3, help="fresh agents of each kind in the comparison")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()}")
+    for name in args.parts or parts:
+        header, *rows = parts[name]()
+        lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+        print(f"\n## {name}\n", *lines, sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
