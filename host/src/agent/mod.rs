@@ -24,7 +24,7 @@ mod ports;
 mod volumes;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
@@ -78,6 +78,7 @@ pub struct Agent {
     ports: tokio::sync::Mutex<()>,
     collecting: tokio::sync::Mutex<()>,
     draining: AtomicBool,
+    shut_down: AtomicBool,
 }
 
 impl Agent {
@@ -108,7 +109,7 @@ impl Agent {
 
     /// Leaves tasks running, and frees the data directory for the next agent.
     pub async fn shutdown(&self) {
-        let first = !self.node.closing.is_cancelled();
+        let first = !self.shut_down.swap(true, Ordering::SeqCst);
         self.owned.halt().await;
         let live = self.allocs().into_iter().filter(|it| first && it.state().stage < Stage::Ended);
         let tell = |alloc: Arc<Alloc>| async move {

@@ -240,6 +240,7 @@ impl Agent {
             ports: Default::default(),
             collecting: Default::default(),
             draining: Default::default(),
+            shut_down: Default::default(),
         });
         for record in work.jobs {
             agent.entry(&record.job.header.key()).record.store(Some(Arc::new(record)));
