@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::termios::{Winsize, tcsetwinsize};
 use serde::{Deserialize, Serialize};
 use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::sync::OnceCell;
 
 use super::run::Run;
@@ -46,6 +46,23 @@ pub struct ExecSession {
     /// Empty with a terminal, which has one output.
     pub stderr: Box<dyn AsyncRead + Send + Unpin>,
     pub control: ExecControl,
+}
+
+impl ExecSession {
+    /// Gives the command no input. Returns its exit code, and the start of each of its outputs.
+    pub async fn output(self, max_bytes: u64) -> io::Result<(i32, Vec<u8>, Vec<u8>)> {
+        let Self { stdin, stdout, stderr, control } = self;
+        drop(stdin);
+        tokio::try_join!(control.wait(), start_of(stdout, max_bytes), start_of(stderr, max_bytes))
+    }
+}
+
+/// Keeps the start of a stream, and drains the rest so that the command is not blocked.
+async fn start_of(mut stream: impl AsyncRead + Unpin, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    (&mut stream).take(max_bytes).read_to_end(&mut start).await?;
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
+    Ok(start)
 }
 
 /// Dropping it kills the command, and so does the agent's death.

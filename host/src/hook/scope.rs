@@ -201,6 +201,17 @@ impl TaskScope {
         self.alloc.facts.expand(text, env)
     }
 
+    /// Resolves once a restart has been asked for.
+    pub async fn restart_requested(&self) -> Restart {
+        loop {
+            let requested = self.requested.notified();
+            if let Some(restart) = self.live.locked().restart.clone() {
+                return restart;
+            }
+            requested.await;
+        }
+    }
+
     /// Asks for the running process to be restarted, and says whether there is one.
     pub fn request_restart(&self, restart: Restart) -> bool {
         let mut live = self.live.locked();

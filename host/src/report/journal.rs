@@ -49,6 +49,20 @@ impl Journal {
         while self.waiting(task).is_none() && changes.changed().await.is_ok() {}
     }
 
+    /// Runs `work`, but gives it up if it is shown to wait once `after` has resolved.
+    pub async fn unless_held_up<T>(
+        &self,
+        task: Option<&TaskName>,
+        after: impl Future,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let given_up = async {
+            after.await;
+            self.held_up(task).await;
+        };
+        tokio::select! { biased; outcome = work => Some(outcome), () = given_up => None }
+    }
+
     pub fn trace(&self, span: Span) {
         let mut spans = self.spans.locked();
         // Of a long series of retries or ticks, the first and the latest tell the story.

@@ -1,12 +1,12 @@
 //! What happens while a task's process runs: `poststart`, ticks, and its end when one is asked for.
 
-use std::pin::pin;
+use std::sync::Arc;
 
 use super::order::Directive;
 use super::state::TaskPhase;
 use super::task::TaskRunner;
 use crate::driver::{Exit, Process};
-use crate::hook::{Point, Restart};
+use crate::hook::{Hooks, Point, Restart, Subject, TaskScope};
 use crate::report::EventKind;
 use crate::spec::signal;
 use crate::spec::units::format_duration;
@@ -30,39 +30,19 @@ impl TaskRunner<'_> {
         }
     }
 
-    /// It runs even for a process that has exited already, so that hooks see every start.
     async fn poststart(&self, process: &Process) {
-        let (subject, journal) = (self.subject(), &self.alloc.scope.journal);
-        // A call in flight may finish, but a hook that waits holds up no stop, restart or exit.
-        let given_up = async {
-            tokio::select! { _ = self.asked_to_end() => {} _ = process.wait() => {} }
-            journal.held_up(subject.task_name()).await;
-        };
-        let outcome = tokio::select! {
-            biased;
-            outcome = self.alloc.node.hooks.setup(Point::Poststart, &subject) => outcome,
-            () = given_up => Ok(()),
-        };
+        let hooks = &self.alloc.node.hooks;
+        let phase = call_poststart(hooks, self.scope, process, self.asked_to_end()).await;
         let ticks = self.scope.live.locked().ticks.keys().cloned().collect();
-        let phase = match outcome {
-            Ok(()) => TaskPhase::Running,
-            Err(failure) => {
-                let restart = Restart { reason: failure.to_string(), failure: true };
-                TaskPhase::Killing { restart: Some(restart), warned: false }
-            }
-        };
         self.update(|task| (task.phase, task.ticks) = (phase, ticks));
     }
 
     /// Resolves for a stop, or with the restart that was asked for.
     async fn asked_to_end(&self) -> Option<Restart> {
-        let mut stopped = pin!(self.told(Directive::Stop));
-        loop {
-            let requested = self.scope.requested.notified();
-            if let Some(restart) = self.scope.live.locked().restart.clone() {
-                return Some(restart);
-            }
-            tokio::select! { () = &mut stopped => return None, () = requested => {} }
+        tokio::select! {
+            biased;
+            restart = self.scope.restart_requested() => Some(restart),
+            () = self.told(Directive::Stop) => None,
         }
     }
 
@@ -92,21 +72,43 @@ impl TaskRunner<'_> {
         process.terminate(number, timeout).await
     }
 
-    /// Calls `task-pre-kill` and waits out the task's delay. A hook may itself make the task exit,
-    /// so its call may finish, but nothing waits on for a process that is gone.
+    /// Calls `task-pre-kill` and waits out the task's delay.
     async fn warn(&self, process: &Process) {
-        let (subject, delay) = (self.subject(), self.scope.spec.shutdown_delay);
-        let needless = async {
-            process.wait().await;
-            self.alloc.scope.journal.held_up(subject.task_name()).await;
-        };
-        tokio::select! {
-            () = self.alloc.node.hooks.call_all(Point::TaskPreKill, &subject) => {}
-            () = needless => {}
-        }
+        call_pre_kill(&self.alloc.node.hooks, self.scope, process).await;
+        let delay = self.scope.spec.shutdown_delay;
         if !delay.is_zero() {
             self.note(EventKind::Waiting, format!("shutdown_delay of {}", format_duration(delay)));
             _ = tokio::time::timeout(delay, process.wait()).await;
         }
     }
+}
+
+/// Returns the task's next phase. It runs even for a process that has exited already, so that
+/// hooks see every start, but a hook that waits holds up no stop, restart or exit.
+pub async fn call_poststart(
+    hooks: &Arc<Hooks>,
+    task: &Arc<TaskScope>,
+    process: &Process,
+    asked_to_end: impl Future,
+) -> TaskPhase {
+    let subject = Subject::of_task(task);
+    let ending = async {
+        tokio::select! { _ = asked_to_end => {} _ = process.wait() => {} }
+    };
+    let call = hooks.setup(Point::Poststart, &subject);
+    match task.alloc.journal.unless_held_up(subject.task_name(), ending, call).await {
+        Some(Err(failure)) => {
+            let restart = Restart { reason: failure.to_string(), failure: true };
+            TaskPhase::Killing { restart: Some(restart), warned: false }
+        }
+        Some(Ok(())) | None => TaskPhase::Running,
+    }
+}
+
+/// A hook may itself make the task exit, so its call may finish, but nothing waits on for a
+/// process that is gone.
+pub async fn call_pre_kill(hooks: &Arc<Hooks>, task: &Arc<TaskScope>, process: &Process) {
+    let subject = Subject::of_task(task);
+    let call = hooks.call_all(Point::TaskPreKill, &subject);
+    task.alloc.journal.unless_held_up(subject.task_name(), process.wait(), call).await;
 }

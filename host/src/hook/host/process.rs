@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt};
 use wasmtime::component::Resource;
 
 use super::wit::{task_control, task_exec};
@@ -35,14 +34,9 @@ impl HookCall {
         let process = self.process(Need::Exec)?;
         let run = async {
             let session = process.exec(ExecRequest { argv, tty: None }).await;
-            let mut session = session.map_err(|error| Error::Failed(error.to_string()))?;
-            drop(session.stdin);
-            let (code, stdout, stderr) = tokio::try_join!(
-                session.control.wait(),
-                start_of(session.stdout),
-                start_of(session.stderr)
-            )
-            .map_err(|error| Error::Recoverable(error.to_string()))?;
+            let session = session.map_err(|error| Error::Failed(error.to_string()))?;
+            let (code, stdout, stderr) = (session.output(MAX_VALUE_BYTES as u64).await)
+                .map_err(|error| Error::Recoverable(error.to_string()))?;
             Ok(CommandOutput { code, stdout, stderr })
         };
         let late =
@@ -72,14 +66,6 @@ impl HookCall {
 
 fn not_running() -> Error {
     Error::Failed("the task is not running".into())
-}
-
-/// Keeps the start of a stream, and drains the rest so that the command is not blocked.
-async fn start_of(mut stream: impl AsyncRead + Unpin) -> std::io::Result<Vec<u8>> {
-    let mut start = Vec::new();
-    (&mut stream).take(MAX_VALUE_BYTES as u64).read_to_end(&mut start).await?;
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
-    Ok(start)
 }
 
 impl task_exec::Host for HookCall {
