@@ -11,7 +11,13 @@ use protox::prost_reflect::{DescriptorPool, Kind, MessageDescriptor};
 use tonic_prost_build::Builder;
 
 /// The files to compile, relative to `proto/`.
-const FILES: &[&str] = &["csi.proto", "piton.proto"];
+const FILES: &[&str] = &[
+    "csi.proto",
+    "piton.proto",
+    "nomad/base.proto",
+    "nomad/controller.proto",
+    "nomad/driver.proto",
+];
 
 /// The agent's API. Its messages are also `--json` output and the library's status types.
 const API_PACKAGE: &str = "piton.v1";

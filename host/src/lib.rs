@@ -27,6 +27,8 @@ mod csi_local;
 mod driver;
 mod hook;
 mod image;
+#[cfg(feature = "nomad")]
+mod nomad;
 mod os;
 mod proto;
 mod reexec;

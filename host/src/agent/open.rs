@@ -62,6 +62,16 @@ pub struct Work {
     placements: Vec<Placement>,
     allocs: BTreeMap<AllocId, SavedAlloc>,
     pub resources: BTreeMap<AllocId, SavedResources>,
+    /// The tables that an agent has no use for.
+    #[cfg(feature = "nomad")]
+    pub other: Contents,
+}
+
+#[cfg(feature = "nomad")]
+impl Work {
+    pub fn has_jobs(&self) -> bool {
+        !self.jobs.is_empty() || !self.placements.is_empty()
+    }
 }
 
 impl Saved {
@@ -69,14 +79,17 @@ impl Saved {
         let mut contents = Contents::read(path)?;
         let (allocs, resources) =
             (contents.take::<SavedAlloc>()?, contents.take::<SavedResources>()?);
+        let (node, hooks) = (contents.take()?.pop(), contents.take()?.pop());
+        let (volumes, plugins) = (contents.take()?, contents.take()?);
         let work = Work {
             jobs: contents.take()?,
             placements: contents.take()?,
             allocs: allocs.into_iter().map(|it| (it.id.clone(), it)).collect(),
             resources: resources.into_iter().map(|it| (it.alloc.clone(), it)).collect(),
+            #[cfg(feature = "nomad")]
+            other: contents,
         };
-        let (node, hooks) = (contents.take()?.pop(), contents.take()?.pop());
-        Ok(Self { node, hooks, volumes: contents.take()?, plugins: contents.take()?, work })
+        Ok(Self { node, hooks, volumes, plugins, work })
     }
 
     /// Records, in one batch with the new epoch, that what was set up before must be set up again.

@@ -84,6 +84,10 @@ enum Command {
         after_help = "Example:\n  piton csi-local --endpoint unix:///run/csi.sock --root /srv/volumes"
     )]
     CsiLocal(crate::csi_local::Options),
+    /// Serve as a task driver; Nomad starts this by itself
+    #[cfg(feature = "nomad")]
+    #[command(after_help = "In Nomad's config:\n  plugin \"piton\" { args = [\"nomad-driver\"] }")]
+    NomadDriver(crate::nomad::Options),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(piton completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -118,6 +122,8 @@ fn run(command: Command, options: &Options) -> Outcome {
         Command::Events(args) => block_on(events::run(args, options)),
         Command::System(command) => block_on(system::run(command, options)),
         Command::CsiLocal(options) => crate::csi_local::run(options).map_err(Failure::other),
+        #[cfg(feature = "nomad")]
+        Command::NomadDriver(options) => crate::nomad::run(options).map_err(Failure::other),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "piton", &mut script);

@@ -33,6 +33,12 @@ pub use error::ImageError;
 pub use images::{Image, Images};
 pub use process::ImageProcess;
 
+/// Whether a task's `image` names a file on the host.
+#[cfg(feature = "nomad")]
+pub fn is_archive(image: &str) -> bool {
+    archive::Format::of(image).is_some()
+}
+
 /// Runs file work off the async threads. The work goes on if the caller is cancelled.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ImageError> + Send + 'static,

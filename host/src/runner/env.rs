@@ -16,7 +16,7 @@ const NOT_INHERITED: &[&str] =
 /// Nor is a variable inherited if its name suggests a credential.
 const CREDENTIAL_WORDS: &[&str] = &["TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "_KEY", "_AUTH"];
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The variables that all of an allocation's tasks share.
 pub fn of_alloc(

@@ -33,7 +33,13 @@ impl From<Failure> for StartFailure {
     }
 }
 
-fn hopeless(cause: impl ToString) -> StartFailure {
+impl From<std::io::Error> for StartFailure {
+    fn from(error: std::io::Error) -> Self {
+        Self { cause: error.to_string(), recoverable: true }
+    }
+}
+
+pub fn hopeless(cause: impl ToString) -> StartFailure {
     StartFailure { cause: cause.to_string(), recoverable: false }
 }
 
@@ -150,7 +156,10 @@ pub async fn prepare(
         facts.image = Some(fetched.id().to_owned());
         image = Some(fetched);
     } else {
-        launch.env = env::inherited(isolated, &secret_variables(node));
+        launch.env = match spec.config.from_nomad {
+            true => [("PATH".into(), env::DEFAULT_PATH.into())].into(),
+            false => env::inherited(isolated, &secret_variables(node)),
+        };
         launch.work_dir.extend(&spec.config.work_dir);
     }
     launch.env.extend(env);
@@ -169,6 +178,9 @@ pub async fn prepare(
 /// The task, with `${…}` expanded in its user and its driver's config.
 fn expanded(task: &TaskScope, env: &Vars) -> Task {
     let mut spec = Task::clone(&task.spec);
+    if spec.config.from_nomad {
+        return spec;
+    }
     let TaskConfig { command, args, work_dir, container, .. } = &mut spec.config;
     let mut texts: Vec<_> =
         args.iter_mut().chain(command).chain(work_dir).chain(&mut spec.user).collect();

@@ -25,6 +25,12 @@ pub use alloc::Alloc;
 pub use launch::check_policy;
 pub use placement::Placement;
 pub use state::{AllocState, SavedAlloc, Stage, Stop, TaskPhase, TaskState};
+#[cfg(feature = "nomad")]
+pub use {
+    launch::{StartFailure, hopeless, prepare},
+    supervise::{call_poststart, call_pre_kill},
+    task::{describe, history},
+};
 
 use crate::driver::{AllocDir, Driver};
 use crate::hook::Hooks;

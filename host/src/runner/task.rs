@@ -265,7 +265,7 @@ impl<'a> TaskRunner<'a> {
     }
 }
 
-fn history(task: &TaskState) -> History {
+pub fn history(task: &TaskState) -> History {
     History {
         restarts: task.restarts,
         last_exit: task.last_exit.clone(),
@@ -284,7 +284,7 @@ fn lost() -> Exit {
     }
 }
 
-fn describe(exit: &Exit) -> String {
+pub fn describe(exit: &Exit) -> String {
     match exit.signal {
         _ if exit.lost => "lost: its supervisor is gone, so its exit code is unknown".into(),
         _ if exit.out_of_memory => {

@@ -175,6 +175,9 @@ pub struct TaskConfig {
     pub container: Option<Container>,
     /// Runs the agent's own executable under the name in `command`. No job file can set it.
     pub bundled: bool,
+    /// Nomad has expanded its text, and chosen its whole environment. No job file can set it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_nomad: bool,
 }
 
 /// The settings that only a task with an image has.
