@@ -11,6 +11,7 @@ mod writer;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,6 +24,9 @@ use writer::{Request, Writer};
 const FORMAT_VERSION: u64 = 1;
 
 const FORMAT_TABLE: redb::TableDefinition<&str, u64> = redb::TableDefinition::new("format");
+
+/// How long a deferred change waits for a commit to ride with.
+const DEFER_FOR: Duration = Duration::from_millis(500);
 
 /// New work is refused with less free space than this, so that it does not fail half way.
 const MIN_FREE_BYTES: u64 = 1 << 20;
@@ -104,12 +108,17 @@ pub struct Store {
 impl Store {
     /// Opens the file for writing, or creates it. [`Contents::read`] must have accepted it first.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
+        Self::open_deferring(path, DEFER_FOR)
+    }
+
+    /// As [`Store::open`], with the longest time that a deferred change stays unwritten.
+    pub fn open_deferring(path: &Path, defer_for: Duration) -> Result<Self, StoreError> {
         let (requests, queue) = mpsc::channel();
         let commits = Arc::<AtomicU64>::default();
         let writer = Writer::open(path, commits.clone())?;
         std::thread::Builder::new()
             .name("piton-store".into())
-            .spawn(move || writer.run(&queue))
+            .spawn(move || writer.run(&queue, defer_for))
             .map_err(|error| StoreError::from_redb(path, error.into()))?;
         Ok(Self { path: path.into(), requests, commits })
     }

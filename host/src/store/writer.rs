@@ -15,9 +15,6 @@ use tokio::sync::oneshot;
 
 use super::{Batch, FORMAT_TABLE, FORMAT_VERSION, StoreError, crash};
 
-/// How long a deferred change waits for a commit to ride with.
-const DEFER_FOR: Duration = Duration::from_millis(500);
-
 /// Records are read from memory, so the cache only has to serve the next commit.
 const CACHE_BYTES: usize = 1 << 20;
 
@@ -64,7 +61,7 @@ impl Writer {
         open().map_err(|error| StoreError::from_redb(path, error))
     }
 
-    pub fn run(mut self, queue: &Receiver<Request>) {
+    pub fn run(mut self, queue: &Receiver<Request>, defer_for: Duration) {
         let mut flush_at: Option<Instant> = None;
         loop {
             let first = match flush_at {
@@ -97,7 +94,7 @@ impl Writer {
                 return drop(self);
             }
             if !self.deferred.is_empty() {
-                flush_at.get_or_insert_with(|| Instant::now() + DEFER_FOR);
+                flush_at.get_or_insert_with(|| Instant::now() + defer_for);
             }
         }
     }
