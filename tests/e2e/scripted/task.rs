@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, process};
 
-use bytes::{BufMut, Bytes};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Body, Frame, Incoming};
+use bytes::Bytes;
+use hyper::body::{Body, Incoming};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::mount::{self, MountFlags, UnmountFlags};
@@ -17,9 +16,7 @@ use tonic::Status;
 
 use super::link::{self, Order, ROLE_VARIABLE, Report, SCRIPT_VARIABLE};
 use super::model::{Found, Instance};
-
-/// A compression flag and a length come before each gRPC message.
-const PREFIX_BYTES: usize = 5;
+use super::wire;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -85,33 +82,14 @@ async fn relay(
     instance: Instance,
     request: http::Request<Incoming>,
 ) -> io::Result<http::Response<impl Body<Data = Bytes, Error = io::Error>>> {
-    let path = request.uri().path().to_owned();
-    let authority = request.uri().authority().map(ToString::to_string).unwrap_or_default();
-    let body = request.collect().await.map_err(io::Error::other)?.to_bytes();
-    let body = body.get(PREFIX_BYTES..).unwrap_or_default().to_vec();
+    let (path, authority, body) = wire::request(request).await?;
 
     let stream = Arc::new(link::at_socket(&script, UnixStream::connect)?);
     link::send(&stream, &Report::Call { instance, path, authority, body })?;
     let mut waiting = Waiting(Some(Arc::clone(&stream)));
     let reply = tokio::task::spawn_blocking(move || obey(&stream)).await?;
     waiting.0 = None;
-
-    let mut frames = Vec::new();
-    let status = match reply? {
-        Ok(message) => {
-            let mut data = vec![0];
-            data.put_u32(message.len().try_into().map_err(io::Error::other)?);
-            data.extend(message);
-            frames.push(Ok(Frame::data(data.into())));
-            Status::ok("")
-        }
-        Err(status) => status,
-    };
-    let mut trailers = http::HeaderMap::new();
-    status.add_header(&mut trailers).map_err(io::Error::other)?;
-    frames.push(Ok(Frame::trailers(trailers)));
-    let response = http::Response::builder().header("content-type", "application/grpc");
-    response.body(StreamBody::new(futures::stream::iter(frames))).map_err(io::Error::other)
+    wire::response(reply?)
 }
 
 fn obey(stream: &UnixStream) -> io::Result<Result<Vec<u8>, Status>> {

@@ -1,5 +1,10 @@
 //! Translates between CSI messages and the model's plain data.
 
+use std::io;
+
+use bytes::{BufMut, Bytes};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Body, Frame, Incoming};
 use prost::Message;
 use tonic::Status;
 
@@ -7,6 +12,40 @@ use super::csi::{self, *};
 use super::model::{self, Answer, Call, Capability, Expansion, Features, Kind, Map, Role};
 
 const AVAILABLE_BYTES: i64 = 1 << 40;
+
+/// A compression flag and a length come before each gRPC message.
+const PREFIX_BYTES: usize = 5;
+
+/// A gRPC request's path, `:authority` and message.
+pub async fn request(request: http::Request<Incoming>) -> io::Result<(String, String, Vec<u8>)> {
+    let path = request.uri().path().to_owned();
+    let authority = request.uri().authority().map(ToString::to_string).unwrap_or_default();
+    let body = request.collect().await.map_err(io::Error::other)?.to_bytes();
+    let body = body.get(PREFIX_BYTES..).unwrap_or_default().to_vec();
+    Ok((path, authority, body))
+}
+
+/// Frames a message or a status as a gRPC response.
+pub fn response(
+    reply: Result<Vec<u8>, Status>,
+) -> io::Result<http::Response<impl Body<Data = Bytes, Error = io::Error>>> {
+    let mut frames = Vec::new();
+    let status = match reply {
+        Ok(message) => {
+            let mut data = vec![0];
+            data.put_u32(message.len().try_into().map_err(io::Error::other)?);
+            data.extend(message);
+            frames.push(Ok(Frame::data(data.into())));
+            Status::ok("")
+        }
+        Err(status) => status,
+    };
+    let mut trailers = http::HeaderMap::new();
+    status.add_header(&mut trailers).map_err(io::Error::other)?;
+    frames.push(Ok(Frame::trailers(trailers)));
+    let response = http::Response::builder().header("content-type", "application/grpc");
+    response.body(StreamBody::new(futures::stream::iter(frames))).map_err(io::Error::other)
+}
 
 /// Reads the request of the method at `path`, such as `/csi.v1.Node/NodeStageVolume`.
 pub fn decode(path: &str, body: &[u8]) -> Result<Call, Status> {
