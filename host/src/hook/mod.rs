@@ -22,6 +22,8 @@ mod registry;
 mod resources;
 mod scope;
 mod select;
+#[cfg(test)]
+mod simulation;
 mod throttle;
 
 use std::path::PathBuf;
