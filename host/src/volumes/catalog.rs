@@ -14,6 +14,7 @@ use super::paths::{self, Paths};
 use super::plugin::{InstanceKey, Plugin};
 use super::plugins::{Plugins, next_change};
 use super::record::{Presence, Volume};
+use super::waits::Waits;
 use super::{Result, VolumeError, Wake};
 use crate::os;
 use crate::spec::config::CsiConfig;
@@ -35,6 +36,7 @@ pub struct Catalog {
     pub(super) changed: watch::Sender<()>,
     /// Allocations that have been told to stop, and have yet to release their claims.
     pub(super) leaving: Mutex<BTreeSet<AllocId>>,
+    pub(super) waits: Mutex<Waits>,
     /// Abandons the CSI calls in flight.
     pub(super) closed: CancellationToken,
 }
@@ -69,6 +71,7 @@ impl Catalog {
             naming: tokio::sync::Mutex::default(),
             changed: watch::Sender::new(()),
             leaving: Mutex::default(),
+            waits: Mutex::default(),
             closed: CancellationToken::new(),
         })
     }
@@ -157,6 +160,7 @@ impl Catalog {
     pub fn set_leaving(&self, alloc: &AllocId, leaving: bool) {
         if leaving {
             self.leaving.locked().insert(alloc.clone());
+            self.waits.locked().end(alloc);
         } else {
             self.leaving.locked().remove(alloc);
         }

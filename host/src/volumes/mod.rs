@@ -18,6 +18,7 @@ mod requests;
 mod rules;
 mod setup;
 mod snapshots;
+mod waits;
 
 use std::sync::Arc;
 

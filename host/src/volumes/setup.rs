@@ -9,11 +9,12 @@ use super::record::Presence::{Absent, Present, Uncertain};
 use super::record::{Claim, ClaimRequest, ClaimStep, NodeUse, Usage, Volume};
 use super::requests::{current_capability, volume_id};
 use super::rules::{self, Denied, Needs, Step};
+use super::waits::Lack;
 use super::{Caller, Result, VolumeError, paths};
 use crate::os;
 use crate::proto::csi;
 use crate::spec::id::AllocId;
-use crate::sync::blocking;
+use crate::sync::{Unpoisoned, blocking};
 
 impl Locked {
     /// Makes the allocation a user of the volume, unless it is one.
@@ -27,8 +28,14 @@ impl Locked {
         let usage = Usage { mount_options, ..request.usage };
         rules::admit(&volume, &usage, request.read_only).map_err(|denied| match denied {
             Denied::Never(why) => VolumeError::Refused(why),
-            Denied::NotYet(why) => VolumeError::Busy(why, Some(freed)),
+            Denied::NotYet(why) => {
+                let lack = Lack::Claim { usage: usage.clone(), read_only: request.read_only };
+                let wait = (self.key.clone(), lack);
+                self.catalog.waits.locked().note(&request.alloc, wait, &self.catalog.list());
+                VolumeError::Busy(why, Some(freed))
+            }
         })?;
+        self.catalog.waits.locked().end(&request.alloc);
         let node = &self.catalog.node;
         self.save(|volume| {
             volume.usage = Some(usage);
@@ -95,7 +102,7 @@ impl Locked {
             volume_context: volume.context.clone(),
         };
         let node = &self.catalog.node;
-        self.begin(|volume| {
+        self.begin(alloc, |volume| {
             volume
                 .change_node(node, |it| (it.attachment, it.vendor_node_id) = (Uncertain, node_id));
         })
@@ -134,7 +141,7 @@ impl Locked {
             volume_context: volume.context.clone(),
         };
         let node = &self.catalog.node;
-        self.begin(|volume| volume.change_node(node, |it| it.staging = Uncertain)).await?;
+        self.begin(alloc, |volume| volume.change_node(node, |it| it.staging = Uncertain)).await?;
         paths::create_dir(&self.host_path(&volume, &on_node.staging_dir), 0o750)?;
         link.client.call(request).await?;
         self.note(|volume| volume.change_node(node, |it| it.staging = Present))
@@ -159,7 +166,8 @@ impl Locked {
             secrets: link.secrets::<csi::NodePublishVolumeRequest>(&volume).await?,
             volume_context: volume.context.clone(),
         };
-        self.begin(|volume| volume.change_claim(alloc, |it| it.publication = Uncertain)).await?;
+        self.begin(alloc, |volume| volume.change_claim(alloc, |it| it.publication = Uncertain))
+            .await?;
         paths::create_dir(&self.host_path(&volume, &claim.publish_dir), 0o750)?;
         link.client.call(request).await?;
         let target = self.host_path(&volume, target);
@@ -180,7 +188,8 @@ impl Locked {
 
     /// Records a setup call as uncertain. The first one on this node must fit its topology and its
     /// volume limit.
-    async fn begin(&self, change: impl FnOnce(&mut Volume)) -> Result<()> {
+    async fn begin(&self, alloc: &AllocId, change: impl FnOnce(&mut Volume)) -> Result<()> {
+        self.catalog.waits.locked().end(alloc);
         let (volume, node) = (self.volume()?, &self.catalog.node);
         if volume.occupies(node) {
             return self.save(change).await;
@@ -204,7 +213,15 @@ impl Locked {
         if in_use.count() as u64 >= info.max_volumes {
             let limit = info.max_volumes;
             let why = format!("this node is at plugin {plugin}'s limit of {limit} volumes");
-            return Err(VolumeError::Busy(why, Some(freed)));
+            let mut waits = self.catalog.waits.locked();
+            waits.note(alloc, (self.key.clone(), Lack::Place { limit }), &volumes);
+            if !waits.must_give_way(alloc, &volumes, node) {
+                return Err(VolumeError::Busy(why, Some(freed)));
+            }
+            waits.end(alloc);
+            return Err(VolumeError::Refused(format!(
+                "{why}, all held by allocations that wait for more; use fewer of its volumes at once"
+            )));
         }
         self.save(change).await
     }

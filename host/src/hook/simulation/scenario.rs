@@ -97,7 +97,7 @@ fn offer(rng: &mut Rng) -> Offer {
         stage: !one_in(rng, 4),
         publish_readonly: rng.bool(),
         single_node_multi_writer: rng.bool(),
-        max_volumes: if one_in(rng, 4) { MAX_VOLUMES_PER_JOB } else { 0 },
+        max_volumes: if one_in(rng, 3) { rng.usize(1..=2) } else { 0 },
         ..Features::default()
     };
     Offer { features, roles }

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use super::agent::{Agent, Progress};
 use super::model::{Call, Model, Role};
 use super::plugin::{Arrival, Parked, Process};
-use super::scenario::Scenario;
+use super::scenario::{Scenario, Use};
 use super::{Trace, Verdict};
 use crate::hook::invoke::{Answer, Attempt};
 use crate::hook::{AllocScope, Hooks, Point, Subject};
@@ -206,6 +206,7 @@ impl World {
             }
             () = tokio::time::sleep(PATIENCE) => return Err(format!("a{index} hangs")),
         };
+        let crowded = self.may_deadlock(index);
         let alloc = &mut self.allocs[index];
         alloc.call = None;
         let said = match answer {
@@ -220,7 +221,9 @@ impl World {
                 "runs".into()
             }
             Answer::Failed { cause, .. }
-                if alloc.may_fail && !alloc.running && !alloc.progress.ended =>
+                if (alloc.may_fail || crowded && cause.contains("wait for more"))
+                    && !alloc.running
+                    && !alloc.progress.ended =>
             {
                 self.update(index, |progress| progress.ended = true);
                 format!("fails: {cause}")
@@ -231,6 +234,16 @@ impl World {
         };
         self.trace.lines.push(format!("    a{index} {said}"));
         Ok(())
+    }
+
+    /// Whether it uses a plugin with a volume limit, while some allocation that has yet to run
+    /// needs several volumes. Only then can waits form a ring, which one of them must leave.
+    fn may_deadlock(&self, index: usize) -> bool {
+        let Scenario { plugins, volumes, jobs } = &self.scenario;
+        let limited = |used: &Use| plugins[volumes[used.volume].plugin].features.max_volumes > 0;
+        let mut waiting =
+            self.allocs.iter().zip(jobs).filter(|(it, _)| !it.running && !it.progress.ended);
+        jobs[index].1.iter().any(limited) && waiting.any(|(_, (_, uses))| uses.len() > 1)
     }
 
     pub async fn stop(&mut self, index: usize) {
@@ -251,6 +264,7 @@ impl World {
         change(&mut self.allocs[index].progress);
         let Alloc { scope, progress, .. } = &self.allocs[index];
         scope.condition.locked().ended = progress.ended;
+        self.agent().catalog().set_leaving(&scope.id, progress.ended && !progress.released);
         self.agent().store().commit_later(Batch::of(progress));
     }
 
