@@ -99,6 +99,16 @@ pub struct Claim {
     pub last_error: Option<String>,
 }
 
+impl Claim {
+    /// A release starts without the setup's last error, or it would count as failing already.
+    pub(super) fn advance(&mut self, step: ClaimStep) {
+        if self.step == ClaimStep::Taken && step != ClaimStep::Taken {
+            self.last_error = None;
+        }
+        self.step = self.step.max(step);
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeUse {
     pub attachment: Presence,

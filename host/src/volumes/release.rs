@@ -8,8 +8,8 @@ use tonic::Code;
 
 use super::catalog::Locked;
 use super::plugin::Role;
-use super::record::ClaimStep;
 use super::record::Presence::{Absent, Uncertain};
+use super::record::{Claim, ClaimStep};
 use super::requests::volume_id;
 use super::rules::Step;
 use super::{Caller, Catalog, Result, VolumeError, paths};
@@ -22,7 +22,7 @@ impl Locked {
     /// Saves a claim's step. It never goes back.
     pub fn advance(&self, alloc: &AllocId, step: ClaimStep) -> Result<()> {
         self.permit(alloc, Step::Advance(step))?;
-        self.note(|volume| volume.change_claim(alloc, |claim| claim.step = claim.step.max(step)))
+        self.note(|volume| volume.change_claim(alloc, |claim| claim.advance(step)))
     }
 
     pub async fn unpublish(&self, alloc: &AllocId, caller: &Caller) -> Result<()> {
@@ -38,7 +38,7 @@ impl Locked {
         self.save(|volume| {
             volume.change_claim(alloc, |claim| {
                 claim.publication = Uncertain;
-                claim.step = claim.step.max(ClaimStep::Unpublishing);
+                claim.advance(ClaimStep::Unpublishing);
             });
         })
         .await?;
@@ -95,10 +95,11 @@ impl Locked {
 
     /// Keeps the latest failure with the claim, for `volume status`.
     pub fn set_last_error(&self, alloc: &AllocId, error: Option<String>) {
-        let failed_before = self.volume().is_ok_and(|volume| {
-            volume.claim(alloc).is_some_and(|claim| claim.last_error.is_some())
-        });
-        let first_failure = error.is_some() && !failed_before;
+        // Only a plugin that stays for this release needs telling. A setup would wake itself.
+        let releasing =
+            |claim: &Claim| claim.step != ClaimStep::Taken && claim.last_error.is_none();
+        let first_failure =
+            error.is_some() && self.volume().is_ok_and(|it| it.claim(alloc).is_some_and(releasing));
         _ = self.note(|volume| volume.change_claim(alloc, |claim| claim.last_error = error));
         if first_failure {
             self.catalog.changed.send_replace(());

@@ -94,7 +94,8 @@ impl HookCall {
         let outcome = uninterrupted(async move {
             check_timing(&alloc, &step)?;
             let id = &alloc.id;
-            let is_call = !matches!(step, Step::Advance(_));
+            // Every retry repeats these two, so their success says nothing of the last error.
+            let is_call = !matches!(step, Step::Claim(_) | Step::Advance(_));
             let outcome = match step {
                 Step::Claim(request) => locked.claim(request).await,
                 Step::Attach => locked.attach(id, &caller).await,

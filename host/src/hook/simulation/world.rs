@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::FutureExt;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, unconstrained};
 
 use super::agent::{Agent, Progress};
 use super::model::{Call, Model, Role};
@@ -19,10 +20,13 @@ use crate::hook::invoke::{Answer, Attempt};
 use crate::hook::{AllocScope, Hooks, Point, Subject};
 use crate::store::Batch;
 use crate::sync::Unpoisoned;
-use crate::volumes::{Expected, VolumeError};
+use crate::volumes::{Expected, VolumeError, Wake};
 
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(300);
+
+/// A lock can hold one stale wake-up, and a call may try two locks.
+const MAX_CALLS_AT_ONCE: u32 = 4;
 
 pub struct World {
     pub rng: Rng,
@@ -48,6 +52,8 @@ pub struct Alloc {
     /// Whether the plugin gave its current call an error on which CSI says to give up.
     pub may_fail: bool,
     pub call: Option<JoinHandle<Answer>>,
+    /// What would end its wait early.
+    wakes: Vec<Wake>,
 }
 
 impl Alloc {
@@ -81,6 +87,7 @@ impl World {
             stopped: false,
             may_fail: false,
             call: None,
+            wakes: Vec::new(),
         });
         let (allocs, agent) = (allocs.collect(), Some(agent));
         let trace = Trace { lines: scenario.describe(), ..Trace::default() };
@@ -166,10 +173,22 @@ impl World {
         }
     }
 
+    /// Calls again at once if what the hook waits for has already happened, as the runner would.
     pub async fn call_hook(&mut self, index: usize) -> Verdict {
+        for _ in 0..MAX_CALLS_AT_ONCE {
+            self.call_hook_once(index).await?;
+            let woken = |wake: Wake| unconstrained(wake).now_or_never().is_some();
+            if !self.allocs[index].wakes.drain(..).any(woken) {
+                return Ok(());
+            }
+        }
+        Err(format!("a{index} wakes itself, and spins"))
+    }
+
+    async fn call_hook_once(&mut self, index: usize) -> Verdict {
         let (hooks, alloc) = (self.agent().hooks.clone(), &mut self.allocs[index]);
         let (point, subject) = (alloc.due().unwrap(), Subject::Alloc(alloc.scope.clone()));
-        alloc.may_fail = false;
+        (alloc.may_fail, alloc.wakes) = (false, Vec::new());
         alloc.call = Some(tokio::spawn(async move {
             let attempt = Attempt { number: 0, in_background: false };
             hooks.invoke(&hooks.list()[0], point, &subject, attempt).await
@@ -210,7 +229,10 @@ impl World {
         let alloc = &mut self.allocs[index];
         alloc.call = None;
         let said = match answer {
-            Answer::Retry { reason, .. } => format!("waits: {reason}"),
+            Answer::Retry { reason, wakes, .. } => {
+                alloc.wakes = wakes;
+                format!("waits: {reason}")
+            }
             Answer::Done(_) if alloc.progress.ended => {
                 self.update(index, |progress| progress.released = true);
                 "is released".into()
