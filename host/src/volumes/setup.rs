@@ -181,6 +181,14 @@ impl Locked {
                 link.plugin, self.key.id
             )));
         }
+        // The directory outlasts a reboot, and what a task wrote into it would miss the volume.
+        if claim.mounted && !mounted {
+            return Err(VolumeError::Refused(format!(
+                "plugin {} reported volume {} as published again, but did not mount it; run the \
+                 job again for a new target",
+                link.plugin, self.key.id
+            )));
+        }
         self.note(|volume| {
             volume.change_claim(alloc, |it| (it.publication, it.mounted) = (Present, mounted));
         })
