@@ -32,7 +32,10 @@ impl Catalog {
         // Saved first, so that storage whose reply is lost can be found again by its name.
         locked.add(volume).await?;
         let created = locked.finish_creation(&link, request).await;
-        if created.as_ref().is_err_and(|error| !error.leaves_doubt()) && earlier.is_none() {
+        // The store's error comes after the plugin has made the storage.
+        let made =
+            |error: &VolumeError| error.leaves_doubt() || matches!(error, VolumeError::Store(_));
+        if created.as_ref().is_err_and(|error| !made(error)) && earlier.is_none() {
             locked.replace(None).await?;
         }
         created
