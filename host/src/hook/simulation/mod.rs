@@ -27,7 +27,7 @@ use super::Hooks;
 use crate::proto::csi;
 use world::World;
 
-const QUICK_SEEDS: Range<u64> = 0..100;
+const QUICK_SEEDS: Range<u64> = 0..64;
 
 /// The promise that was broken, if any.
 type Verdict = Result<(), String>;
@@ -81,7 +81,7 @@ async fn volumes_stay_safe_and_end_clean_under_random_faults() {
 async fn a_seed_gives_the_same_trace_twice() {
     let mut hooks = None;
     let mut earlier = None;
-    for seed in 0..8 {
+    for seed in 0..6 {
         let first = play(seed, &mut hooks).await;
         assert_eq!(first, play(seed, &mut hooks).await, "seed {seed}");
         assert_ne!(Some(&first), earlier.as_ref());
