@@ -31,9 +31,9 @@ pub struct Collected {
 
 impl Agent {
     /// Collects all that is finished, however young. Nothing that runs or holds a claim is touched.
-    pub async fn collect_now(self: &Arc<Self>) -> Collected {
+    pub async fn collect_now(self: &Arc<Self>, images_unused_for: Duration) -> Collected {
         let this = self.clone();
-        uninterrupted(async move { this.collect(SystemTime::now(), Duration::ZERO).await }).await
+        uninterrupted(async move { this.collect(SystemTime::now(), images_unused_for).await }).await
     }
 
     pub(super) async fn collect_periodically(agent: Weak<Self>, interval: Duration) {

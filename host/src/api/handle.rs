@@ -1,11 +1,9 @@
 //! The handle to a running agent, and the calls that concern it as a whole.
 
-use std::future::ready;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, stream};
-use tokio_stream::wrappers::BroadcastStream;
-use tokio_stream::wrappers::errors::BroadcastStreamRecvError::Lagged;
+use tokio::sync::broadcast::error::RecvError;
 use tokio_util::task::TaskTracker;
 
 use super::error::{Error, ErrorKind, Result};
@@ -87,21 +85,30 @@ impl Agent {
         &self,
         wanted: impl Fn(&Event) -> bool + Send + 'static,
     ) -> Updates<Event> {
-        let this = self.clone();
-        let events = BroadcastStream::new(self.node().bus.events()).filter_map(move |next| {
-            ready(match next {
-                Ok(event) if event.job.as_ref().is_none_or(|job| this.covers(&job.namespace)) => {
-                    Some(status::hooks::event(&event)).filter(&wanted)
+        let start = (self.clone(), self.node().bus.events(), wanted);
+        Updates::new(stream::unfold(start, async |(this, mut events, wanted)| {
+            loop {
+                // What was published before the shutdown is still delivered.
+                let next = tokio::select! {
+                    biased;
+                    next = tokio::task::unconstrained(events.recv()) => next,
+                    () = this.node().closing.cancelled() => return None,
+                };
+                let event = match next {
+                    Ok(event)
+                        if event.job.as_ref().is_none_or(|job| this.covers(&job.namespace)) =>
+                    {
+                        Some(status::hooks::event(&event)).filter(&wanted)
+                    }
+                    Ok(_) => None,
+                    Err(RecvError::Lagged(dropped)) => Some(status::hooks::lagged(dropped)),
+                    Err(RecvError::Closed) => return None,
+                };
+                if let Some(event) = event {
+                    return Some((event, (this, events, wanted)));
                 }
-                Ok(_) => None,
-                Err(Lagged(dropped)) => Some(status::hooks::lagged(dropped)),
-            })
-        });
-        // What was published before the shutdown is still delivered.
-        let closed = stream::once(self.node().closing.clone().cancelled_owned()).map(|()| None);
-        let first = |(): &mut ()| stream::PollNext::Left;
-        let events = stream::select_with_strategy(events.map(Some), closed, first);
-        Updates::new(events.scan((), |(), event| ready(event)))
+            }
+        }))
     }
 
     /// Ends a stream with an error if the agent shuts down first.

@@ -13,6 +13,8 @@ mod server;
 mod settings;
 mod source;
 mod status;
+#[cfg(test)]
+mod tests;
 mod updates;
 mod volumes;
 

@@ -1,5 +1,7 @@
 //! The calls that the gRPC API offers and the library does not.
 
+use std::time::Duration;
+
 use super::allocations::task_of;
 use super::error::{ErrorKind, Result};
 use super::status::{self, count};
@@ -41,7 +43,7 @@ impl Agent {
     }
 
     /// Those of purged jobs too.
-    pub(super) fn allocations(&self) -> Vec<Allocation> {
+    pub(crate) fn allocations(&self) -> Vec<Allocation> {
         let mut allocs = self.shared.core.allocs();
         allocs.retain(|alloc| self.covers(&alloc.placement().job.header.namespace));
         allocs.iter().map(|alloc| self.describe(alloc)).collect()
@@ -51,7 +53,7 @@ impl Agent {
         Ok(status::hooks::resources(&self.alloc(alloc)?.scope.resources.snapshot()))
     }
 
-    pub(super) fn trace(&self, alloc: &str) -> Result<Vec<Span>> {
+    pub(crate) fn trace(&self, alloc: &str) -> Result<Vec<Span>> {
         let mut spans = self.alloc(alloc)?.scope.journal.spans();
         spans.sort_by_key(|span| span.start);
         Ok(spans.iter().map(status::hooks::span).collect())
@@ -116,8 +118,8 @@ impl Agent {
         Ok(self.core()?.delete_snapshot(PluginId::new(plugin)?, id, secrets).await?)
     }
 
-    pub(super) async fn collect(&self) -> Result<Collected> {
-        let removed = self.core()?.collect_now().await;
+    pub(crate) async fn collect(&self, images_unused_for: Duration) -> Result<Collected> {
+        let removed = self.core()?.collect_now(images_unused_for).await;
         Ok(Collected {
             allocations: count(removed.allocs),
             jobs: count(removed.jobs),

@@ -31,7 +31,7 @@ impl Echo {
             while let Some(Some(event)) = finished.run_until_cancelled(events.next()).await {
                 tell(&event);
             }
-            while let Some(Some(event)) = tokio::task::unconstrained(events.next()).now_or_never() {
+            while let Some(Some(event)) = events.next().now_or_never() {
                 tell(&event);
             }
         });

@@ -41,6 +41,7 @@ pub async fn run(args: Args, options: &Options) -> Outcome {
 fn describe(event: &Event) -> String {
     let subject = [&event.job_id, units::short(&event.alloc_id), &event.task];
     let subject: Vec<_> = subject.into_iter().filter(|part| !part.is_empty()).collect();
+    let subject = if subject.is_empty() { "agent".into() } else { subject.join("/") };
     let time = units::time(event.time);
-    format!("{time}  {}  {}: {}", subject.join("/"), event.r#type, event.message)
+    format!("{time}  {subject}  {}: {}", event.r#type, event.message)
 }

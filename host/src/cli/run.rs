@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use futures::future::try_join_all;
 
@@ -19,11 +20,14 @@ use crate::Agent;
 use crate::agent::LOCAL_PLUGIN_JOB;
 use crate::api::SOCKET_NAME;
 use crate::os::{Context, if_found};
-use crate::proto::api::{Allocation, AllocationRef, Empty, Job, ListRequest};
+use crate::proto::api::Job;
 use crate::spec::config::LogLevel;
 
 /// While this file is in a data directory, its jobs belong to `piton run`, which may end them.
 const MARKER: &str = "owned-by-run";
+
+/// So that the next run need not pull them again.
+const KEEP_IMAGES_FOR: Duration = Duration::from_hours(30 * 24);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -109,7 +113,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     async fn execute(&self, plan: Plan) -> Outcome {
-        if !self.allocations().await?.is_empty() || !self.agent.jobs().is_empty() {
+        if !self.agent.allocations().is_empty() || !self.agent.jobs().is_empty() {
             Stream::Stderr.note("Cleaning up after an earlier run");
             self.agent.drain().await?;
             self.forget_jobs().await?;
@@ -161,30 +165,23 @@ impl Run<'_> {
         self.agent.drain().await?;
         let echoed = self.echo.finish().await;
         let mut page = Page::new(Stream::Stderr);
-        page.line("");
-        let mut allocs = self.allocations().await?;
+        let mut allocs = self.agent.allocations();
         allocs.sort_by_key(|alloc| alloc.create_time);
         for alloc in allocs {
             page.heading(&format!("Hooks of {} ({})", alloc.name, units::short(&alloc.id)));
-            let trace = self.client.clone().get_trace(AllocationRef { id: alloc.id }).await?;
-            waterfall::draw(&mut page, &trace.get_ref().spans);
+            waterfall::draw(&mut page, &self.agent.trace(&alloc.id)?);
         }
         self.forget_jobs().await?;
+        Stream::Stderr.note("");
         let _ = page.print();
         echoed
-    }
-
-    async fn allocations(&self) -> Outcome<Vec<Allocation>> {
-        let list =
-            self.client.clone().list_allocations(ListRequest { namespace: "*".into() }).await;
-        Ok(list?.into_inner().allocations)
     }
 
     async fn forget_jobs(&self) -> Outcome {
         for job in self.agent.jobs() {
             self.agent.in_namespace(&job.namespace).purge_job(&job.id).await?;
         }
-        self.client.clone().collect_garbage(Empty {}).await?;
+        self.agent.collect(KEEP_IMAGES_FOR).await?;
         Ok(())
     }
 }

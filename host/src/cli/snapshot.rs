@@ -39,7 +39,7 @@ To restore it, create a volume whose file sets snapshot_id.")]
         secrets: Secrets,
     },
     /// Destroy a snapshot
-    #[command(after_help = "Example:\n  piton volume snapshot delete local before-upgrade")]
+    #[command(after_help = "Example:\n  piton volume snapshot delete local snap-1a2b")]
     Delete {
         /// The plugin's whole id
         plugin: String,

@@ -1,6 +1,7 @@
 //! The service of `proto/piton.proto`. Each call unpacks its request for one method of [`Agent`].
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -215,7 +216,7 @@ impl agent_server::Agent for Agent {
     }
 
     async fn collect_garbage(&self, _: Request<Empty>) -> Reply<Collected> {
-        reply(self.collect().await)
+        reply(self.collect(Duration::ZERO).await)
     }
 
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<Empty> {
