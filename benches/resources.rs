@@ -18,7 +18,10 @@ const BATCHES: usize = 20_000;
 const READS_PER_BATCH: u32 = 100;
 
 /// The mean time of a read in the median batch, and in the batch at the 99th percentile.
-fn nanos_per_read(read: &(impl Fn() -> Map + Sync), write: Option<&(dyn Fn(Map) + Sync)>) -> String {
+fn nanos_per_read(
+    read: &(impl Fn() -> Map + Sync),
+    write: Option<&(dyn Fn(Map) + Sync)>,
+) -> String {
     let done = AtomicBool::new(false);
     let mut batches = std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -44,7 +47,8 @@ fn report(name: &str, read: impl Fn() -> Map + Sync, write: impl Fn(Map) + Sync)
 }
 
 fn main() {
-    let map: Map = Arc::new((0..8).map(|key| (format!("hook/{key}"), Bytes::from(vec![0; 200]))).collect());
+    let map: Map =
+        Arc::new((0..8).map(|key| (format!("hook/{key}"), Bytes::from(vec![0; 200]))).collect());
     println!("Cell\tNo writer (ns)\tBusy writer (ns)");
     let swap = ArcSwap::new(map.clone());
     report("`ArcSwap`", || swap.load_full(), |map| swap.store(map));

@@ -102,7 +102,8 @@ impl Agent {
         let is_done = entry.view().is_some_and(|view| {
             let job = &view.record.job;
             // A service that has failed or is scaled to zero is still wanted, and stays in view.
-            (view.record.stopped || job.header.kind.runs_to_completion())
+            let could_finish = job.header.kind.runs_to_completion() && !self.is_draining();
+            (view.record.stopped || could_finish)
                 && view.word() == "dead"
                 && view.record.modified <= finished_by
                 && view.allocs.iter().all(|alloc| is_released_by(alloc, finished_by))

@@ -213,6 +213,8 @@ impl Agent {
                 for entry in this.entries() {
                     let _changing = entry.changing.lock().await;
                     stopped.extend(this.drain_job(&entry, plugins_too));
+                    // So that the job shows as waiting for the drain to end.
+                    _ = this.attention.send(entry.key.clone());
                 }
                 join_all(stopped.iter().map(|alloc| alloc.reached(Stage::Released))).await;
             }
@@ -227,8 +229,8 @@ impl Agent {
         };
         let mut allocs = entry.allocs();
         allocs.retain(|alloc| self.is_draining() && (plugins_too || !is_plugin(alloc)));
-        // One that has completed keeps its place, or it would run again after the drain.
-        for alloc in allocs.iter().filter(|alloc| alloc.state().stage < Stage::Ended) {
+        // One whose work is done keeps its place, or it would run again after the drain.
+        for alloc in allocs.iter().filter(|alloc| !alloc.scope.condition.locked().stopping) {
             alloc.stop(Stop { reason: "the agent is draining".into(), next: None });
         }
         allocs

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use super::jobs::{Entry, JobRecord, Pending};
 use super::plan::{Fit, Holder, Life, Place, plan};
 use super::plugins::plugins;
-use super::ports::PortsInUse;
+use super::ports::{PortsInUse, is_in_the_way};
 use super::{Agent, Result};
 use crate::report::EventKind;
 use crate::runner::{Alloc, Placement, Stop};
@@ -90,6 +90,8 @@ impl Agent {
                 _ => groups.push(group),
             }
         }
+        // A mistyped constraint must not take down what runs.
+        allocs.retain(|it| !changes.pending.unplaced.contains_key(&it.placement().group().name));
         let (holders, mut moved): (Vec<_>, Vec<_>) =
             allocs.iter().map(|it| self.holder(it, record)).unzip();
         let failed =
@@ -122,6 +124,9 @@ impl Agent {
                 }
                 Err(why) => {
                     changes.pending.blocked = true;
+                    let in_the_way =
+                        previous.filter(|it| is_in_the_way(&it.placement(), &record.job));
+                    changes.stop.extend(in_the_way.map(|it| stop(it, reason, None)));
                     changes.pending.unplaced.insert(name, why);
                 }
             }
@@ -224,8 +229,7 @@ impl Agent {
                 _ = agent.attention.send(placement.job.header.key());
             }
             if !placement.ports.is_empty() {
-                let blocked = agent.entries().into_iter().filter(|it| it.pending.locked().blocked);
-                blocked.for_each(|entry| _ = agent.attention.send(entry.key.clone()));
+                agent.node.spawn(agent.clone().offer_ports());
             }
         });
     }

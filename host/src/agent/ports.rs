@@ -2,15 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Arc;
 
 use super::Agent;
-use crate::runner::Stage;
+use crate::runner::{Placement, Stage};
 use crate::spec::job::{Group, Job};
+use crate::sync::Unpoisoned;
 
 /// Each port, with the place in a job that has it.
 pub type PortsInUse = BTreeMap<u16, String>;
 
 impl Agent {
+    /// Tells the jobs that wait for a port that some are free.
+    pub(super) async fn offer_ports(self: Arc<Self>) {
+        // A job that has just found its port taken holds this until it is marked as blocked.
+        let _ports = self.ports.lock().await;
+        let blocked = self.entries().into_iter().filter(|it| it.pending.locked().blocked);
+        blocked.for_each(|entry| _ = self.attention.send(entry.key.clone()));
+    }
+
     pub(super) fn ports_in_use(&self) -> PortsInUse {
         let mut in_use = PortsInUse::new();
         for alloc in self.allocs().iter().filter(|alloc| alloc.state().stage < Stage::Ended) {
@@ -53,6 +63,14 @@ impl Agent {
         }
         Ok(chosen)
     }
+}
+
+/// Whether an allocation has a port that its job now gives to another group. It cannot wait for
+/// its own replacement then, or two groups that trade ports would wait for each other.
+pub fn is_in_the_way(placement: &Placement, job: &Job) -> bool {
+    let others = job.groups.iter().filter(|group| group.name != placement.group().name);
+    let mut wanted = others.flat_map(|group| &group.ports).filter_map(|port| port.fixed);
+    wanted.any(|port| placement.ports.values().any(|held| *held == port))
 }
 
 fn place_name(job: &Job, group: &Group, index: u32) -> String {

@@ -115,7 +115,19 @@ pub async fn prepare(
     }
     node.hooks.setup(Point::Prestart, &Subject::of_task(task)).await?;
     let outputs = std::mem::take(&mut task.live.locked().outputs);
-    let mut env = task.base_env.clone();
+    // The image, the command or a path may be expanded from a secret variable.
+    let secrets = outputs.secrets();
+    let built = build(node, task, run_dir, outputs).await;
+    built.map_err(|it| StartFailure { cause: redact(&it.cause, &secrets), ..it })
+}
+
+async fn build(
+    node: &Node,
+    task: &TaskScope,
+    run_dir: PathBuf,
+    outputs: Outputs,
+) -> Result<Prepared, StartFailure> {
+    let (mut env, secrets) = (task.base_env.clone(), outputs.secrets());
     env.extend(
         outputs.env.iter().map(|(name, (_, value))| (name.clone(), value.expose().to_owned())),
     );
@@ -143,8 +155,13 @@ pub async fn prepare(
     };
     let mut image = None;
     if let Some(container) = &spec.config.container {
-        let progress =
-            |line| task.alloc.journal.note(Some(&spec.name), EventKind::Downloading, line);
+        let progress = |line: String| {
+            task.alloc.journal.note(
+                Some(&spec.name),
+                EventKind::Downloading,
+                redact(&line, &secrets),
+            )
+        };
         let fetched = node.images.get(container, &progress).await.map_err(|error| {
             StartFailure { cause: error.to_string(), recoverable: error.is_recoverable() }
         })?;
@@ -168,7 +185,6 @@ pub async fn prepare(
         Some(program) => program.clone(),
         None => return Err(hopeless("the task has no command")),
     };
-    let secrets = outputs.secrets();
     if isolated {
         launch.isolation = Some(isolation(task, &spec, image.as_ref(), outputs).map_err(hopeless)?);
     }

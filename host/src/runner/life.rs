@@ -1,7 +1,7 @@
 //! An allocation's own steps: prepare, let its tasks run, and release.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
 use tracing::Instrument;
@@ -15,6 +15,8 @@ use crate::report::EventKind;
 use crate::spec::units::format_duration;
 use crate::sync::{backoff, blocking};
 use crate::volumes::InstanceKey;
+
+const POSTSTOP_PATIENCE: Duration = Duration::from_secs(300);
 
 impl Alloc {
     /// Runs it from wherever its state says it is. `earlier` are the allocations that held its
@@ -71,10 +73,11 @@ impl Alloc {
         }
         let placement = self.placement();
         let outcome = tokio::select! {
-            biased;
-            () = self.until(|state| !expects_a_start(placement.group(), state)) => return,
-            outcome = self.prepare(earlier) => outcome,
-        };
+                    biased;
+                    () = self.until(|state| !expects_a_start(placement.group(), state)) => return,
+                    outcome = self.prepare(earlier) => outcome,
+        why = self.out_of_patience() => Err(why),
+                };
         match outcome {
             Ok(()) => {
                 self.update(|state| (state.stage, state.prepared) = (Stage::Running, true));
@@ -86,6 +89,15 @@ impl Alloc {
                 state.failure.get_or_insert(why);
             }),
         }
+    }
+
+    /// Bounds how long a stopped allocation is prepared again for the sake of its poststop tasks.
+    async fn out_of_patience(&self) -> String {
+        self.until(|state| state.stop.is_some()).await;
+        tokio::time::sleep(POSTSTOP_PATIENCE).await;
+        let waited = format_duration(POSTSTOP_PATIENCE);
+        let why = self.scope.journal.waiting(None).unwrap_or("prerun has not finished".into());
+        format!("its poststop tasks were skipped after waiting {waited}: {why}")
     }
 
     async fn prepare(&self, earlier: Vec<Arc<Self>>) -> Result<(), String> {
@@ -150,6 +162,8 @@ impl Alloc {
         debug_assert!(self.state().tasks.values().all(|task| task.phase == TaskPhase::Dead));
         let (hooks, journal, subject) = (&self.node.hooks, &self.scope.journal, self.subject());
         if self.state().stage < Stage::CleanedUp {
+            // Or a crash could let a task start after its setup was undone.
+            self.flush().await;
             hooks.call_all(Point::Postrun, &subject).await;
             self.update(|state| state.stage = Stage::CleanedUp);
         }

@@ -1,6 +1,7 @@
 //! What happens while a task's process runs: `poststart`, ticks, and its end when one is asked for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::order::Directive;
 use super::state::TaskPhase;
@@ -11,6 +12,8 @@ use crate::report::EventKind;
 use crate::spec::signal;
 use crate::spec::units::format_duration;
 use crate::sync::Unpoisoned;
+
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 impl TaskRunner<'_> {
     /// Returns when the process has exited.
@@ -65,6 +68,9 @@ impl TaskRunner<'_> {
             Box::pin(self.warn(process)).await;
             killing(true);
         }
+        // After a crash, the exit must still be known as one that was asked for. But a full disk
+        // must not keep a task alive.
+        _ = tokio::time::timeout(FLUSH_PATIENCE, self.alloc.flush()).await;
         let number = self.state().run.kill_signal.or(task.kill_signal).unwrap_or(libc::SIGINT);
         let timeout = task.kill_timeout.min(node.config.tasks.max_kill_timeout);
         let (name, patience) = (signal::name(number), format_duration(timeout));

@@ -10,7 +10,7 @@ use super::alloc::Alloc;
 use super::launch::{self, StartFailure};
 use super::order::{Directive, directive, is_sidecar};
 use super::restart::{Decision, Outcome, decide};
-use super::state::{TaskPhase, TaskState};
+use super::state::{Stage, TaskPhase, TaskState};
 use crate::driver::{Exit, Process};
 use crate::hook::{Ended, History, Point, Restart, Subject, TaskScope};
 use crate::report::EventKind;
@@ -39,7 +39,11 @@ impl<'a> TaskRunner<'a> {
             return this;
         }
         match this.insist(|| alloc.node.driver.adopt(&run_dir)).await {
-            Some(process) if unstarted => this.started(process),
+            Some(process) if unstarted => {
+                // The process proves that `prerun` succeeded, so poststop tasks are due.
+                alloc.update(|state| state.stage = Stage::Running);
+                this.started(process);
+            }
             Some(process) => scope.live.locked().process = Some(process),
             None => {}
         }
@@ -90,8 +94,8 @@ impl<'a> TaskRunner<'a> {
             }
             let prepared = launch::prepare(node, self.scope, self.run_dir(number)).await?;
             self.update(|task| (task.run, task.interrupted) = (prepared.facts.clone(), false));
-            // GC must never take the layers from under a container that a crash left unrecorded.
-            if prepared.facts.image.is_some() {
+            // After a crash, the run must be looked for under its number, and its image kept.
+            if number > 0 || prepared.facts.image.is_some() {
                 self.alloc.flush().await;
             }
             Ok::<_, StartFailure>(prepared)
@@ -151,10 +155,13 @@ impl<'a> TaskRunner<'a> {
             state.last_exit.unwrap_or(Ended { exit: lost(), requested: false });
         let finishes = !is_sidecar(task)
             && (task.lifecycle.is_some() || task.job.header.kind.runs_to_completion());
+        // An orderly shutdown signals the task first, and its supervisor may record that.
+        let signalled = [libc::SIGHUP, libc::SIGKILL, libc::SIGTERM].contains(&(exit.code - 128));
+        let cut_short = exit.lost || !finishes || (signalled && !exit.out_of_memory);
         match restart {
             Some(Restart { reason, failure: true }) => (Outcome::Failed, reason),
             Some(Restart { reason, failure: false }) => (Outcome::Blameless, reason),
-            None if exit.lost && state.interrupted => {
+            None if cut_short && state.interrupted => {
                 (Outcome::Blameless, "the host rebooted".into())
             }
             None if requested || (finishes && exit.code == 0 && !exit.lost) => {

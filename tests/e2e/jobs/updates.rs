@@ -98,3 +98,45 @@ fn a_drain_stops_everything_and_refuses_new_jobs_until_it_is_ended() {
     agent.cli(&["system", "drain", "--disable"]).ok();
     agent.wait_for("job", |alloc| alloc.id() != first.id() && alloc.status() == "running");
 }
+
+#[test]
+fn a_batch_job_that_a_drain_interrupted_outlasts_gc_and_runs_again() {
+    let agent = Agent::start("");
+    agent.submit(&Job::batch("job", IDLE).hcl());
+    let first = agent.wait_for_alloc("job", "running");
+
+    agent.assert_drains_clean();
+    agent.cli(&["system", "drain", "--disable"]).ok();
+    agent.wait_for("job", |alloc| alloc.id() != first.id() && alloc.status() == "running");
+}
+
+#[test]
+fn a_new_version_that_cannot_be_placed_leaves_the_old_one_running() {
+    let agent = Agent::start("node { datacenter = \"east\" }");
+    agent.submit(&Job::service("job", IDLE).hcl());
+    agent.wait_for_alloc("job", "running");
+
+    agent.submit(&Job::service("job", IDLE).in_job("datacenters = [\"eats\"]").hcl());
+    assert_eq!(agent.allocs("job")[0].0["DesiredStatus"], "run");
+}
+
+#[test]
+fn two_groups_can_trade_static_ports() {
+    let agent = Agent::start("");
+    let job = |ports: [u16; 2]| {
+        let group = |(name, port)| {
+            format!(
+                "group {name:?} {{\nnetwork {{\nport \"p\" {{ static = {port} }}\n}}\n\
+                 task \"main\" {{\ndriver = \"exec\"\n\
+                 config {{\ncommand = \"sleep\"\nargs = [\"1000\"]\n}}\n}}\n}}\n"
+            )
+        };
+        let groups: String = ["a", "b"].into_iter().zip(ports).map(group).collect();
+        format!("job \"job\" {{\n{groups}}}\n")
+    };
+    agent.submit(&job([15001, 15002]));
+    agent.submit(&job([15002, 15001]));
+
+    let is_new = |it: &&crate::harness::Alloc| it.0["JobVersion"] == 1 && it.status() == "running";
+    wait_until(|| agent.allocs("job"), |allocs| allocs.iter().filter(is_new).count() == 2);
+}
