@@ -115,7 +115,9 @@ class Piton(Agent):
     def commits(self) -> int:
         with urllib.request.urlopen(f"http://{METRICS}/metrics") as reply:
             lines = reply.read().decode().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("piton_store_commits_total"))
+        return next(
+            int(line.split()[1]) for line in lines if line.startswith("piton_store_commits_total")
+        )
 
 
 class Nomad(Agent):
@@ -128,7 +130,12 @@ class Nomad(Agent):
             return json.loads(reply.read() or "null")
 
     def command(self) -> list[str]:
-        return ["nomad", "agent", f"-config={CHECKOUT}/benches/nomad.hcl", f"-data-dir={self.data_dir}"]
+        return [
+            "nomad",
+            "agent",
+            f"-config={CHECKOUT}/benches/nomad.hcl",
+            f"-data-dir={self.data_dir}",
+        ]
 
     def is_ready(self) -> bool:
         try:
@@ -142,8 +149,16 @@ class Nomad(Agent):
 
     def stop(self, job: str) -> None:
         self.http("DELETE", f"job/{job}")
-        wait(lambda: all(it["ClientStatus"] not in ("pending", "running") for it in self.allocs(job)), 0.1)
-        wait(lambda: not any(it["CurrentWriters"] for it in self.http("GET", "volumes?type=csi")), 0.1)
+        wait(
+            lambda: all(
+                it["ClientStatus"] not in ("pending", "running") for it in self.allocs(job)
+            ),
+            0.1,
+        )
+        wait(
+            lambda: not any(it["CurrentWriters"] for it in self.http("GET", "volumes?type=csi")),
+            0.1,
+        )
 
     def allocs(self, job: str) -> Any:
         return self.http("GET", f"job/{job}/allocations")
@@ -152,4 +167,6 @@ class Nomad(Agent):
         return self.http("GET", f"plugin/csi/{plugin_id}")
 
     def create_volume(self, text: str) -> None:
-        subprocess.run(["nomad", "volume", "create", self.file(text)], check=True, capture_output=True)
+        subprocess.run(
+            ["nomad", "volume", "create", self.file(text)], check=True, capture_output=True
+        )

@@ -34,12 +34,16 @@ def hook_calls(folder: Path) -> Table:
         for args in (["new", hook, "--lang", language], ["build", hook], timing):
             ran = subprocess.run([PITON, "hook", *args], check=True, stdout=subprocess.PIPE)
         call_us, baseline_us = json.loads(ran.stdout)[0]["MedianNanos"] / 1000, spawn_us()
-        table.append([language, f"{call_us:.1f}", f"{baseline_us:.0f}", f"{call_us / baseline_us:.3f}"])
+        table.append(
+            [language, f"{call_us:.1f}", f"{baseline_us:.0f}", f"{call_us / baseline_us:.3f}"]
+        )
     return table
 
 
 def resource_reads() -> Table:
-    output = subprocess.run([RELEASE / "examples/bench-resources"], check=True, stdout=subprocess.PIPE, text=True)
+    output = subprocess.run(
+        [RELEASE / "examples/bench-resources"], check=True, stdout=subprocess.PIPE, text=True
+    )
     return [line.split("\t") for line in output.stdout.splitlines()]
 
 
@@ -56,7 +60,9 @@ def commits(agent: Piton) -> Table:
         wait(lambda count=count: agent.running("job") == count)  # type: ignore[misc]
         time.sleep(1)
         made = agent.commits() - before
-        table.append([f"{count}{' with a volume each' if volume else ''}", str(made), f"{made / count:.2f}"])
+        table.append(
+            [f"{count}{' with a volume each' if volume else ''}", str(made), f"{made / count:.2f}"]
+        )
         agent.stop("job")
     agent.stop("plugin")
     return table
@@ -70,7 +76,15 @@ def scale(agent: Piton) -> Table:
         agent.create_volume(jobs.volume(f"data[{index}]", "plugin"))
     for volume in agent.folder.glob("plugin/volumes/*/data"):
         os.link(bell.path, volume / "bell")
-    table = [["Allocations", "Start, each (ms)", "Memory, each (MiB)", "Stop, each (ms)", "Idle (% of a core)"]]
+    table = [
+        [
+            "Allocations",
+            "Start, each (ms)",
+            "Memory, each (MiB)",
+            "Stop, each (ms)",
+            "Idle (% of a core)",
+        ]
+    ]
     for count in (100, 1000):
         time.sleep(SETTLE_S)
         before = pss_mib()
@@ -98,7 +112,9 @@ def churn(agent: Piton) -> Table:
     table = [["Cycles", "Memory (MiB)", "Descriptors", "Mounts", "Cgroups", "State file (KiB)"]]
     for cycles in range(20, 10_001, 20):
         name = f"job-{cycles}"
-        time_to_ring(agent, jobs.job(name, f"echo > /data/bell; {IDLE}", count=20, volume="data"), bell, 20)
+        time_to_ring(
+            agent, jobs.job(name, f"echo > /data/bell; {IDLE}", count=20, volume="data"), bell, 20
+        )
         agent.stop(name)
         if cycles in (1000, 2500, 5000, 7500, 10_000):
             time.sleep(SETTLE_S)

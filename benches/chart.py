@@ -23,7 +23,10 @@ def draw(rows: list[tuple[str, float, int]]) -> str:
     bottom = TOP + ROW * len(rows)
     parts = [text(LEFT, 22, "start", "Nomad's figure over Piton's. The black mark is the target.")]
     for tick in (1, 10, 100, 1000):
-        parts += [line(x_of(tick), TOP - 6, bottom, "#e2e2e2"), text(x_of(tick), bottom + 16, "middle", f"{tick}x")]
+        parts += [
+            line(x_of(tick), TOP - 6, bottom, "#e2e2e2"),
+            text(x_of(tick), bottom + 16, "middle", f"{tick}x"),
+        ]
     for at, (name, ratio, target) in enumerate(rows):
         y = TOP + ROW * at
         parts += [
@@ -33,5 +36,7 @@ def draw(rows: list[tuple[str, float, int]]) -> str:
             text(x_of(max(ratio, target)) + 8, y + 14, "start", f"{ratio:.0f}x"),
         ]
     size = f'width="{x_of(1000) + 70:.0f}" height="{bottom + 28}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    )
     return "\n".join([head, f'<rect {size} fill="#fff"/>', *parts, "</svg>\n"])

@@ -95,8 +95,12 @@ def main() -> None:
         "churn": lambda: on_piton(alone.churn),
     }
     parser = argparse.ArgumentParser(prog="scripts/bench")
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default")
-    parser.add_argument("--rounds", type=int, default=3, help="fresh agents of each kind in the comparison")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default"
+    )
+    parser.add_argument(
+        "--rounds", type=int, default=3, help="fresh agents of each kind in the comparison"
+    )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")

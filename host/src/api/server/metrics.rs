@@ -94,6 +94,8 @@ fn tally<'a>(
 fn render(agent: &Agent) -> String {
     let mut text = Text::default();
     text.metric(("build_info", "Always 1."), ["version"], [([env!("CARGO_PKG_VERSION")], 1)]);
+    let commits = [([], agent.node().store.commits())];
+    text.metric(("store_commits_total", "Durable commits to the state file."), [], commits);
     jobs(&mut text, agent);
     volumes(&mut text, agent);
     hooks(&mut text, &agent.hooks());
