@@ -6,6 +6,7 @@ use super::Verdict;
 use super::model::Kind;
 use super::scenario::one_in;
 use super::world::World;
+use crate::hook::Point;
 use crate::store::Batch;
 
 const MOVES: std::ops::Range<usize> = 15..60;
@@ -107,7 +108,8 @@ impl World {
         moves.into_iter().find(drawn).unwrap().0
     }
 
-    /// With faults off, each allocation that is still wanted must come to run. It then stops.
+    /// With faults off, each allocation that is still wanted must come to run, and then stops.
+    /// A release must finish in one call, whoever else uses its volumes.
     async fn calm_down(&mut self) -> Verdict {
         for at in 0..self.processes.len() {
             if !self.processes[at].probed {
@@ -120,9 +122,11 @@ impl World {
                 if self.allocs[at].running && self.allocs[at].progress.prepared {
                     self.make(Move::Stop(at)).await?;
                 }
-                if self.allocs[at].due().is_some() {
-                    self.make(Move::CallHook(at)).await?;
-                    self.reply_to_all().await?;
+                let Some(point) = self.allocs[at].due() else { continue };
+                self.make(Move::CallHook(at)).await?;
+                self.reply_to_all().await?;
+                if point == Point::Postrun && !self.allocs[at].progress.released {
+                    return Err(format!("the release of a{at} waits, though nothing is wrong"));
                 }
             }
         }
