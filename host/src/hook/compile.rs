@@ -13,7 +13,7 @@ use tokio::io::AsyncWriteExt;
 use wasmtime::component::Component;
 use wasmtime::{Engine, bail, format_err};
 
-use super::engine::compiler_config;
+use super::engine::{Runtime, compiler_config};
 use crate::sync::blocking;
 
 /// The `argv[0]` under which this executable is the compiler.
@@ -33,7 +33,7 @@ pub fn compiler_main(_: Vec<String>) -> i32 {
 
 /// Loads a component's machine code from the cache, compiling it first if need be.
 pub async fn load(
-    engine: &Engine,
+    Runtime { engine, compiling, .. }: &Runtime,
     cache_dir: &Path,
     digest: &str,
     component: &Bytes,
@@ -45,6 +45,7 @@ pub async fn load(
     // SAFETY: only the agent's user can write to the cache, and a file appears there whole, by
     // rename, as the output of `compiler_main`. It is never changed afterwards.
     let cached = || unsafe { Component::deserialize_file(engine, &path) };
+    let _turn = compiling.lock().await;
     if let Ok(component) = cached() {
         return Ok(component);
     }
@@ -52,7 +53,8 @@ pub async fn load(
         // The disk may be full, and the agent must still start. A bad component fails again here.
         tracing::debug!(%error, "compiling a hook in the agent's own process");
         let (engine, component) = (engine.clone(), component.clone());
-        return blocking(move || Component::new(&engine, component)).await;
+        let compiled = blocking(move || Component::new(&engine, component)).await;
+        return compiled.map_err(|error| error.context("it is truncated or invalid"));
     }
     cached()
 }

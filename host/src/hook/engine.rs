@@ -31,6 +31,8 @@ pub struct Runtime {
     pub linker: Linker<HookCall>,
     /// The pool's slots. A call waits for one here, instead of failing to instantiate.
     pub slots: Semaphore,
+    /// One compiler runs at a time: it uses every core, and blocks often share a component.
+    pub compiling: tokio::sync::Mutex<()>,
     pub http: Arc<OnceLock<Result<reqwest::Client, String>>>,
     clock: Arc<Clock>,
     clock_thread: Thread,
@@ -78,7 +80,8 @@ impl Runtime {
         let thread = std::thread::Builder::new().name("piton-hook-clock".into());
         let clock_thread = thread.spawn(move || ticking.0.run(&ticking.1))?.thread().clone();
         let slots = Semaphore::new(MAX_CALLS as usize);
-        Ok(Self { engine, linker, slots, http: Arc::default(), clock, clock_thread })
+        let (compiling, http) = Default::default();
+        Ok(Self { engine, linker, slots, compiling, http, clock, clock_thread })
     }
 
     /// Keeps the clock ticking until the guard is dropped.

@@ -111,8 +111,8 @@ impl Hooks {
     }
 
     async fn compile(&self, definition: &Definition, bytes: &Bytes) -> wasmtime::Result<Component> {
-        let (engine, cache_dir) = (&self.runtime.engine, &self.services.cache_dir);
-        let mut compiling = pin!(compile::load(engine, cache_dir, &definition.digest, bytes));
+        let (runtime, cache_dir) = (&self.runtime, &self.services.cache_dir);
+        let mut compiling = pin!(compile::load(runtime, cache_dir, &definition.digest, bytes));
         let start = Instant::now();
         loop {
             if let Ok(outcome) = tokio::time::timeout(PROGRESS_EVERY, &mut compiling).await {
