@@ -5,7 +5,7 @@ use super::{Answer, Error, HookCall};
 use crate::hook::limits::{MAX_TOTAL_VALUE_BYTES, MAX_VALUE_BYTES, MAX_VALUES};
 use crate::report::EventKind;
 use crate::spec::hook::SecretSource;
-use crate::spec::secret::Secret;
+use crate::spec::secret::{Secret, redact};
 
 impl HookCall {
     /// Keeps this text out of whatever the call reports from now on.
@@ -17,6 +17,21 @@ impl HookCall {
         if self.hidden.len() > 2 * MAX_VALUES || bytes > 2 * MAX_TOTAL_VALUE_BYTES {
             self.hidden.truncate(2 * MAX_VALUES);
             wasmtime::bail!("it marked more text as secret than one call may");
+        }
+        Ok(())
+    }
+
+    /// Whether these bytes hold anything that is hidden so far.
+    pub(super) fn reveals_secret(&self, bytes: &[u8]) -> bool {
+        !self.hidden.is_empty() && {
+            let text = String::from_utf8_lossy(bytes);
+            redact(&text, &self.hidden) != text
+        }
+    }
+
+    pub(super) fn check_storable(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        if self.reveals_secret(bytes) {
+            return self.refuse("it may not store a secret; fetch it again in each call");
         }
         Ok(())
     }
@@ -89,6 +104,9 @@ impl wit::Host for HookCall {
                 self.refuse(format_args!("private state holds at most {MAX_VALUE_BYTES} bytes"))
             );
         }
-        Ok(self.alloc().map(|_| self.effects.state = Some(state.map(Into::into))))
+        let storable = self.check_storable(state.as_deref().unwrap_or_default());
+        Ok(storable
+            .and_then(|()| self.alloc())
+            .map(|_| self.effects.state = Some(state.map(Into::into))))
     }
 }

@@ -35,8 +35,7 @@ impl HookCall {
 impl wit::Host for HookCall {
     fn set(&mut self, name: String, value: String) -> Answer<()> {
         // A value with a marked secret in it is itself one.
-        let mut secrets = self.hidden.iter().map(Secret::expose);
-        if secrets.any(|secret| !secret.is_empty() && value.contains(secret)) {
+        if self.reveals_secret(value.as_bytes()) {
             return self.set_secret(name, value);
         }
         Ok(self.set_variable(name, EnvValue::Plain(value)))

@@ -30,6 +30,10 @@ impl HookCall {
         let alloc = self.alloc()?;
         // A version tells something of a key, so expecting one counts as reading it.
         expected.iter().try_for_each(|it| self.require_readable(&it.key))?;
+        for change in &changes {
+            self.check_storable(change.key.as_bytes())?;
+            self.check_storable(change.value.as_deref().unwrap_or_default())?;
+        }
         let expected = expected.into_iter().map(|it| (it.key, it.version)).collect();
         let changes = changes.into_iter().map(|it| (it.key, it.value.map(Into::into))).collect();
         match alloc.resources.commit(self.hook.name(), expected, changes).await {
