@@ -88,8 +88,9 @@ pub fn check_policy(task: &Task, policy: &TaskPolicy) -> Result<(), String> {
     }
 }
 
-/// A bind's source relative to the allocation's directory, if it lies in there.
-fn within_alloc(task: &Task, source: &str) -> Option<PathBuf> {
+/// The entry of the allocation's directory that a bind's source lies in, and the path beneath that.
+/// The directory itself does not count: a task that had it could redirect every path in there.
+fn within_alloc(task: &Task, source: &str) -> Option<(PathBuf, PathBuf)> {
     let mut path = PathBuf::from(&*task.name);
     for part in Path::new(source).components() {
         match part {
@@ -99,7 +100,8 @@ fn within_alloc(task: &Task, source: &str) -> Option<PathBuf> {
             _ => return None,
         }
     }
-    Some(path)
+    let mut parts = path.components();
+    Some((parts.next()?.as_os_str().into(), parts.as_path().into()))
 }
 
 /// Calls `prestart`, fetches the image and builds the launch.
@@ -263,11 +265,14 @@ fn isolation(
         read_only: false,
         propagation: Propagation::Private,
     };
-    let own =
-        [(alloc_dir.shared(), "/alloc"), (dir.local(), "/local"), (dir.secrets(), "/secrets")];
     // An image has a /tmp of its own.
-    let own = own.into_iter().chain(image.is_none().then(|| (dir.tmp(), "/tmp")));
-    let mut mounts: Vec<_> = own.map(|(source, at)| whole(source, at.into())).collect();
+    let own = ["local", "secrets"].into_iter().chain(image.is_none().then_some("tmp"));
+    // As subpaths, since a container that binds the task's directory can put symlinks there.
+    let own = own.map(|name| Mount {
+        subpath: name.into(),
+        ..whole(dir.root().into(), Path::new("/").join(name))
+    });
+    let mut mounts: Vec<_> = own.chain([whole(alloc_dir.shared(), "/alloc".into())]).collect();
     for device in container.iter().flat_map(|it| &it.devices) {
         mounts.push(whole(
             device.host_path.clone().into(),
@@ -277,7 +282,7 @@ fn isolation(
     for Bind { source, target, read_only, propagation } in container.iter().flat_map(|it| &it.binds)
     {
         let (source, subpath) = match within_alloc(spec, source) {
-            Some(subpath) => (alloc_dir.root().to_owned(), subpath),
+            Some((entry, subpath)) => (alloc_dir.root().join(entry), subpath),
             None => (dir.root().join(source), PathBuf::new()),
         };
         let (read_only, propagation) = (*read_only, *propagation);

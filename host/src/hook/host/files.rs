@@ -1,6 +1,8 @@
 //! Which directories a call may reach.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::Dir;
 
 use super::mounts::volume_source;
 use crate::hook::Hooks;
@@ -16,8 +18,17 @@ const TASK_DIRS: [&str; 3] = ["/local", "/secrets", "/alloc"];
 #[derive(Clone)]
 pub struct Root {
     pub guest: String,
-    pub host: PathBuf,
     pub access: Access,
+    /// A directory that no task can replace.
+    base: PathBuf,
+    /// A task that mounts `base` can put a symlink here.
+    subpath: &'static str,
+}
+
+impl Root {
+    pub fn open(&self) -> std::io::Result<Dir> {
+        Dir::open_ambient_dir(&self.base, cap_std::ambient_authority())?.open_dir(self.subpath)
+    }
 }
 
 impl Hooks {
@@ -27,12 +38,18 @@ impl Hooks {
         let (grants, mut roots) = (&hook.definition.grants, Vec::new());
         let Some(alloc) = subject.alloc() else { return roots };
         if let Some(access) = grants.files {
-            let mut add =
-                |guest: &str, host| roots.push(Root { guest: guest.into(), host, access });
-            add("/alloc", alloc.dir.shared());
+            let mut add = |base: &Path, subpath| {
+                roots.push(Root {
+                    guest: format!("/{subpath}"),
+                    access,
+                    base: base.into(),
+                    subpath,
+                });
+            };
+            add(alloc.dir.root(), "alloc");
             if let Some(task) = subject.task_name().map(|name| alloc.dir.task(name)) {
-                add("/local", task.local());
-                add("/secrets", task.secrets());
+                add(task.root(), "local");
+                add(task.root(), "secrets");
             }
         }
         if let Some(granted) = grants.volumes {
@@ -47,8 +64,9 @@ impl Hooks {
                     let access = if source.read_only { Access::Read } else { granted };
                     roots.push(Root {
                         guest: format!("{VOLUMES}{label}"),
-                        host: source.path,
                         access,
+                        base: source.path,
+                        subpath: ".",
                     });
                 }
             }
@@ -62,10 +80,7 @@ pub fn need_for(path: &str, access: Access) -> Option<Need<'static>> {
     if path.starts_with(VOLUMES) {
         return Some(Need::Volumes(access));
     }
-    TASK_DIRS
-        .iter()
-        .any(|dir| std::path::Path::new(path).starts_with(dir))
-        .then_some(Need::Files(access))
+    TASK_DIRS.iter().any(|dir| Path::new(path).starts_with(dir)).then_some(Need::Files(access))
 }
 
 /// A grant that the hook lacks, for a path that its failure mentions.

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{OpenOptions, OpenOptionsExt};
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 use tokio_util::sync::CancellationToken;
@@ -48,7 +48,7 @@ impl HookCall {
         let abandoned = CancellationToken::new();
         let _on_drop = abandoned.clone().drop_guard();
         let outcome = blocking(move || {
-            let dir = Dir::open_ambient_dir(&root.host, cap_std::ambient_authority())?;
+            let dir = root.open()?;
             let mut options = OpenOptions::new();
             options.read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW);
             work(dir.open_with(relative, &options)?.into_std().into(), &abandoned)

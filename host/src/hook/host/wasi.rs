@@ -1,11 +1,14 @@
 //! WASI for one call: no arguments, no environment, no sockets, and only the granted directories.
 
+use std::io::ErrorKind::{NotADirectory, NotFound};
+
 use wasmtime_wasi::{FsPerms, WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 
 use super::HookCall;
 use super::files::Root;
 use super::output::Output;
 use crate::hook::limits::MAX_VALUE_BYTES;
+use crate::os::fd_path;
 use crate::spec::hook::Access;
 use crate::sync::blocking;
 
@@ -24,12 +27,17 @@ fn build(roots: &[Root]) -> wasmtime::Result<(WasiCtx, Output)> {
     wasi.stdout(output.stream(0)).stderr(output.stream(1));
     wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
     wasi.max_random_size(MAX_VALUE_BYTES as u64);
-    // Block devices are not directories, and cleanup runs even if the directories were never made.
-    for root in roots.iter().filter(|root| root.host.is_dir()) {
+    for root in roots {
+        let cannot_open = || format!("cannot open {}", root.guest);
+        let dir = match root.open() {
+            // A block device is no directory, and cleanup runs even if none was ever made.
+            Err(error) if matches!(error.kind(), NotADirectory | NotFound) => continue,
+            dir => dir.map_err(|error| wasmtime::format_err!("{}: {error}", cannot_open()))?,
+        };
         let perms =
             if root.access == Access::Write { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
-        wasi.preopened_dir(&root.host, &root.guest, perms)
-            .map_err(|error| error.context(format!("cannot open {}", root.guest)))?;
+        wasi.preopened_dir(fd_path(&dir), &root.guest, perms)
+            .map_err(|error| error.context(cannot_open()))?;
     }
     Ok((wasi.build(), output))
 }
