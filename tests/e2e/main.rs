@@ -1,5 +1,9 @@
 //! The end-to-end tests. They share one binary, so that it is linked once.
 
 mod harness;
+mod hooks;
+mod images;
 mod jobs;
 mod scripted;
+#[path = "../support/mod.rs"]
+mod support;

@@ -164,6 +164,13 @@ impl Agent {
         alloc
     }
 
+    /// Submits a job, and then does as [`Agent::wait_for_alloc`].
+    #[track_caller]
+    pub fn run_job(&self, job: &str, status: &str) -> Alloc {
+        let submitted = self.with_file(&["job", "run", "--detach", "--json"], job).ok();
+        self.wait_for_alloc(submitted.parse::<Value>().unwrap()["ID"].as_str().unwrap(), status)
+    }
+
     /// The stdout of an allocation's only task.
     #[track_caller]
     pub fn logs(&self, alloc: &Alloc) -> String {
