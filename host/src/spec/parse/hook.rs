@@ -27,6 +27,7 @@ pub fn read(name: HookName, block: &mut Block, base_dir: &Path) -> Result<HookSp
     hook.timeout = period(block, "timeout")?;
     hook.cleanup_wait = block.get("cleanup_wait")?;
     hook.memory_bytes = size(block, "memory")?;
+    hook.background = block.get("background")?;
     hook.select = block.one("select", select)?.unwrap_or_default();
     hook.grants = block.one("grant", |block| grants(block, base_dir))?;
     hook.config = block.one("config", |block| Ok(block.rest()))?.unwrap_or(hook.config);
