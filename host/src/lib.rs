@@ -21,6 +21,8 @@
 mod agent;
 mod api;
 #[cfg(feature = "cli")]
+mod author;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod csi_local;

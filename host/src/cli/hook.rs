@@ -3,7 +3,7 @@
 use super::client::Options;
 use super::failure::Outcome;
 use super::page::{Page, row};
-use super::{block_on, units};
+use super::{author, block_on, units};
 use crate::proto::api::{Empty, Hook};
 
 /// `sha256:` and twelve digits.
@@ -11,6 +11,8 @@ const SHORT_DIGEST_BYTES: usize = 19;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    #[command(flatten)]
+    Author(author::Command),
     /// List the agent's hooks, with their grants, calls and latency
     #[command(after_help = "Example:\n  piton hook list --json")]
     List,
@@ -21,6 +23,7 @@ pub enum Command {
 
 pub fn run(command: Command, options: &Options) -> Outcome {
     match command {
+        Command::Author(command) => author::run(command, options),
         Command::List => block_on(async {
             let list = options.connect().await?.list_hooks(Empty {}).await?.into_inner();
             options.show(&list.hooks, |page, hooks| draw_list(page, hooks))

@@ -2,6 +2,7 @@
 
 mod agent;
 mod alloc;
+mod author;
 mod client;
 mod echo;
 mod events;

@@ -165,7 +165,7 @@ impl Hooks {
     }
 }
 
-fn builtin(name: &str) -> Result<Bytes, String> {
+pub fn builtin(name: &str) -> Result<Bytes, String> {
     let found = BUILTINS.iter().find(|builtin| builtin.name == name);
     found.map(|builtin| Bytes::from_static(builtin.component)).ok_or_else(|| {
         let names: Vec<_> = BUILTINS.iter().map(|builtin| builtin.name).collect();
@@ -173,7 +173,7 @@ fn builtin(name: &str) -> Result<Bytes, String> {
     })
 }
 
-pub(super) fn read_file(path: &std::path::Path) -> Result<Bytes, String> {
+pub fn read_file(path: &std::path::Path) -> Result<Bytes, String> {
     let file = path.metadata().map_err(|error| error.to_string())?;
     if !file.is_file() || file.len() > MAX_COMPONENT_BYTES {
         return Err(format!("it must be a file of at most {} MiB", MAX_COMPONENT_BYTES >> 20));

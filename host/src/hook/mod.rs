@@ -32,12 +32,18 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio_util::task::TaskTracker;
 
+#[cfg(feature = "cli")]
+pub use builtin::defaults as default_hooks;
 pub use call::HookCall;
 pub use compile::{COMPILER_NAME, compiler_main};
 pub use dispatch::Failure;
 pub use engine::Extension;
 pub use load::{Hook, LoadError};
+#[cfg(feature = "cli")]
+pub use load::{builtin as builtin_component, read_file as read_component};
 pub use outputs::Outputs;
+#[cfg(feature = "cli")]
+pub use point::Argument;
 pub use point::Point;
 pub use registry::Installed;
 pub use resources::{Resources, SavedResources};

@@ -40,7 +40,7 @@ impl Point {
         matches!(self, AllocPreKill | Postrun | Destroy | Shutdown | TaskPreKill | Exited | Stop)
     }
 
-    pub(super) fn argument(self) -> Argument {
+    pub fn argument(self) -> Argument {
         use Point::*;
         match self {
             Admit => Argument::Job,

@@ -5,7 +5,7 @@
 //! restored allocation goes on from where it was, and dropping them all is as safe as a crash.
 
 mod alloc;
-mod env;
+pub mod env;
 mod launch;
 mod life;
 mod order;

@@ -3,6 +3,8 @@
 //! The types here are stored in the state file as JSON. A new field needs `#[serde(default)]`,
 //! and no field is renamed without a migration.
 
+#[cfg(feature = "cli")]
+pub mod cases;
 pub mod config;
 mod constraint;
 mod defaults;
@@ -26,6 +28,8 @@ pub use error::{Diagnostic, FileError};
 pub use interpolate::interpolate;
 pub use keywords::Keyword;
 pub(crate) use keywords::keywords;
+#[cfg(feature = "cli")]
+pub use parse::cases::parse_cases;
 pub use parse::{
     FileKind, JobInputs, declared_variables, parse_config, parse_job, parse_job_reading,
     parse_volume, parse_volume_in, sniff,

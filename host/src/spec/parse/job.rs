@@ -114,7 +114,7 @@ fn declare<'a>(
     Ok(unused.take(super::block::MAX_WARNINGS).collect())
 }
 
-fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
+pub(super) fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
     let label: JobId = block.label()?;
     block.unsupported(&["periodic"], "remove it, and submit the job from a timer")?;
     block.unsupported(&["parameterized"], "remove it, and pass variables with -var")?;

@@ -1,6 +1,8 @@
 //! From evaluated files to jobs, volumes and the agent's config.
 
 mod block;
+#[cfg(feature = "cli")]
+pub mod cases;
 mod config;
 mod constraint;
 mod container;

@@ -1,0 +1,198 @@
+//! What a component exports and imports, read without compiling it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bytes::Bytes;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+use wasmparser::component_types::ComponentEntityType;
+use wasmparser::{Parser, Payload, ValidPayload, Validator, WasmFeatures};
+
+use super::project::COMPONENT_FILE;
+use super::{AuthorError, Result};
+use crate::hook::{self, Point};
+use crate::spec::Keyword;
+
+/// An interface, the functions of it that count (all, if none is listed), the line of a `grant`
+/// block that they need, and when they need it.
+type Rule = (&'static str, &'static [&'static str], &'static str, &'static str);
+
+const OPEN: &[&str] = &["[method]descriptor.open-at"];
+const TASK_FILES: &str = "for /local, /secrets and /alloc";
+const VOLUMES: &str = "for /volumes";
+
+const RULES: &[Rule] = &[
+    ("piton:hook/task-env", &[], "env = true", "to set variables"),
+    ("piton:hook/task-mounts", &["[method]source.mount"], "mounts = true", "to add mounts"),
+    ("piton:hook/task-mounts", &["granted-path"], "host_paths = [\"PATH\"]", "to mount host paths"),
+    ("wasi:filesystem/types", OPEN, "files = \"read\" or \"write\"", TASK_FILES),
+    ("wasi:filesystem/types", OPEN, "volumes = \"read\" or \"write\"", VOLUMES),
+    ("piton:hook/ownership", &[], "files = \"read\" or \"write\"", TASK_FILES),
+    ("piton:hook/ownership", &[], "volumes = \"read\" or \"write\"", VOLUMES),
+    ("wasi:http/outgoing-handler", &[], "http = [\"HOST:PORT\"]", "for each host that it calls"),
+    ("piton:hook/task-exec", &["run"], "exec = true", "to run commands in the task"),
+    ("piton:hook/task-control", &["signal"], "signal = true", "to signal the task"),
+    ("piton:hook/task-control", &["restart"], "restart = true", "to restart the task"),
+    (
+        "piton:hook/hook-resources",
+        &["[method]snapshot.get", "[method]snapshot.keys"],
+        "resources = [\"HOOK\"]",
+        "only to read another hook's keys",
+    ),
+    ("piton:hook/csi", &["lock", "claimed"], "csi = true", "to take CSI steps"),
+    ("piton:hook/plugins", &["open"], "plugins = true", "to manage CSI plugins"),
+];
+
+/// A function that each interpreter's core module exports.
+const INTERPRETERS: &[(&str, &str)] = &[("Py_Initialize", "Python"), ("check_init", "JavaScript")];
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Inspection {
+    pub digest: String,
+    pub size: u64,
+    pub points: Vec<Point>,
+    pub grants: Vec<Grant>,
+    /// The language of a guest that imports all that its world offers, whatever it calls.
+    pub interpreter: Option<&'static str>,
+    /// The functions of each interface.
+    pub imports: BTreeMap<String, Vec<String>>,
+    pub exports: Vec<String>,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Grant {
+    /// As in a `grant` block.
+    pub setting: String,
+    pub needed: &'static str,
+}
+
+/// Reads `builtin:NAME`, a file, or what was built in a project's folder.
+pub fn read_component(source: &Path) -> Result<Bytes> {
+    if let Some(name) = source.to_str().and_then(|text| text.strip_prefix("builtin:")) {
+        return hook::builtin_component(name).map_err(AuthorError::Invalid);
+    }
+    let file = if source.is_dir() { source.join(COMPONENT_FILE) } else { source.into() };
+    if source.is_dir() && !file.exists() {
+        return Err(AuthorError::NotBuilt(file));
+    }
+    hook::read_component(&file)
+        .map_err(|cause| AuthorError::Invalid(format!("cannot read {file:?}: {cause}")))
+}
+
+impl Inspection {
+    /// Refuses whatever is not a hook.
+    pub fn of(component: &[u8]) -> Result<Self> {
+        let refuse = |why: &str| AuthorError::Invalid(format!("this is not a hook: {why}"));
+        if Parser::is_core_wasm(component) {
+            return Err(refuse("it is a core module, not a component"));
+        } else if !Parser::is_component(component) {
+            return Err(refuse("it is not a WebAssembly component"));
+        }
+        let mut found = Self::read(component).map_err(|error| refuse(&error.to_string()))?;
+        let point = |name: &String| {
+            Point::from_word(name.strip_prefix("piton:hook/")?.split_once("@1.")?.0)
+        };
+        found.points = found.exports.iter().filter_map(point).collect();
+        found.points.sort();
+        if found.points.is_empty() {
+            return Err(refuse("it exports no point of piton:hook@1.0.0"));
+        }
+        found.grants = grants(&found.imports);
+        found.digest = format!("sha256:{}", hex::encode(Sha256::digest(component)));
+        found.size = component.len() as u64;
+        Ok(found)
+    }
+
+    /// Checks the structure, but no function's body.
+    fn read(component: &[u8]) -> wasmparser::Result<Self> {
+        let mut validator = Validator::new_with_features(WasmFeatures::all());
+        let (mut found, mut depth) = (Self::default(), 0);
+        for payload in Parser::new(0).parse_all(component) {
+            let payload = payload?;
+            let checked = validator.payload(&payload)?;
+            match payload {
+                Payload::Version { .. } => depth += 1,
+                Payload::End(_) => depth -= 1,
+                Payload::ComponentImportSection(imports) if depth == 1 => {
+                    for import in imports {
+                        found.imports.insert(import?.name.name.into(), Vec::new());
+                    }
+                }
+                Payload::ComponentExportSection(exports) if depth == 1 => {
+                    for export in exports {
+                        found.exports.push(export?.name.name.into());
+                    }
+                }
+                Payload::ExportSection(exports) => {
+                    for export in exports {
+                        let name = export?.name;
+                        let known = INTERPRETERS.iter().find(|(function, _)| *function == name);
+                        found.interpreter = found.interpreter.or(known.map(|(_, it)| *it));
+                    }
+                }
+                _ => {}
+            }
+            let (ValidPayload::End(types), 0) = (checked, depth) else { continue };
+            for (name, functions) in &mut found.imports {
+                let import = types.component_item_for_import(name).map(|item| item.ty);
+                let Some(ComponentEntityType::Instance(id)) = import else { continue };
+                let items = types[id].exports.iter();
+                let items = items.filter(|(_, it)| matches!(it.ty, ComponentEntityType::Func(_)));
+                functions.extend(items.map(|(name, _)| name.clone()));
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn grants(imports: &BTreeMap<String, Vec<String>>) -> Vec<Grant> {
+    let imports =
+        imports.iter().map(|(name, it)| (name.split_once('@').map_or(&**name, |it| it.0), it));
+    let mut grants = Vec::new();
+    for (interface, wanted, setting, needed) in RULES {
+        let counts = |function: &String| wanted.is_empty() || wanted.contains(&function.as_str());
+        let grant = Grant { setting: (*setting).into(), needed };
+        if imports.clone().any(|(name, it)| name == *interface && it.iter().any(counts))
+            && !grants.contains(&grant)
+        {
+            grants.push(grant);
+        }
+    }
+    let is_foreign = |name: &&str| {
+        name.contains(':') && !name.starts_with("wasi:") && !name.starts_with("piton:hook/")
+    };
+    grants.extend(imports.map(|(name, _)| name).filter(is_foreign).map(|name| Grant {
+        setting: format!("interfaces = [{name:?}]"),
+        needed: "to load at all, in a program that offers it",
+    }));
+    grants
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grants_of(builtin: &str) -> Vec<String> {
+        let found = Inspection::of(&hook::builtin_component(builtin).unwrap()).unwrap();
+        found.grants.iter().map(|it| it.setting.split(' ').next().unwrap().into()).collect()
+    }
+
+    #[test]
+    fn grants_follow_from_functions_and_not_from_interfaces() {
+        // It imports `task-control` for `restart` alone, and `csi` for a type.
+        assert_eq!(grants_of("plugin-supervisor"), ["env", "mounts", "restart", "plugins"]);
+        assert_eq!(grants_of("policy"), [""; 0]);
+    }
+
+    #[test]
+    fn what_is_not_a_hook_is_refused_with_the_reason() {
+        let why = |bytes: &[u8]| Inspection::of(bytes).err().unwrap().to_string();
+        assert!(why(b"\0asm\x01\0\0\0").contains("core module"));
+        assert!(why(b"\0asm\x0d\0\x01\0").contains("exports no point"));
+        assert!(why(b"text").contains("not a WebAssembly component"));
+        assert!(why(&hook::builtin_component("csi").unwrap()[..999]).contains("end-of-file"));
+    }
+}

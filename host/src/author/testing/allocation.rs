@@ -1,0 +1,149 @@
+//! The allocation that a case's calls share. It has directories and resources, but no processes.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use arc_swap::ArcSwap;
+use cap_std::fs::Dir;
+use serde_json::Value;
+
+use super::Tester;
+use crate::author::{AuthorError, Result};
+use crate::driver::AllocDir;
+use crate::hook::{AllocScope, Resources, TaskScope};
+use crate::os::{Context, if_found};
+use crate::report::Journal;
+use crate::runner::{Placement, env};
+use crate::spec::cases::Case;
+use crate::spec::config::HostVolume;
+use crate::spec::id::{AllocId, HookName, TaskName};
+use crate::spec::job::Job;
+
+pub struct Allocation {
+    /// As it was submitted, before the allocation's names were expanded in it.
+    pub job: Arc<Job>,
+    pub scope: Arc<AllocScope>,
+    pub tasks: BTreeMap<TaskName, Arc<TaskScope>>,
+}
+
+impl Allocation {
+    pub async fn new(tester: &Tester, case: &Case) -> Result<Self> {
+        let (facts, node) = (&tester.facts, &tester.config.node);
+        let (id, job) = (AllocId::random(), Arc::new(case.job.clone()));
+        let mut dynamic = node.dynamic_ports.clone();
+        let ports = job.groups.iter().flat_map(|group| &group.ports);
+        let ports =
+            ports.filter_map(|it| Some((it.label.clone(), it.fixed.or_else(|| dynamic.next())?)));
+        let mut placement = Placement {
+            id: id.clone(),
+            index: case.index,
+            job: job.clone(),
+            job_version: 0,
+            ports: ports.collect(),
+            previous: None,
+            reschedules: Vec::new(),
+            generation: tester.hooks.generation(),
+            created: SystemTime::now(),
+        };
+        let resolved = placement.resolve(&job, placement.group(), facts, node);
+        placement.job = Arc::new(resolved.map_err(AuthorError::Invalid)?);
+
+        let root = tester.dir.path().join(&*id);
+        let host_volumes =
+            placement.group().volumes.values().filter(|it| it.csi.is_none()).map(|it| {
+                let path = root.join("volumes").join(&it.source);
+                (it.source.clone(), HostVolume { path, read_only: false })
+            });
+        let scope = Arc::new(AllocScope {
+            id: id.clone(),
+            index: placement.index,
+            generation: placement.generation,
+            job: ArcSwap::new(placement.job.clone()),
+            dir: AllocDir::new(root.join("alloc")),
+            host_volumes: ArcSwap::from_pointee(host_volumes.collect()),
+            facts: facts.clone(),
+            resources: Resources::new(tester.store.clone(), id.clone(), None),
+            journal: Journal::new(tester.bus.clone(), job.header.key(), id, Vec::new()),
+            condition: Mutex::default(),
+            background: Mutex::default(),
+        });
+        let shared = env::of_alloc(&placement, (&job.header, placement.group()), facts, node);
+        let tasks = scope.group().task_refs().map(|task| {
+            let env = env::of_task(shared.clone(), &task, Some(&scope.dir), facts);
+            (task.name.clone(), TaskScope::new(scope.clone(), task, env))
+        });
+        let allocation = Self { job, tasks: tasks.collect(), scope };
+        allocation.seed(case).await?;
+        Ok(allocation)
+    }
+
+    async fn seed(&self, case: &Case) -> Result {
+        // Plain directories, since the agent's tmpfs for secrets would need root.
+        for (_, dir) in self.tasks.keys().flat_map(|task| self.roots(task)) {
+            std::fs::create_dir_all(&dir).context(format_args!("create {dir:?}"))?;
+        }
+        for task in self.tasks.keys() {
+            for (path, value) in case.files.iter().filter(|(_, value)| !value.is_null()) {
+                let (root, file) = self.open_root(task, path)?;
+                let write = || {
+                    file.parent().map(|dir| root.create_dir_all(dir)).transpose()?;
+                    root.write(file, text_of(value))
+                };
+                write().context(format_args!("write {path:?}"))?;
+            }
+        }
+        for (key, value) in case.resources.iter().filter(|(_, value)| !value.is_null()) {
+            let owner = key.split_once('/').and_then(|(hook, _)| HookName::new(hook).ok());
+            let owner = owner.ok_or_else(|| {
+                AuthorError::Invalid(format!("{key:?} is not a resource key; write HOOK/NAME"))
+            })?;
+            let change = (key.clone(), Some(text_of(value).into()));
+            let committed = self.scope.resources.commit(&owner, Vec::new(), vec![change]).await;
+            committed.map_err(AuthorError::invalid)?;
+        }
+        Ok(())
+    }
+
+    /// The directories that hooks can be granted, each after the name by which they know it.
+    fn roots(&self, task: &TaskName) -> Vec<(PathBuf, PathBuf)> {
+        let (dir, host_volumes) = (&self.scope.dir, self.scope.host_volumes.load());
+        let mut roots = vec![
+            ("/alloc".into(), dir.shared()),
+            ("/local".into(), dir.task(task).local()),
+            ("/secrets".into(), dir.task(task).secrets()),
+        ];
+        roots.extend(self.scope.group().volumes.iter().filter_map(|(label, it)| {
+            Some((Path::new("/volumes").join(label), host_volumes.get(&it.source)?.path.clone()))
+        }));
+        roots
+    }
+
+    /// The directory that a guest's path lies in, and the rest of the path.
+    fn open_root<'a>(&self, task: &TaskName, path: &'a str) -> Result<(Dir, &'a Path)> {
+        let within = |(guest, host)| Some((host, Path::new(path).strip_prefix(guest).ok()?));
+        let (host, rest) = self.roots(task).into_iter().find_map(within).ok_or_else(|| {
+            AuthorError::Invalid(format!(
+                "hooks cannot reach {path:?}; use /local, /secrets, /alloc, or /volumes/LABEL for \
+                 a host volume of the job"
+            ))
+        })?;
+        Ok((Dir::open_ambient_dir(host, cap_std::ambient_authority())?, rest))
+    }
+
+    pub fn read_file(&self, task: &TaskName, path: &str) -> Result<Option<Vec<u8>>> {
+        let (root, file) = self.open_root(task, path)?;
+        Ok(if_found(root.read(file)).context(format_args!("read {path:?}"))?)
+    }
+
+    /// A mount's source as a case writes it. A granted path stands for itself.
+    pub fn guest_path(&self, task: &TaskName, source: &Path) -> PathBuf {
+        let root = self.roots(task).into_iter().find(|(_, host)| host == source);
+        root.map_or_else(|| source.into(), |(guest, _)| guest)
+    }
+}
+
+fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
