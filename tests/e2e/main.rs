@@ -1,5 +1,6 @@
 //! The end-to-end tests. They share one binary, so that it is linked once.
 
+mod authoring;
 mod harness;
 mod hooks;
 mod images;
