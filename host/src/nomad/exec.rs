@@ -17,6 +17,9 @@ use crate::spec::units::format_duration;
 /// Of each stream of a script, which Nomad takes in one message.
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 
+/// The exit code of a command that did not start.
+const CANNOT_RUN: i32 = 126;
+
 /// Nomad sends the real size once the command has started.
 const FIRST_SIZE: WindowSize = WindowSize { rows: 24, cols: 80 };
 
@@ -43,10 +46,7 @@ pub fn attach(
         let ExecSession { stdin, stdout, stderr, control } = session;
         let stdout = chunks(stdout).map_ok(|it| ExecOutput { stdout: it, ..Default::default() });
         let stderr = chunks(stderr).map_ok(|it| ExecOutput { stderr: it, ..Default::default() });
-        let exit = stream::once(control.wait()).map_ok(|code| {
-            let exit = Some(ExitStatus { code, ..ExitStatus::default() });
-            ExecOutput { exited: true, exit, ..ExecOutput::default() }
-        });
+        let exit = stream::once(control.wait()).map_ok(exited);
         let send = stream::select(stdout, stderr).chain(exit).for_each(|message| async {
             _ = sender.send(message.map_err(Status::from)).await;
         });
@@ -57,6 +57,17 @@ pub fn attach(
         }
     });
     ReceiverStream::new(output)
+}
+
+/// Nomad shows a long error only as "unexpected EOF", so the reason goes out as a shell's would.
+pub fn refusal(why: &str) -> impl Stream<Item = ExecOutput> + use<> {
+    let stderr = Some(Chunk { data: format!("{why}\r\n").into(), close: false });
+    stream::iter([ExecOutput { stderr, ..ExecOutput::default() }, exited(CANNOT_RUN)])
+}
+
+fn exited(code: i32) -> ExecOutput {
+    let exit = Some(ExitStatus { code, ..ExitStatus::default() });
+    ExecOutput { exited: true, exit, ..ExecOutput::default() }
 }
 
 fn chunks(reader: impl AsyncRead) -> impl Stream<Item = io::Result<Option<Chunk>>> {

@@ -99,14 +99,16 @@ impl Driver for Service {
             })?;
             allocations.start(&order).await.map(|()| order.given)
         });
-        let task = Some(started.await.map_err(start_status)?);
-        let handle = Some(Handle { version: 1, task, state: RunState::Running.into() });
+        let mut task = started.await.map_err(start_status)?;
+        let (msgpack, state) = (std::mem::take(&mut task.msgpack), RunState::Running.into());
+        let handle = Some(Handle { version: 1, task: Some(task), state, msgpack });
         Ok(StartReply { handle }.into())
     }
 
     async fn recover_task(&self, request: Request<RecoverRequest>) -> Reply<Empty> {
-        let task = request.into_inner().handle.and_then(|handle| handle.task);
-        let order = Order::new(task.unwrap_or_default()).map_err(invalid)?;
+        let Handle { task, msgpack, .. } = request.into_inner().handle.unwrap_or_default();
+        let task = TaskConfig { msgpack, ..task.unwrap_or_default() };
+        let order = Order::new(task).map_err(invalid)?;
         self.0.recover(order).await?;
         Ok(Empty {}.into())
     }
@@ -185,8 +187,12 @@ impl Driver for Service {
         let mut input = request.into_inner();
         let setup = input.message().await?.and_then(|first| first.setup);
         let setup = setup.ok_or_else(|| invalid("the first message names no command"))?;
-        let session = exec::start(&self.process(&setup.id).await?, setup.argv, setup.tty).await?;
-        Ok(exec::attach(session, input).boxed().into())
+        let start =
+            async { exec::start(&self.process(&setup.id).await?, setup.argv, setup.tty).await };
+        Ok(Response::new(match start.await {
+            Ok(session) => exec::attach(session, input).boxed(),
+            Err(status) => exec::refusal(status.message()).map(Ok).boxed(),
+        }))
     }
 }
 
