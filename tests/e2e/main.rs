@@ -5,6 +5,8 @@ mod harness;
 mod hooks;
 mod images;
 mod jobs;
+#[cfg(feature = "nomad")]
+mod nomad;
 mod scripted;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,0 +1,8 @@
+//! Piton as a task driver, under the `nomad` on the PATH.
+
+mod cgroups;
+mod cluster;
+mod example;
+mod fleet;
+mod restarts;
+mod tasks;
