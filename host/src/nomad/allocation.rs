@@ -139,6 +139,9 @@ impl Allocation {
             return Ok(());
         }
         self.scope.condition.locked().stopping = true;
+        // Or a crash could let a task start after its setup was undone.
+        self.update(|saved| saved.stage = Stage::Preparing);
+        self.flush().await?;
         let names: Vec<_> = self.saved.locked().tasks.keys().cloned().collect();
         for name in &names {
             self.clear_run(name).await?;

@@ -32,7 +32,7 @@ pub struct Saved {
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub enum Stage {
-    /// `prerun` has yet to succeed.
+    /// `prerun` has yet to succeed, or its effects are being undone.
     Preparing,
     /// In this [`crate::os::boot_epoch`].
     Prepared(String),
