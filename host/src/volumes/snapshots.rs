@@ -65,7 +65,7 @@ impl Catalog {
         }
         volume.spec.secrets.extend(request.secrets.clone());
         let can = ControllerCan::CreateDeleteSnapshot;
-        let mut link = self.controller(&volume.spec.plugin_id, can, caller).await?;
+        let mut link = self.controller(&volume.spec.plugin_id, can, caller).await?.about(&volume);
         let request = csi::CreateSnapshotRequest {
             source_volume_id: volume_id(&volume),
             name: request.name.clone(),
