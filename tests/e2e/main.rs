@@ -10,3 +10,4 @@ mod nomad;
 mod scripted;
 #[path = "../support/mod.rs"]
 mod support;
+mod volumes;
