@@ -105,7 +105,10 @@ fn a_state_directory_of_format_1_opens_whole() {
 #[test]
 #[ignore = "it writes the fixture"]
 fn write_the_state_fixture() {
-    let mut rig = Rig::bare(Machine::new(), "node { name = \"fixture\" }");
+    let machine = Machine::new();
+    // Without cgroups, no run's record names a path outside the machine's directory.
+    machine.sh("mount -t tmpfs -o ro tmpfs /sys/fs/cgroup");
+    let mut rig = Rig::bare(machine, "node { name = \"fixture\" }");
     let volume = volume_file(
         "data",
         "local",
