@@ -1,6 +1,7 @@
 //! Containers, through the binary, from images that the tests assemble.
 
 mod containers;
+mod hooks;
 mod plugin;
 mod pulls;
 
