@@ -1,4 +1,5 @@
 //! The end-to-end tests. They share one binary, so that it is linked once.
+#![allow(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
 
 mod authoring;
 mod harness;
