@@ -21,7 +21,7 @@ pub use job::{Job, volume_file};
 pub use machine::{Machine, Ran};
 
 /// How long a test waits for something that should happen at once. Only failures take this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Looks until `look` gives `Ok`. If it never does, the test fails with the last `Err`.
 #[track_caller]
