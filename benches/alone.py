@@ -68,14 +68,20 @@ def commits(agent: Piton) -> Table:
     return table
 
 
-def scale(agent: Piton) -> Table:
-    """100 and then 1,000 `exec` allocations, each with a volume."""
+def volumes_with_a_bell(agent: Piton, count: int) -> Doorbell:
+    """Starts the plugin, and creates volumes that all hold one doorbell."""
     time_to_usable(agent, "plugin")
     bell = Doorbell(agent.folder / "bell")
-    for index in range(1000):
+    for index in range(count):
         agent.create_volume(jobs.volume(f"data[{index}]", "plugin"))
     for volume in agent.folder.glob("plugin/volumes/*/data"):
         os.link(bell.path, volume / "bell")
+    return bell
+
+
+def scale(agent: Piton) -> Table:
+    """100 and then 1,000 `exec` allocations, each with a volume."""
+    bell = volumes_with_a_bell(agent, 1000)
     table = [
         [
             "Allocations",
@@ -103,12 +109,7 @@ def scale(agent: Piton) -> Table:
 
 def churn(agent: Piton) -> Table:
     """10,000 `exec` allocations with a volume, started, stopped and collected 20 at a time."""
-    time_to_usable(agent, "plugin")
-    bell = Doorbell(agent.folder / "bell")
-    for index in range(20):
-        agent.create_volume(jobs.volume(f"data[{index}]", "plugin"))
-    for volume in agent.folder.glob("plugin/volumes/*/data"):
-        os.link(bell.path, volume / "bell")
+    bell = volumes_with_a_bell(agent, 20)
     table = [["Cycles", "Memory (MiB)", "Descriptors", "Mounts", "Cgroups", "State file (KiB)"]]
     for cycles in range(20, 10_001, 20):
         name = f"job-{cycles}"

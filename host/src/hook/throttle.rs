@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::task::Poll;
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use tokio::time::Instant;
 
 use crate::sync::Unpoisoned;
@@ -25,9 +26,9 @@ impl Throttle {
         let mut used = Duration::ZERO;
         loop {
             let slice = std::future::poll_fn(|context| {
-                let start = Instant::now();
+                let start = thread_time();
                 let poll = guest.as_mut().poll(context);
-                let slice = start.elapsed();
+                let slice = thread_time().saturating_sub(start);
                 used += slice;
                 match poll {
                     Poll::Ready(output) => Poll::Ready(Ok(output)),
@@ -54,4 +55,9 @@ impl Throttle {
         *booked_until = Some(start + slice);
         start
     }
+}
+
+/// Not the wall clock, or a busy machine would make every hook look greedy.
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

@@ -30,7 +30,8 @@ pub struct Volume {
     pub claims: Vec<Claim>,
     /// Only nodes with a claim have an entry.
     pub nodes: BTreeMap<NodeId, NodeUse>,
-    /// Raised by every change, which is a compare-and-swap against it.
+    /// Raised by every change. One agent needs only its lock; agents that share a store would
+    /// compare-and-swap on this.
     pub version: u64,
     pub created: SystemTime,
     pub modified: SystemTime,
