@@ -18,6 +18,9 @@
 //! | `server` | Yes | `Builder::serve`: the gRPC API and the metrics endpoint |
 //! | `cli` | Yes | The `piton` command |
 
+// The lower layers serve every way in, and are not cut up by feature.
+#![cfg_attr(not(all(feature = "cli", feature = "nomad")), allow(dead_code, unused_imports))]
+
 mod agent;
 mod api;
 #[cfg(feature = "cli")]

@@ -38,7 +38,8 @@ fn a_bad_file_is_reported_with_its_name_line_cause_and_fix() {
 #[test]
 fn variables_and_files_reach_the_job_and_nomads_flags_work() {
     let agent = Agent::start("");
-    let variables = "variable \"a\" {}\nvariable \"b\" {}\nvariable \"c\" { default = \"unset\" }\n";
+    let variables =
+        "variable \"a\" {}\nvariable \"b\" {}\nvariable \"c\" { default = \"unset\" }\n";
     let job = Job::batch("job", "echo ${var.a} ${var.b} ${var.c} ${file(NAME)}")
         .hcl()
         .replace("NAME", "\"note\"");
@@ -136,7 +137,10 @@ fn text_from_a_hook_cannot_drive_the_terminal_or_forge_a_log_line() {
 #[test]
 fn a_reader_that_stalls_holds_nothing_up_and_is_told_what_it_missed() {
     let flood = json!({ "prerun": [{ "do": "flood", "name": "event", "count": 50 }] });
-    let agent = Agent::start(&format!("log_level = \"error\"\n{}", probe("loud", "timeout = \"5m\"", flood)));
+    let agent = Agent::start(&format!(
+        "log_level = \"error\"\n{}",
+        probe("loud", "timeout = \"5m\"", flood)
+    ));
     let (mut events, mut lines) = spawn(&agent, &["events", "--json"]);
     let next_type = |lines: &mut Lines<_>| -> Value {
         serde_json::from_str::<Value>(&lines.next().unwrap().unwrap()).unwrap()["Type"].take()

@@ -29,8 +29,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
 
-pub use gc::Collected;
-pub use jobs::{JobRecord, JobView, Submitted};
+pub use jobs::JobView;
 #[cfg(feature = "cli")]
 pub use local::JOB_ID as LOCAL_PLUGIN_JOB;
 pub use open::{Options, OwnedNode};

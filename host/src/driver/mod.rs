@@ -30,7 +30,7 @@ use std::io;
 use std::path::Path;
 use std::sync::OnceLock;
 
-pub use alloc_dir::{AllocDir, TaskDir};
+pub use alloc_dir::AllocDir;
 pub use error::StartError;
 pub use exec::{ExecControl, ExecRequest, ExecSession, WindowSize};
 pub use launch::*;

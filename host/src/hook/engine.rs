@@ -73,7 +73,12 @@ impl Runtime {
         })?;
         let mut linker = Linker::new(&engine);
         host::add_to_linker(&mut linker)?;
-        extensions.iter().try_for_each(|extension| (extension.add_to_linker)(&mut linker))?;
+        for Extension { interface, add_to_linker } in extensions {
+            if host::is_offered_to_all(interface) {
+                wasmtime::bail!("no grant would guard {interface}; give it a package of your own");
+            }
+            add_to_linker(&mut linker)?;
+        }
 
         let clock = Arc::<Clock>::default();
         let ticking = (clock.clone(), engine.clone());

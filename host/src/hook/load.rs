@@ -17,7 +17,7 @@ use super::definition::{Definition, describe};
 use super::limits::{MAX_CALLS_PER_CSI_HOOK, MAX_CALLS_PER_HOOK};
 use super::point::Point;
 use super::throttle::Throttle;
-use super::{Hooks, compile};
+use super::{Hooks, compile, host};
 use crate::report::{Event, EventKind};
 use crate::spec::Keyword;
 use crate::spec::hook::{HookSpec, Source};
@@ -46,8 +46,7 @@ impl LoadError {
 pub struct Hook {
     pub definition: Definition,
     pub stats: Stats,
-    /// The interfaces that the component imports, without their versions.
-    pub imports: Vec<String>,
+
     pub(super) points: BTreeMap<Point, ComponentExportIndex>,
     pub(super) instance: InstancePre<HookCall>,
     pub(super) slots: Semaphore,
@@ -151,17 +150,16 @@ impl Hooks {
         }
         let imports: Vec<_> = kind.imports(engine).map(|(name, _)| unversioned(name)).collect();
         let instance = self.runtime.linker.instantiate_pre(component)?;
-        let offered_by_piton =
-            |name: &&String| name.starts_with("wasi:") || name.starts_with("piton:hook/");
+
         let mut foreign =
-            imports.iter().filter(|name| name.contains(':') && !offered_by_piton(name));
+            imports.iter().filter(|name| name.contains(':') && !host::is_offered_to_all(name));
         if let Some(name) = foreign.find(|name| !definition.grants.interfaces.contains(name)) {
             wasmtime::bail!("{}", super::grant::Need::Interface(name));
         }
         let slots = if definition.grants.csi { MAX_CALLS_PER_CSI_HOOK } else { MAX_CALLS_PER_HOOK };
         let (slots, stats, throttle) =
             (Semaphore::new(slots), Stats::default(), Throttle::default());
-        Ok(Hook { definition, stats, imports, points, instance, slots, throttle })
+        Ok(Hook { definition, stats, points, instance, slots, throttle })
     }
 }
 

@@ -47,7 +47,7 @@ pub use point::Argument;
 pub use point::Point;
 pub use registry::Installed;
 pub use resources::{Resources, SavedResources};
-pub use scope::{AllocScope, Condition, Ended, History, Restart, Subject, TaskRef, TaskScope};
+pub use scope::{AllocScope, Condition, Ended, History, Restart, Subject, TaskScope};
 
 use crate::image::Images;
 use crate::report::Bus;

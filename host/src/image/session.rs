@@ -4,7 +4,7 @@
 //! of any size into memory, and panics on a token that is not a valid header.
 
 use std::error::Error;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};

@@ -9,7 +9,7 @@ mod rootless;
 pub mod testing;
 
 pub use epoch::{boot_epoch, boot_id};
-pub use fd_path::{ShortPath, fd_path, short_socket_path};
+pub use fd_path::{fd_path, short_socket_path};
 pub use mounts::{
     MountEntry, is_mount_point, make_shared, mount_table, propagates, undo_make_shared,
 };

@@ -24,7 +24,7 @@ use tokio_util::task::TaskTracker;
 pub use alloc::Alloc;
 pub use launch::check_policy;
 pub use placement::Placement;
-pub use state::{AllocState, SavedAlloc, Stage, Stop, TaskPhase, TaskState};
+pub use state::{SavedAlloc, Stage, Stop, TaskPhase, TaskState};
 #[cfg(feature = "nomad")]
 pub use {
     launch::{StartFailure, hopeless, prepare},

@@ -35,7 +35,8 @@ impl<'a> TaskRunner<'a> {
         }
         let unstarted = matches!(state.phase, TaskPhase::Pending | TaskPhase::Restarting(_));
         let run_dir = this.run_dir(state.restarts);
-        if !state.phase.has_process() && !(unstarted && run_dir.exists()) {
+        let may_have_process = state.phase.has_process() || (unstarted && run_dir.exists());
+        if !may_have_process {
             return this;
         }
         match this.insist(|| alloc.node.driver.adopt(&run_dir)).await {

@@ -24,15 +24,17 @@ pub mod units;
 mod version;
 pub mod volume;
 
-pub use error::{Diagnostic, FileError};
+pub use error::FileError;
 pub use interpolate::interpolate;
 pub use keywords::Keyword;
 pub(crate) use keywords::keywords;
 #[cfg(feature = "cli")]
 pub use parse::cases::parse_cases;
+#[cfg(test)]
+pub use parse::parse_volume;
 pub use parse::{
     FileKind, JobInputs, declared_variables, parse_config, parse_job, parse_job_reading,
-    parse_volume, parse_volume_in, sniff,
+    parse_volume_in, sniff,
 };
 pub use source::{Parsed, SourceFile};
 

@@ -71,11 +71,14 @@ pub trait Record: Serialize + DeserializeOwned {
     fn key(&self) -> String;
 }
 
+/// A table, and a key in it.
+type Row = (&'static str, String);
+
 /// Changes that are stored together or not at all.
 #[derive(Default)]
 pub struct Batch {
-    /// A table and a key, with the new value or `None` to delete it.
-    changes: Vec<((&'static str, String), Option<Vec<u8>>)>,
+    /// Each with its new value, or `None` to delete it.
+    changes: Vec<(Row, Option<Vec<u8>>)>,
     unencodable: Option<String>,
 }
 

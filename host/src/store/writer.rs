@@ -28,7 +28,7 @@ pub enum Request {
     Close(oneshot::Sender<()>),
 }
 
-type Changes = BTreeMap<(&'static str, String), Option<Vec<u8>>>;
+type Changes = BTreeMap<super::Row, Option<Vec<u8>>>;
 
 pub struct Writer {
     path: PathBuf,

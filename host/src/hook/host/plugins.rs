@@ -146,7 +146,8 @@ impl wit::HostInstance for HookCall {
     }
 
     async fn deregister(&mut self, plugin: Handle) -> Answer<(), StepError> {
-        self.candidate(&plugin).map(|candidate| Ok(candidate.deregister()))
+        self.candidate(&plugin)?.deregister();
+        Ok(Ok(()))
     }
 
     async fn check_unneeded(&mut self, plugin: Handle) -> Answer<(), StepError> {

@@ -11,12 +11,12 @@ use crate::spec::volume::{
 };
 use crate::spec::{Parsed, SourceFile};
 
-/// Reads and checks a volume file in HCL1, JSON or HCL2.
+#[cfg(test)]
 pub fn parse_volume(file: &SourceFile) -> Result<Parsed<VolumeSpec>, FileError> {
     parse_volume_in(file, &Namespace::default())
 }
 
-/// Like [`parse_volume`], with a namespace for a volume that names none.
+/// Reads and checks a volume file in HCL1, JSON or HCL2. `namespace` is for one that names none.
 pub fn parse_volume_in(
     file: &SourceFile,
     namespace: &Namespace,
