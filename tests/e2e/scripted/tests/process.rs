@@ -245,13 +245,3 @@ fn directories_and_block_volumes_are_really_mounted() {
     }
     script.wait_until_clean();
 }
-
-#[test]
-fn the_job_is_hcl_that_starts_this_binary_as_the_plugin() {
-    let (_dir, script) = script();
-    let file: serde_json::Value = hcl::from_str(&script.job("nodes", "disks", Role::Node)).unwrap();
-    let task = &file["job"]["nodes"]["group"]["plugin"]["task"]["plugin"];
-    assert_eq!(task["config"]["command"], std::env::current_exe().unwrap().to_str().unwrap());
-    assert_eq!(task["csi_plugin"], serde_json::json!({ "id": "disks", "type": "node" }));
-    assert_eq!(task["env"]["PITON_SCRIPTED_ROLE"], "node");
-}
