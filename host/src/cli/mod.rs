@@ -1,4 +1,4 @@
-//! The `piton` command. Each subcommand is a variant of [`Command`] and a module.
+//! The `piton` command. Each subcommand is a variant of `Command` and a module.
 
 mod agent;
 mod alloc;

@@ -51,7 +51,8 @@ pub fn wait_until<T: Debug>(mut look: impl FnMut() -> T, holds: impl Fn(&T) -> b
 /// Says that a test cannot run here. In CI that is a failure.
 pub fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "cannot run: {why}");
-    writeln!(std::io::stderr(), "SKIPPED: {why}").unwrap();
+    // Not `eprintln!`, whose output the test runner hides.
+    std::io::stderr().write_all(format!("SKIPPED: {why}\n").as_bytes()).unwrap();
 }
 
 /// Whether the test can go on. Other users, and cgroups, exist only for real root.
