@@ -6,8 +6,17 @@ from pathlib import Path
 ACCESS = 'access_mode = "single-node-writer"\nattachment_mode = "file-system"'
 
 
-def job(name: str, script: str, *, kind: str = "service", count: int = 1, volume: str = "") -> str:
-    """A shell script: under raw_exec, or under exec with a volume at /data."""
+def job(
+    name: str,
+    script: str,
+    *,
+    kind: str = "service",
+    count: int = 1,
+    volume: str = "",
+    image: str = "",
+) -> str:
+    """A shell script under raw_exec or, with a volume at /data, under exec or in an image."""
+    driver = "docker" if image else "exec" if volume else "raw_exec"
     request = mount = ""
     if volume:
         per_alloc = json.dumps(count > 1)
@@ -20,8 +29,9 @@ job "{name}" {{
     count = {count}
     {request}
     task "task" {{
-      driver = "{"exec" if volume else "raw_exec"}"
+      driver = "{driver}"
       config {{
+        {f'image   = "{image}"' if image else ""}
         command = "/bin/busybox"
         args    = {json.dumps(["sh", "-c", script])}
       }}

@@ -14,6 +14,7 @@ from typing import TypeVar
 import alone
 import chart
 import compare
+import images
 from agents import CHECKOUT, Agent, Nomad, Piton
 from alone import Table
 from system import cgroups, wait
@@ -90,6 +91,7 @@ def main() -> None:
         "compare": lambda: side_by_side(args.rounds),
         "hooks": hook_calls,
         "resources": alone.resource_reads,
+        "images": lambda: on_piton(images.images),
         "commits": lambda: on_piton(alone.commits),
         "scale": lambda: on_piton(alone.scale),
         "churn": lambda: on_piton(alone.churn),
