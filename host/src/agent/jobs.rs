@@ -186,13 +186,17 @@ impl Agent {
                 ))
             };
             this.job(&key).ok_or_else(missing)?;
-            let (entry, _changing) = this.lock_entry(&key).await;
+            let (entry, changing) = this.lock_entry(&key).await;
             let record = JobRecord::clone(&*entry.record.load_full().ok_or_else(missing)?);
             let record = JobRecord { stopped: true, modified: SystemTime::now(), ..record };
             let announce = || {
                 this.announce(&key, EventKind::JobStopped, if purge { "purged" } else { "stopped" })
             };
             this.settle(&entry, (!purge).then(|| Arc::new(record)), announce).await?;
+            drop(changing);
+            if *key.id != *super::local::JOB_ID {
+                this.resume_local_plugin().await;
+            }
             Ok(entry.allocs())
         })
         .await
@@ -205,6 +209,8 @@ impl Agent {
     /// Stops every allocation, plugins last, and returns when all are released. Jobs stay, and get
     /// new allocations after [`Agent::resume`] or when the agent next starts.
     pub async fn drain(self: &Arc<Self>) {
+        let this = self.clone();
+        uninterrupted(async move { this.resume_local_plugin().await }).await;
         self.draining.store(true, Ordering::SeqCst);
         let (this, (done, drained)) = (self.clone(), tokio::sync::oneshot::channel::<()>());
         self.node.spawn(async move {

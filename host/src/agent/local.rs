@@ -78,7 +78,7 @@ impl Agent {
         self.store_job(Arc::new(job)).await.map(drop)
     }
 
-    /// At startup, brings the plugin back if claims wait for it.
+    /// Brings the plugin back if claims will need it for their release.
     pub(super) async fn resume_local_plugin(self: &Arc<Self>) {
         let volumes = self.node.catalog.list();
         if volumes.iter().any(|it| *it.spec.plugin_id == *PLUGIN_ID && !it.claims.is_empty())

@@ -1,8 +1,8 @@
 //! Takes over a data directory, and picks up where its last agent left off.
 
 use std::collections::BTreeMap;
-use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{DirBuilder, File, Permissions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -211,11 +211,14 @@ impl OwnedNode {
 fn take_directory(dir: &Path) -> Result<(PathBuf, File)> {
     // Tasks of other users pass through it to their own directories, but cannot list it.
     let create = |dir: &Path, mode| {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(mode)
-            .create(dir)
-            .context(format_args!("create {}", dir.display()))
+        if dir.is_dir() {
+            return Ok(());
+        }
+        // The mode is set apart, so that the umask has no say in it.
+        let created = DirBuilder::new().recursive(true).mode(mode).create(dir);
+        let created =
+            created.and_then(|()| std::fs::set_permissions(dir, Permissions::from_mode(mode)));
+        created.context(format_args!("create {}", dir.display()))
     };
     create(dir, 0o711)?;
     let dir = dir.canonicalize()?;

@@ -41,11 +41,15 @@ pub fn with_double_dashes(
         let by_short =
             known().find(|known| known.get_short().is_some_and(|c| name.chars().eq([c])));
 
+        let is_short = |c| known().any(|known| known.get_short() == Some(c));
+        let is_word = name == "help"
+            || (name.len() > 1 && name.starts_with(|c: char| c.is_alphabetic() && !is_short(c)));
         let is_switch = by_long.is_some_and(|flag| !flag.get_action().takes_values());
         match value {
             Some("false") if is_switch => {}
             Some("true") if is_switch => rewritten.push(format!("--{long}").into()),
-            _ if long == name && (by_long.is_some() || ["help", "version"].contains(&name)) => {
+            // An unknown word gets the second dash too, so that the error names it whole.
+            _ if long == name && (by_long.is_some() || is_word) => {
                 rewritten.push(OsString::from_iter(["-".into(), arg]));
             }
             _ => rewritten.push(arg),

@@ -82,7 +82,7 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             options.show(&list.snapshots, |page, snapshots| draw_list(page, snapshots))
         }
         Command::Delete { plugin, id, secrets } => {
-            let message = format!("Deleted snapshot {id:?}");
+            let message = format!("No snapshot has the id {id:?} now");
             let request =
                 DeleteSnapshotRequest { plugin_id: plugin, id, secrets: secrets.parse()? };
             options.connect().await?.delete_snapshot(request).await?;

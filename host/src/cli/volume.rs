@@ -62,12 +62,12 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
         Command::Create { file } => {
             let request = VolumeFile::parse(files::read(&file)?, &options.namespace)?.request;
             let reply = options.connect().await?.create_volume(request).await?;
-            confirm(options, "Created", reply.into_inner())
+            confirm(options, "ready", reply.into_inner())
         }
         Command::Register { file } => {
             let request = VolumeFile::parse(files::read(&file)?, &options.namespace)?.request;
             let reply = options.connect().await?.register_volume(request).await?;
-            confirm(options, "Registered", reply.into_inner())
+            confirm(options, "registered", reply.into_inner())
         }
         Command::Status { id: None } => {
             let list = options.connect().await?.list_volumes(options.list()).await?.into_inner();
@@ -102,10 +102,13 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
     }
 }
 
-fn confirm(options: &Options, verb: &str, reply: VolumeResponse) -> Outcome {
+fn confirm(options: &Options, state: &str, reply: VolumeResponse) -> Outcome {
     out::warn(&reply.warnings);
     options.show(&reply.volume.unwrap_or_default(), |page, volume| {
-        page.line(&format!("{verb} volume {:?} (external id {})", volume.id, volume.external_id));
+        page.line(&format!(
+            "Volume {:?} is {state} (external id {})",
+            volume.id, volume.external_id
+        ));
     })
 }
 

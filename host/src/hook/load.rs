@@ -148,6 +148,13 @@ impl Hooks {
                 "it is a component for another world: it exports no point of piton:hook@1.0.0"
             );
         }
+        let select = &definition.select;
+        let by_volume = !select.volume.is_empty() || !select.plugin.is_empty();
+        if by_volume && !points.contains_key(&Point::Credentials) {
+            wasmtime::bail!(
+                "it has no credentials point, so selecting by volume or plugin would narrow nothing; select by job or task, or use its config"
+            );
+        }
         let imports: Vec<_> = kind.imports(engine).map(|(name, _)| unversioned(name)).collect();
         let instance = self.runtime.linker.instantiate_pre(component)?;
 
@@ -173,7 +180,9 @@ pub fn builtin(name: &str) -> Result<Bytes, String> {
 
 pub fn read_file(path: &std::path::Path) -> Result<Bytes, String> {
     let file = path.metadata().map_err(|error| error.to_string())?;
-    if !file.is_file() || file.len() > MAX_COMPONENT_BYTES {
+    if file.is_dir() {
+        return Err("it is a folder; name the component in it, such as hook.wasm".into());
+    } else if !file.is_file() || file.len() > MAX_COMPONENT_BYTES {
         return Err(format!("it must be a file of at most {} MiB", MAX_COMPONENT_BYTES >> 20));
     }
     std::fs::read(path).map(Bytes::from).map_err(|error| error.to_string())

@@ -85,7 +85,7 @@ impl Link {
 fn fix(code: Code) -> &'static str {
     match code {
         Code::InvalidArgument => "correct the request's source, parameters or capabilities",
-        Code::NotFound => "check that the volume or snapshot exists",
+        Code::NotFound => "check that it exists, and is named by the plugin's own id for it",
         Code::AlreadyExists => "that name is taken with other settings, so change either",
         Code::PermissionDenied | Code::Unauthenticated => "correct the secrets or their rights",
         Code::ResourceExhausted => "raise the quota or change the topology, then try again",
