@@ -135,7 +135,6 @@ fn a_full_disk_refuses_new_tasks_and_costs_a_running_one_only_its_output() {
 }
 
 #[test]
-#[ignore = "waits ten seconds for the supervisor"]
 fn a_run_that_hangs_in_its_start_can_be_destroyed() {
     scenario(async || {
         let bench = Bench::new();

@@ -7,7 +7,6 @@ mod images;
 mod isolation;
 mod limits;
 mod logs;
-mod measure;
 mod processes;
 mod rootless;
 
