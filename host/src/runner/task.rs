@@ -41,8 +41,12 @@ impl<'a> TaskRunner<'a> {
         }
         match this.insist(|| alloc.node.driver.adopt(&run_dir)).await {
             Some(process) if unstarted => {
-                // The process proves that `prerun` succeeded, so poststop tasks are due.
-                alloc.update(|state| state.stage = Stage::Running);
+                // The process proves that `prerun` succeeded. It is repeated only after a reboot, or
+                // if the crash lost what it recorded.
+                let recorded = !state.interrupted && is_published(alloc);
+                alloc.update(|it| {
+                    (it.stage, it.prepared) = (Stage::Running, it.prepared || recorded)
+                });
                 this.started(process);
             }
             Some(process) => scope.live.locked().process = Some(process),
@@ -273,7 +277,12 @@ impl<'a> TaskRunner<'a> {
     }
 }
 
-pub fn history(task: &TaskState) -> History {
+pub fn is_published(alloc: &Alloc) -> bool {
+    let volumes = alloc.scope.csi_volumes();
+    volumes.iter().all(|(key, _)| alloc.node.catalog.publication(key, alloc.id()).is_ok())
+}
+
+fn history(task: &TaskState) -> History {
     History {
         restarts: task.restarts,
         last_exit: task.last_exit.clone(),
