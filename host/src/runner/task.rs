@@ -277,12 +277,12 @@ impl<'a> TaskRunner<'a> {
     }
 }
 
-pub fn is_published(alloc: &Alloc) -> bool {
+fn is_published(alloc: &Alloc) -> bool {
     let volumes = alloc.scope.csi_volumes();
     volumes.iter().all(|(key, _)| alloc.node.catalog.publication(key, alloc.id()).is_ok())
 }
 
-fn history(task: &TaskState) -> History {
+pub fn history(task: &TaskState) -> History {
     History {
         restarts: task.restarts,
         last_exit: task.last_exit.clone(),
