@@ -77,7 +77,7 @@ fn an_operators_call_is_repeated_while_the_plugin_is_busy_and_otherwise_names_th
     let rig = Rig::start("", |_| ());
     for (code, fix) in [
         (InvalidArgument, "correct the request's"),
-        (NotFound, "check that the volume or snapshot exists"),
+        (NotFound, "check that it exists"),
         (AlreadyExists, "that name is taken"),
         (PermissionDenied, "correct the secrets"),
         (Unauthenticated, "correct the secrets"),
