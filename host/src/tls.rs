@@ -3,6 +3,9 @@
 use std::sync::Arc;
 
 /// Brings its own provider, so that an embedder's process-wide one is neither needed nor touched.
+///
+/// With `may_lack_roots`, a machine without certificate authorities gets a config that trusts no
+/// server instead of an error, so that plain HTTP still works there.
 pub fn client_config(may_lack_roots: bool) -> Result<rustls::ClientConfig, rustls::Error> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());

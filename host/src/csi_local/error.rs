@@ -8,7 +8,6 @@ pub(super) type Result<T> = std::result::Result<T, Error>;
 
 /// A failure of the bundled plugin.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// An option or a request is wrong in itself.
     #[error("{0}")]

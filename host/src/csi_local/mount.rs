@@ -1,7 +1,6 @@
 //! Bind mounts of a volume's directory.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -10,7 +9,7 @@ use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags, OpenTreeFlags,
 use serde::{Deserialize, Serialize};
 
 use super::error::{Error, Result};
-use crate::os::{Context, is_mount_point};
+use crate::os::{Context, is_mount_point, set_mount_attributes};
 
 const KNOWN_FLAGS: [(&str, Attr); 8] = [
     ("ro", Attr::MOUNT_ATTR_RDONLY),
@@ -76,8 +75,11 @@ pub fn bind(data: &Path, target: &Path, flags: Flags) -> io::Result<()> {
         let tree = mount::open_tree(CWD, data, clone)?;
         let all = Attr::from_bits_retain(flags.0);
         let restrictions = all - Attr::MOUNT_ATTR_NOATIME - Attr::MOUNT_ATTR_NODIRATIME;
+        // As a peer of its source, every volume would be visited by every later mount.
+        let private = mount::MountPropagationFlags::PRIVATE;
+        let restrict = |flags| set_mount_attributes(&tree, flags, private, false);
         // A user namespace locks how access times are kept. Those flags only save work.
-        restrict(&tree, all).or_else(|_| restrict(&tree, restrictions))?;
+        restrict(all).or_else(|_| restrict(restrictions))?;
         let from_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
         io::Result::Ok(mount::move_mount(&tree, "", CWD, target, from_descriptor)?)
     };
@@ -89,30 +91,6 @@ pub fn bind(data: &Path, target: &Path, flags: Flags) -> io::Result<()> {
             _ => error,
         })
         .context(format_args!("mount {data:?} on {target:?}"))
-}
-
-/// Only adds flags, unlike a remount, so those that a user namespace has locked stay.
-fn restrict(tree: &OwnedFd, flags: Attr) -> io::Result<()> {
-    let replaces_atime = flags.contains(Attr::MOUNT_ATTR_NOATIME);
-    let attributes = libc::mount_attr {
-        attr_set: flags.bits().into(),
-        attr_clr: if replaces_atime { Attr::MOUNT_ATTR__ATIME.bits().into() } else { 0 },
-        // As a peer of its source, every volume would be visited by every later mount.
-        propagation: mount::MountPropagationFlags::PRIVATE.bits().into(),
-        userns_fd: 0,
-    };
-    // SAFETY: the kernel only reads the path, and the structure up to the size given.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            tree.as_raw_fd(),
-            c"".as_ptr(),
-            libc::AT_EMPTY_PATH,
-            &raw const attributes,
-            size_of_val(&attributes),
-        )
-    };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Fails while the mount is in use, since a lazy unmount would let a writer go on unseen.

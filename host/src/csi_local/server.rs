@@ -9,14 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use rustix::net::SocketType;
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
 
 use super::error::{Error, Result};
-use super::request::set_mode;
 use super::store::Store;
 use super::{HELPER_NAME, Options, Plugin};
-use crate::os::{Context, short_socket_path};
+use crate::os::{self, Context, short_socket_path};
 use crate::proto::csi::controller_server::ControllerServer;
 use crate::proto::csi::identity_server::IdentityServer;
 use crate::proto::csi::node_server::NodeServer;
@@ -46,9 +46,10 @@ impl Server {
             }
             fs::remove_file(path).context(format_args!("remove the stale socket {path:?}"))?;
         }
-        let listener = UnixListener::bind(&short).context(format_args!("listen on {path:?}"))?;
+        let listener = os::listen(path, SocketType::STREAM)
+            .and_then(|socket| UnixListener::from_std(socket.into()))
+            .context(format_args!("listen on {path:?}"))?;
         let socket = SocketFile { path: path.to_owned(), inode: inode(path) };
-        set_mode(path, 0o600)?;
         Ok(Self { plugin: Arc::new(plugin), listener, socket })
     }
 

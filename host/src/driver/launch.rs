@@ -43,6 +43,7 @@ pub enum Root {
     /// The host's system directories, bound read-only.
     HostSystem,
     /// Unpacked image layers, lowest first, under a writable layer that ends with the run.
+    /// There is at least one, and none comes twice.
     Layers(Vec<PathBuf>),
 }
 
@@ -105,4 +106,12 @@ pub struct Exit {
     /// The supervisor vanished, so the real status is unknown.
     pub lost: bool,
     pub at: SystemTime,
+}
+
+impl Exit {
+    /// For a run that has vanished, as of now.
+    pub fn lost() -> Self {
+        let (code, signal) = (128 + libc::SIGKILL, Some(libc::SIGKILL));
+        Self { code, signal, out_of_memory: false, lost: true, at: SystemTime::now() }
+    }
 }

@@ -101,10 +101,3 @@ impl Driver {
         Run::new(run_dir).destroy().await
     }
 }
-
-/// Keeps file system work off the runtime's threads.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
-}

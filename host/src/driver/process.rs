@@ -1,6 +1,6 @@
 //! The agent's handle on one run of a task.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
@@ -9,7 +9,8 @@ use tokio::sync::OnceCell;
 use super::record::{Begun, Started};
 use super::run::{Found, Run};
 use super::wire::{AsyncChannel, Reply, Request};
-use super::{ExecRequest, ExecSession, Exit, StartError, blocking, exec, procfs};
+use super::{ExecRequest, ExecSession, Exit, StartError, exec, procfs};
+use crate::sync::{Unpoisoned, blocking};
 
 /// How soon to look again when the agent itself is short of something, such as descriptors.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -57,16 +58,12 @@ impl Process {
     /// Cancel-safe, for any number of callers.
     pub async fn wait(&self) -> Exit {
         let exit = self.0.exit.get_or_init(|| self.learn_exit()).await;
-        *self.watch() = None;
+        *self.0.watch.locked() = None;
         exit.clone()
     }
 
-    fn watch(&self) -> std::sync::MutexGuard<'_, Option<Arc<AsyncChannel>>> {
-        self.0.watch.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn learn_exit(&self) -> Exit {
-        let mut watch = self.watch().clone();
+        let mut watch = self.0.watch.locked().clone();
         loop {
             if let Some(watch) = watch.take()
                 && let Ok(Some(Reply::Ended(exit))) = watch.reply().await
@@ -76,7 +73,7 @@ impl Process {
             match self.0.run.find().await {
                 Ok(Found::Started(found)) => match found.0.exit.get() {
                     Some(exit) => return exit.clone(),
-                    None => watch.clone_from(&found.watch()),
+                    None => watch.clone_from(&found.0.watch.locked()),
                 },
                 Ok(Found::Failed(_) | Found::Nothing) => return Exit::lost(),
                 // To call the run lost now could unmount a volume under a live task.
@@ -110,7 +107,7 @@ impl Process {
     }
 
     /// Sends a signal, and SIGKILL if the run has not ended within the timeout.
-    pub async fn terminate(&self, signal: i32, timeout: std::time::Duration) -> Exit {
+    pub async fn terminate(&self, signal: i32, timeout: Duration) -> Exit {
         if let Err(error) = self.signal(signal).await {
             tracing::warn!(%error, "cannot signal the task");
         }

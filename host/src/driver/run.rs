@@ -1,17 +1,18 @@
 //! The agent's side of a run directory: preparing it, learning what became of it, clearing it.
 
-use std::fs::{self, DirBuilder};
+use std::fs::DirBuilder;
 use std::io::{self, ErrorKind};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::record::{Begun, Outcome, Part, Record, Started};
-use super::wire::{self, AsyncChannel, Channel, Reply, Request};
-use super::{Exit, Process, StartError, blocking};
-use crate::os::{self, Context, SUPERVISOR_SOCKET};
+use super::wire::{AsyncChannel, Channel, Reply, Request};
+use super::{Exit, Process, StartError};
+use crate::os::{self, Context};
+use crate::sync::blocking;
 
 /// How long a killed process may take to go.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
@@ -45,9 +46,7 @@ impl Run {
         let prepared = blocking(move || {
             DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
             let Some(record) = Record::claim(&dir)? else { return Ok(None) };
-            let socket = dir.join(SUPERVISOR_SOCKET);
-            os::if_found(fs::remove_file(&socket))?;
-            Ok(Some(Prepared { record, listener: wire::listen(&socket)? }))
+            io::Result::Ok(Some(Prepared { record, listener: os::listen_for_supervisor(&dir)? }))
         });
         let dir = &self.dir;
         prepared.await.context(format_args!("prepare {dir:?}"))?.ok_or_else(|| {
@@ -166,11 +165,4 @@ fn kill_orphans(begun: &Begun, started: Option<&Started>) -> io::Result<()> {
         }
     }
     begun.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.remove())
-}
-
-impl Exit {
-    pub(super) fn lost() -> Self {
-        let (code, signal) = (128 + libc::SIGKILL, Some(libc::SIGKILL));
-        Self { code, signal, out_of_memory: false, lost: true, at: SystemTime::now() }
-    }
 }

@@ -6,12 +6,11 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -20,10 +19,8 @@ use tokio::io::unix::AsyncFd;
 
 use super::record::Started;
 use super::{ExecRequest, Exit, StartError};
-use crate::os;
 
 const MAX_FDS: usize = 4;
-const BACKLOG: i32 = 1024;
 
 /// The one message that the agent sends on a connection to a supervisor.
 #[derive(Serialize, Deserialize)]
@@ -116,20 +113,6 @@ impl<F: AsFd> AsFd for Channel<F> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
-}
-
-pub fn listen(path: &Path) -> io::Result<OwnedFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
-    let path = os::short_socket_path(path)?;
-    net::bind(&socket, &SocketAddrUnix::new(&*path)?)?;
-    take_over(&socket)?;
-    Ok(socket)
-}
-
-/// Makes this process the one that a listener's clients see as their peer.
-pub fn take_over(listener: &OwnedFd) -> io::Result<()> {
-    Ok(net::listen(listener, BACKLOG)?)
 }
 
 /// Makes a descriptor non-blocking, and hands it to the runtime.

@@ -9,12 +9,13 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::ImageError;
 use super::blob::{Blob, Compression, decompress};
 use super::digest::Digest;
 use super::error::printable;
 use super::manifest::{self, MAX_DOCUMENT_BYTES};
 use super::pull::{LayerSource, Plan};
-use super::{ImageError, blocking};
+use crate::sync::blocking;
 
 /// Bounds the memory that members' names take, which the tar reader does not.
 const MAX_HEADER_BYTES: usize = 16 << 20;
@@ -77,7 +78,7 @@ impl ArchiveFile {
                 let cause = printable(&error.to_string());
                 ImageError::Invalid(format!("not a valid tar file: {cause}"))
             })?;
-            Ok(Members { path: self.path, files })
+            Ok::<_, ImageError>(Members { path: self.path, files })
         })
         .await?;
         match format {

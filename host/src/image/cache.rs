@@ -13,7 +13,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::SystemTime;
 
 use super::digest::Digest;
@@ -21,6 +21,7 @@ use super::manifest::ImageFile;
 use super::overlay::Overlay;
 use super::{Image, ImageError};
 use crate::os::remove_tree;
+use crate::sync::Unpoisoned;
 
 pub struct Cache {
     pub layers: PathBuf,
@@ -85,7 +86,7 @@ impl Cache {
 
     /// Collection holds this lock while it takes things away. So what is found after pinning stays.
     pub fn pins(&self) -> MutexGuard<'_, Vec<Weak<Pin>>> {
-        let mut pins = self.pins.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pins = self.pins.locked();
         pins.retain(|pin| pin.strong_count() > 0);
         pins
     }

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::cache::{Cache, read_verified};
 use super::digest::Digest;
 use super::manifest::{self, Manifest, OCI_MANIFEST};
 use super::progress::Progress;
 use super::reference::{Reference, Version};
-use super::registry::{Patience, Registry};
-use super::{ImageError, Images, blocking};
+use super::registry::Patience;
+use super::{ImageError, Images};
+use crate::sync::blocking;
 
 const SCHEME: &str = "oci://";
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
@@ -52,12 +53,11 @@ impl Images {
         let Version::Digest(pinned) = reference.version else { return Err(ImageError::Unpinned) };
         let cache = self.cache().await?;
         let reader = cache.clone();
-        if let Some(component) = blocking(move || Ok(read_cached(&reader, pinned))).await? {
+        if let Some(component) = blocking(move || read_cached(&reader, pinned)).await {
             return Ok(component.into());
         }
-        let session = self.session(&reference, None, "pull", self.patience).await?;
         let progress = Progress::new(&drop);
-        let registry = Registry { session, patience: self.patience, progress: &progress };
+        let registry = self.registry(&reference, None, "pull", self.patience, &progress).await?;
         let manifest = registry.document(Version::Digest(pinned)).await?;
         let layer = component_digest(&manifest)?;
         let component = registry.small_blob(layer, MAX_COMPONENT_BYTES).await?;
@@ -74,7 +74,6 @@ impl Images {
         if matches!(reference.version, Version::Digest(_)) {
             return Err(ImageError::Invalid("push to a tag; the digest follows from it".into()));
         }
-        let describe = |kind: &str, blob: &Bytes| json!({ "mediaType": kind, "digest": Digest::of(blob), "size": blob.len() });
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": OCI_MANIFEST,
@@ -84,9 +83,8 @@ impl Images {
         let manifest = Bytes::from(manifest.to_string());
 
         let patience = Patience { stall_timeout: UPLOAD_TIMEOUT, ..self.patience };
-        let session = self.session(&reference, None, "pull,push", patience).await?;
         let progress = Progress::new(&drop);
-        let registry = Registry { session, patience, progress: &progress };
+        let registry = self.registry(&reference, None, "pull,push", patience, &progress).await?;
         registry.push_blob(&config).await?;
         registry.push_blob(&component).await?;
         registry.push_manifest(&reference.version, &manifest).await?;
@@ -97,6 +95,10 @@ impl Images {
 
 fn parse(reference: &str) -> Result<Reference, ImageError> {
     Reference::parse(reference.strip_prefix(SCHEME).unwrap_or(reference))
+}
+
+fn describe(media_type: &str, blob: &Bytes) -> Value {
+    json!({ "mediaType": media_type, "digest": Digest::of(blob), "size": blob.len() })
 }
 
 fn read_cached(cache: &Cache, pinned: Digest) -> Option<Vec<u8>> {

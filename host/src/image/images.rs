@@ -20,9 +20,10 @@ use super::pull::{LayerSource, Plan, Pull};
 use super::reference::Reference;
 use super::registry::{Patience, Registry};
 use super::session::Session;
-use super::{ImageError, ImageProcess, blocking, gc};
+use super::{ImageError, ImageProcess, gc};
 use crate::spec::config::ImageConfig;
 use crate::spec::job::{Container, RegistryAuth, TaskConfig};
+use crate::sync::blocking;
 
 /// The images and hook artifacts in one directory, which nothing else may use at the same time.
 pub struct Images {
@@ -99,9 +100,9 @@ impl Images {
         let cache = self.cache().await?;
         let cached = || {
             let (cache, wanted) = (cache.clone(), !container.force_pull);
-            blocking(move || Ok(wanted.then(|| cache.find(name)).flatten()))
+            blocking(move || wanted.then(|| cache.find(name)).flatten())
         };
-        if let Some(image) = cached().await? {
+        if let Some(image) = cached().await {
             return Ok(image);
         }
         progress.announce("Pulling the image".into());
@@ -109,7 +110,7 @@ impl Images {
         if let Some(outcome) = last.as_ref().filter(|outcome| outcome.at >= asked) {
             return outcome.result.clone();
         }
-        if let Some(image) = cached().await? {
+        if let Some(image) = cached().await {
             return Ok(image);
         }
         // Boxed, to keep this rare and large future out of every task's own.
@@ -129,8 +130,7 @@ impl Images {
         let plan = match source {
             Source::Archive(file) => file.plan(cache.tmp.clone(), max_layer_bytes).await?,
             Source::Registry(reference, auth) => {
-                let session = self.session(&reference, auth, "pull", self.patience).await?;
-                registry = Registry { session, patience: self.patience, progress };
+                registry = self.registry(&reference, auth, "pull", self.patience, progress).await?;
                 let manifest = registry.manifest(&reference.version).await?;
                 let config =
                     registry.small_blob(manifest.config.digest, MAX_DOCUMENT_BYTES).await?;
@@ -144,30 +144,26 @@ impl Images {
         Pull { cache, locks: &self.layer_locks, max_layer_bytes, progress }.run(name, plan).await
     }
 
-    pub(super) async fn session(
+    /// `actions` is `pull` or `pull,push`.
+    pub(super) async fn registry<'a>(
         &self,
         reference: &Reference,
         auth: Option<RegistryAuth>,
         actions: &'static str,
-        Patience { stall_timeout, .. }: Patience,
-    ) -> Result<Session, ImageError> {
-        let (reference, config) = (reference.clone(), self.config.clone());
-        blocking(move || {
+        patience: Patience,
+        progress: &'a Progress<'a>,
+    ) -> Result<Registry<'a>, ImageError> {
+        let reference = reference.clone();
+        let ImageConfig { docker_config, insecure_registries, .. } = self.config.clone();
+        let session = blocking(move || {
             let credentials = match auth {
                 Some(auth) => Credentials::of_task(&auth),
-                None => {
-                    Credentials::of_agent(&reference.registry, config.docker_config.as_deref())?
-                }
+                None => Credentials::of_agent(&reference.registry, docker_config.as_deref())?,
             };
-            Session::new(
-                &reference,
-                actions,
-                credentials,
-                config.insecure_registries,
-                stall_timeout,
-            )
-        })
-        .await
+            let stall_timeout = patience.stall_timeout;
+            Session::new(&reference, actions, credentials, insecure_registries, stall_timeout)
+        });
+        Ok(Registry { session: session.await?, patience, progress })
     }
 
     pub(super) async fn cache(&self) -> Result<Arc<Cache>, ImageError> {

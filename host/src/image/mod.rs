@@ -38,10 +38,3 @@ pub use process::ImageProcess;
 pub fn is_archive(image: &str) -> bool {
     archive::Format::of(image).is_some()
 }
-
-/// Runs file work off the async threads. The work goes on if the caller is cancelled.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, ImageError> + Send + 'static,
-) -> Result<T, ImageError> {
-    tokio::task::spawn_blocking(work).await.unwrap_or(Err(ImageError::Interrupted))
-}

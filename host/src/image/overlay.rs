@@ -1,13 +1,15 @@
 //! How overlayfs marks deletions, and what a stack of layers shows at a path.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, XattrFlags};
 use rustix::io::Errno;
+
+use crate::os::IdMap;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Overlay {
@@ -19,9 +21,7 @@ pub enum Overlay {
 
 impl Overlay {
     pub fn detect() -> Self {
-        let in_user_namespace = fs::read_to_string("/proc/self/uid_map")
-            .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]));
-        let is_root = rustix::process::geteuid().is_root() && !in_user_namespace;
+        let is_root = rustix::process::geteuid().is_root() && IdMap::current() == IdMap::Host;
         if is_root { Self::Root } else { Self::Rootless }
     }
 

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::ImageError;
+use crate::os::DEFAULT_PATH;
 use crate::spec::job::{TaskConfig, Vars};
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The `config` object of an image's config file. Builders write `null` or `""` for "not set".
 #[derive(Debug, Clone, Default, Deserialize)]

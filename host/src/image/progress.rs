@@ -1,10 +1,12 @@
 //! What a pull tells its task, at a pace that does not flood the task's events.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+
+use crate::sync::Unpoisoned;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
@@ -32,7 +34,7 @@ impl<'a> Progress<'a> {
 
     /// For a line that may be dropped.
     pub fn update(&self, line: impl FnOnce() -> String) {
-        let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_line = self.last_line.locked();
         if last_line.elapsed() >= INTERVAL {
             *last_line = Instant::now();
             (self.sink)(line());

@@ -15,7 +15,8 @@ use super::manifest::{Descriptor, ImageFile};
 use super::progress::Progress;
 use super::registry::Registry;
 use super::unpack::{Limits, MAX_ENTRIES, Packed};
-use super::{Image, ImageError, blocking};
+use super::{Image, ImageError};
+use crate::sync::blocking;
 
 const PARALLEL_DOWNLOADS: usize = 3;
 

@@ -12,13 +12,14 @@ use http::{Method, StatusCode};
 use reqwest::{RequestBuilder, Response};
 use sha2::{Digest as _, Sha256};
 
+use super::ImageError;
 use super::blob::Blob;
 use super::digest::Digest;
 use super::manifest::{self, ACCEPTED_TYPES, Descriptor, MAX_DOCUMENT_BYTES, Manifest};
 use super::progress::Progress;
 use super::reference::Version;
 use super::session::{Session, oversized};
-use super::{ImageError, blocking};
+use crate::sync::blocking;
 
 /// A download that gets this much further earns new attempts, so a bad link can carry a big layer.
 const HEADWAY_BYTES: u64 = 1 << 20;

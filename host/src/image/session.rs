@@ -4,7 +4,6 @@
 //! of any size into memory, and panics on a token that is not a valid header.
 
 use std::error::Error;
-
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
@@ -36,7 +35,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// Blocks while it reads the system's certificates. `actions` is `pull` or `pull,push`.
+    /// Blocks while it reads the system's certificates.
     pub fn new(
         reference: &Reference,
         actions: &str,

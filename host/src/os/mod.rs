@@ -1,26 +1,33 @@
 //! Linux facilities that several layers need.
 
 mod epoch;
-mod fd_path;
 mod mounts;
 mod remove;
 mod rootless;
+mod runs;
+mod socket;
+mod stat;
 #[cfg(test)]
 pub mod testing;
 
 pub use epoch::{boot_epoch, boot_id};
-pub use fd_path::{fd_path, short_socket_path};
 pub use mounts::{
-    MountEntry, is_mount_point, make_shared, mount_table, propagates, undo_make_shared,
+    MountEntry, is_mount_point, make_shared, mount_table, propagates, set_mount_attributes,
+    undo_make_shared,
 };
 pub use remove::remove_tree;
-pub use rootless::{
-    IdMap, RootlessError, SUPERVISOR_SOCKET, connect_to_supervisor, data_dir_of,
-    enter_user_namespace,
-};
+pub use rootless::{IdMap, RootlessError, enter_user_namespace};
+pub use runs::{connect_to_supervisor, data_dir_of, listen_for_supervisor};
+pub use socket::{listen, short_socket_path, take_over_listener};
+pub use stat::{read_stat, start_ticks, stat_field};
 
 use std::fmt::Display;
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::PathBuf;
+
+/// The `PATH` of a task that is given none.
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Says what was being done when a system call failed. The error keeps its kind.
 pub trait Context<T> {
@@ -45,20 +52,7 @@ pub fn if_found<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option
     }
 }
 
-/// The text of `/proc/<pid>/stat`, if the process exists.
-pub fn read_stat(pid: u32) -> Option<String> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    Some(String::from_utf8_lossy(&stat).into_owned())
-}
-
-/// Field `number` of `/proc/<pid>/stat`, counted as in proc(5). Only for the numeric fields.
-pub fn stat_field(stat: &str, number: usize) -> Option<u64> {
-    // Field 2 is the command's name, which may itself hold spaces and parentheses.
-    let (_, rest) = stat.rsplit_once(") ")?;
-    rest.split(' ').nth(number.checked_sub(3)?)?.parse().ok()
-}
-
-/// When a process started, in clock ticks since boot. With its PID, this names it for one boot.
-pub fn start_ticks(pid: u32) -> Option<u64> {
-    stat_field(&read_stat(pid)?, 22)
+/// Names the very file that `fd` refers to, for calls that only take a path.
+pub fn fd_path(fd: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }

@@ -1,14 +1,14 @@
-//! Questions about mounts, and the shared mount that propagation needs.
+//! Mounts: what is where, their attributes, and the shared mount that propagation needs.
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 use rustix::io::Errno;
-use rustix::mount::{self, MountPropagationFlags, UnmountFlags};
+use rustix::mount::{self, MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::Context;
 
@@ -26,6 +26,30 @@ pub fn is_mount_point(path: &Path) -> io::Result<bool> {
         Err(Errno::NOTCONN | Errno::CONNABORTED | Errno::STALE) => Ok(true),
         Err(error) => Err(error).context(format_args!("inspect {path:?}")),
     }
+}
+
+/// Only adds flags, unlike a remount, so those that a user namespace has locked stay.
+/// Empty `propagation` keeps the mount's own.
+pub fn set_mount_attributes(
+    mount: impl AsFd,
+    flags: MountAttrFlags,
+    propagation: MountPropagationFlags,
+    recursive: bool,
+) -> io::Result<()> {
+    let replaces_atime = flags.contains(MountAttrFlags::MOUNT_ATTR_NOATIME);
+    let attributes = libc::mount_attr {
+        attr_set: flags.bits().into(),
+        attr_clr: if replaces_atime { MountAttrFlags::MOUNT_ATTR__ATIME.bits().into() } else { 0 },
+        propagation: propagation.bits().into(),
+        userns_fd: 0,
+    };
+    let at = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&attributes));
+    // SAFETY: the kernel only reads the path, and the structure up to the size given.
+    let result = unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &raw const attributes, size)
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Lets mounts below `dir` travel to and from other mount namespaces.
@@ -90,7 +114,7 @@ pub struct MountEntry {
     pub options: String,
 }
 
-/// Reads the whole table, so it has no place in anything done once per task or volume.
+/// Reads the whole table of the caller's namespace. The host's grows with every task and volume.
 pub fn mount_table() -> io::Result<Vec<MountEntry>> {
     let text = std::fs::read("/proc/thread-self/mountinfo").context("read the mount table")?;
     Ok(text.split(|byte| *byte == b'\n').filter_map(parse_entry).collect())

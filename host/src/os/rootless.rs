@@ -4,19 +4,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mount::{MountPropagationFlags, mount_change};
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::process::{PidfdFlags, getegid, geteuid, pidfd_open};
+use rustix::process::{getegid, geteuid};
 use rustix::thread::{self, ThreadNameSpaceType, UnshareFlags};
 
-use super::{Context, short_socket_path};
-
-/// Where a task's supervisor listens, within its run directory.
-pub const SUPERVISOR_SOCKET: &str = "supervisor.sock";
-
-/// A run's directory is `<data directory>/run/<allocation>/<task>/<number>`.
-const RUNS: &str = "run";
+use super::Context;
+use super::runs::supervisors;
 
 /// Which user ids exist for this process.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,20 +31,6 @@ impl IdMap {
             _ => Self::Range,
         }
     }
-}
-
-/// The data directory that a run directory belongs to.
-pub fn data_dir_of(run_dir: &Path) -> Option<&Path> {
-    run_dir.ancestors().nth(3).filter(|runs| runs.ends_with(RUNS))?.parent()
-}
-
-/// Connects without blocking. The connection is refused if the supervisor has ended.
-pub fn connect_to_supervisor(run_dir: &Path) -> io::Result<OwnedFd> {
-    let path = short_socket_path(&run_dir.join(SUPERVISOR_SOCKET))?;
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
-    net::connect(&socket, &SocketAddrUnix::new(&*path)?)?;
-    Ok(socket)
 }
 
 /// Why the agent cannot run without root.
@@ -93,25 +72,6 @@ pub fn enter_user_namespace(data_dir: &Path) -> Result<(), RootlessError> {
         }
     }
     create().map_err(RootlessError::Unavailable)
-}
-
-/// Each live supervisor's run directory and pidfd.
-pub(super) fn supervisors(data_dir: &Path) -> impl Iterator<Item = (PathBuf, OwnedFd)> {
-    let run_dirs = children(data_dir.join(RUNS)).flat_map(children).flat_map(children);
-    run_dirs.filter_map(|dir| find_supervisor(&dir).map(|supervisor| (dir, supervisor)))
-}
-
-fn children(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-fn find_supervisor(run_dir: &Path) -> Option<OwnedFd> {
-    let socket = connect_to_supervisor(run_dir).ok()?;
-    let pid = net::sockopt::socket_peercred(&socket).ok()?.pid;
-    let process = pidfd_open(pid, PidfdFlags::empty()).ok()?;
-    // If it has not hung up, it still lives, so the PID had not been reused.
-    let hung_up = poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Timespec::default()));
-    (hung_up == Ok(0)).then_some(process)
 }
 
 fn join(process: &OwnedFd) -> io::Result<()> {

@@ -16,8 +16,9 @@ use tokio::io::unix::AsyncFd;
 use tokio_util::sync::CancellationToken;
 
 use super::{LogStream, Series};
-use crate::driver::{blocking, wire};
+use crate::driver::wire;
 use crate::os::{Context, fd_path, if_found};
+use crate::sync::blocking;
 
 const CHUNK_BYTES: u64 = 64 << 10;
 /// For a directory that does not exist yet, and for when inotify's instances have run out.
@@ -38,8 +39,8 @@ pub fn follow(
         loop {
             let last_call = until.is_cancelled();
             let chunk;
-            (chunk, source) = blocking(move || Ok((source.read(last_call)?, source))).await?;
-            match chunk {
+            (chunk, source) = blocking(move || (source.read(last_call), source)).await;
+            match chunk? {
                 Some(chunk) => return Ok(Some((chunk, (source, until, watch)))),
                 None if last_call => return Ok(None),
                 None => {}

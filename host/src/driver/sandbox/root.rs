@@ -104,16 +104,7 @@ fn overlay(
         open(&dir)
     };
     let (upper, work) = (fresh("upper")?, fresh("work")?);
-    // Topmost first. The kernel refuses a layer twice, and only its upper occurrence can matter.
-    let mut lower = Vec::new();
-    for (index, layer) in layers.iter().enumerate().rev() {
-        if !layers[index + 1..].contains(layer) {
-            lower.push(open(layer)?);
-        }
-    }
-    if lower.is_empty() {
-        lower.push(fresh("empty")?);
-    }
+    let lower = layers.iter().rev().map(|layer| open(layer)).collect::<io::Result<Vec<_>>>()?;
 
     // Descriptor numbers are short names, and need no escaping.
     chdir("/proc/self/fd")?;
@@ -131,7 +122,7 @@ fn overlay(
         "the data directory must be on a file system such as ext4, XFS or Btrfs"
     } else {
         options.extend(names.iter().map(|name| ("lowerdir+", &**name)));
-        "an image of so many layers needs Linux 6.8 or later, and 500 is the most"
+        "an image of so many layers needs Linux 6.8 or later"
     };
     Tree::new("overlay", &options, flags)
         .map_err(|error| io::Error::new(error.kind(), format!("{error}; {advice}")))

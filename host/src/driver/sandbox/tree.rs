@@ -1,7 +1,7 @@
 //! Mounts held by descriptor, which can be made in one namespace and attached in another.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{FileType, fstat};
@@ -11,7 +11,7 @@ use rustix::mount::{
 };
 
 use super::place;
-use crate::os::Context;
+use crate::os::{Context, set_mount_attributes};
 
 pub const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 /// Root in a task may make device files. This is what keeps it from opening them.
@@ -40,6 +40,8 @@ impl Tree {
     }
 
     /// A copy of `source` and the mounts below it. Empty `propagation` keeps the source's.
+    ///
+    /// The kernel finds those by looking at everything that is mounted on the source's mount.
     pub fn copy(
         source: impl AsFd,
         flags: MountAttrFlags,
@@ -50,7 +52,7 @@ impl Tree {
             | OpenTreeFlags::AT_EMPTY_PATH
             | OpenTreeFlags::AT_RECURSIVE;
         let tree = Self(mount::open_tree(source, "", how)?);
-        tree.set(flags, propagation, libc::AT_RECURSIVE)?;
+        set_mount_attributes(&tree, flags, propagation, true)?;
         Ok(tree)
     }
 
@@ -64,20 +66,7 @@ impl Tree {
 
     /// Affects the top mount only.
     pub fn make_read_only(&self) -> io::Result<()> {
-        self.set(READ_ONLY, MountPropagationFlags::empty(), 0)
-    }
-
-    fn set(&self, flags: MountAttrFlags, how: MountPropagationFlags, depth: i32) -> io::Result<()> {
-        // The kernel's `mount_attr`: flags to set, flags to clear, propagation, user namespace.
-        let attributes: [u64; 4] = [flags.bits().into(), 0, how.bits().into(), 0];
-        let (fd, at) = (self.0.as_raw_fd(), libc::AT_EMPTY_PATH | depth);
-        let (pointer, size) = (attributes.as_ptr(), size_of_val(&attributes));
-        // SAFETY: the path and the attributes are valid, and are only read.
-        match unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, pointer, size) }
-        {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        set_mount_attributes(self, READ_ONLY, MountPropagationFlags::empty(), false)
     }
 
     pub fn attach(&self, target: impl AsFd) -> io::Result<()> {

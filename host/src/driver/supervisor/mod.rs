@@ -24,9 +24,9 @@ use super::record::{Begun, Outcome, Record, Started};
 use super::run::Prepared;
 use super::sandbox::{Sandbox, Template};
 use super::sys::{self, Signals, Title};
-use super::wire::{self, Channel, Reply};
+use super::wire::{Channel, Reply};
 use super::{Exit, Launch, StartError};
-use crate::os::{Context, IdMap};
+use crate::os::{self, Context, IdMap};
 use command::{Stdio, Surroundings};
 use serve::Server;
 
@@ -122,7 +122,7 @@ fn supervise(
     record: &Record,
     server: &mut Server,
 ) -> Result<WaitStatus, StartError> {
-    wire::take_over(&server.listener)?;
+    os::take_over_listener(&server.listener)?;
     let network = launch
         .network_namespace
         .as_ref()

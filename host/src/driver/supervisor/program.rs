@@ -7,9 +7,8 @@ use std::path::Path;
 use rustix::io::Errno;
 
 use crate::driver::StartError;
+use crate::os::DEFAULT_PATH;
 use crate::spec::job::Vars;
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Returns only if it fails. No message quotes an argument or a value, which may be secret.
 pub fn execute(program: &str, argv: &[String], env: &Vars) -> StartError {

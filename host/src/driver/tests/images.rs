@@ -23,7 +23,7 @@ fn bench_on_tmpfs() -> Bench {
 fn upper_layers_win_and_writes_end_with_the_run() {
     scenario(async || {
         let bench = bench_on_tmpfs();
-        let mut layers: Vec<_> =
+        let layers: Vec<_> =
             (0..60).map(|number| bench.folder(&format!("layer:{number},"))).collect();
         for (number, layer) in layers.iter().enumerate() {
             fs::write(layer.join("top"), format!("{number}\n")).unwrap();
@@ -31,13 +31,12 @@ fn upper_layers_win_and_writes_end_with_the_run() {
         fs::write(layers[0].join("deleted"), "").unwrap();
         let (whiteout, none) = (rustix::fs::FileType::CharacterDevice, rustix::fs::Mode::empty());
         rustix::fs::mknodat(rustix::fs::CWD, layers[1].join("deleted"), whiteout, none, 0).unwrap();
-        layers.push(layers[7].clone());
 
         let script = "cat /top; pwd; test ! -e /deleted && echo changed >/top";
         for _ in 0..2 {
             let launch =
                 Launch { work_dir: "/new/dir".into(), ..on_layers(&bench, script, layers.clone()) };
-            assert_eq!(bench.output_of(launch).await, "7\n/new/dir\n");
+            assert_eq!(bench.output_of(launch).await, "59\n/new/dir\n");
         }
         let mut launch = on_layers(&bench, "! touch /top && touch /dev/shm/x", layers);
         isolation(&mut launch).read_only_root = true;

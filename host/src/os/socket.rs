@@ -1,18 +1,45 @@
-//! Paths that lead through an open descriptor.
+//! Unix sockets, at paths of any length.
 
 use std::io;
 use std::ops::Deref;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use super::fd_path;
 
 /// What `sockaddr_un` holds, less the final NUL.
 const MAX_SOCKET_PATH_BYTES: usize = 107;
+/// The kernel lowers this to its own limit.
+const BACKLOG: i32 = 4096;
 
-/// Names the very file that `fd` refers to, for calls that only take a path.
-pub fn fd_path(fd: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
+/// Makes a non-blocking listener to which only this user can connect.
+pub fn listen(path: &Path, kind: SocketType) -> io::Result<OwnedFd> {
+    let socket = non_blocking(kind)?;
+    // `bind` gives the file the socket's mode, so it is never open to others.
+    rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
+    let path = short_socket_path(path)?;
+    net::bind(&socket, &SocketAddrUnix::new(&*path)?)?;
+    take_over_listener(&socket)?;
+    Ok(socket)
+}
+
+/// Makes this process the one that a listener's clients see as their peer.
+pub fn take_over_listener(listener: &OwnedFd) -> io::Result<()> {
+    Ok(net::listen(listener, BACKLOG)?)
+}
+
+pub(super) fn connect(path: &Path, kind: SocketType) -> io::Result<OwnedFd> {
+    let (socket, path) = (non_blocking(kind)?, short_socket_path(path)?);
+    net::connect(&socket, &SocketAddrUnix::new(&*path)?)?;
+    Ok(socket)
+}
+
+fn non_blocking(kind: SocketType) -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socket_with(AddressFamily::UNIX, kind, flags, None)?)
 }
 
 /// A path to bind or connect to. It works only in this process, and while this value lives.
@@ -53,16 +80,16 @@ impl AsRef<Path> for ShortPath {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::os::unix::net::{UnixListener, UnixStream};
+    use std::os::unix::fs::MetadataExt;
 
     #[test]
-    fn a_socket_in_a_long_directory_is_reachable() {
+    fn a_socket_in_a_long_directory_is_reachable_and_private() {
         let temp = tempfile::tempdir().unwrap();
         let dir = temp.path().join("d".repeat(200));
         std::fs::create_dir(&dir).unwrap();
-        let _listener = UnixListener::bind(short_socket_path(&dir.join("s")).unwrap()).unwrap();
-        assert!(dir.join("s").exists());
-        UnixStream::connect(short_socket_path(&dir.join("s")).unwrap()).unwrap();
+        let _listener = listen(&dir.join("s"), SocketType::STREAM).unwrap();
+        assert_eq!(dir.join("s").metadata().unwrap().mode() & 0o777, 0o600);
+        connect(&dir.join("s"), SocketType::STREAM).unwrap();
         assert!(short_socket_path(&dir.join("s".repeat(100))).is_err());
     }
 }
