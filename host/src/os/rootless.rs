@@ -8,8 +8,8 @@ use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{self, ThreadNameSpaceType, UnshareFlags};
 
-use super::Context;
 use super::runs::supervisors;
+use super::{Context, read_stat, stat_field};
 
 /// Which user ids exist for this process.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -33,10 +33,19 @@ impl IdMap {
     }
 }
 
-/// Why the agent cannot run without root.
+/// Why [`enter_user_namespace`] failed. The message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
-pub enum RootlessError {
-    /// The kernel or a security policy refuses user namespaces.
+#[error(transparent)]
+pub struct RootlessError(Cause);
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(
+        "only a process with one thread can enter a user namespace. Call `enter_user_namespace` \
+         first thing in `main`, and start the async runtime after it instead of with \
+         `#[tokio::main]`"
+    )]
+    Threads,
     #[error(
         "without root, Piton needs user namespaces, and they are turned off here ({0}). Run it as \
          root, or have root turn them on with whichever of these settings exist: `sysctl -w \
@@ -45,33 +54,34 @@ pub enum RootlessError {
          seccomp profile must allow `unshare`"
     )]
     Unavailable(io::Error),
-    /// Tasks still run in namespaces that cannot be entered.
     #[error(
         "cannot rejoin the namespaces of the task that runs in {run_dir:?}: {cause}. Start the \
          agent as the user who started that task"
     )]
-    Rejoin {
-        /// The surviving task's run directory.
-        run_dir: PathBuf,
-        /// What the kernel answered.
-        cause: io::Error,
-    },
+    Rejoin { run_dir: PathBuf, cause: io::Error },
 }
 
-/// Does nothing for root. Anyone else becomes root in a user and mount namespace: the one where
-/// this data directory's tasks still run, or else a new one. Call it before any thread starts.
-pub fn enter_user_namespace(data_dir: &Path) -> Result<(), RootlessError> {
+/// Gives an ordinary user's process the right to mount. For root it does nothing.
+///
+/// The process becomes root in a user and mount namespace: the one where this data directory's
+/// tasks still run, or else a new one. Call it before any thread starts. After an error the
+/// process may be in a namespace where it has no user id, and should exit.
+pub fn enter_user_namespace(data_dir: impl AsRef<Path>) -> Result<(), RootlessError> {
     if geteuid().is_root() {
         return Ok(());
     }
-    for (run_dir, supervisor) in supervisors(data_dir) {
+    let threads = read_stat(std::process::id()).and_then(|stat| stat_field(&stat, 20));
+    if threads > Some(1) {
+        return Err(RootlessError(Cause::Threads));
+    }
+    for (run_dir, supervisor) in supervisors(data_dir.as_ref()) {
         match join(&supervisor) {
             Ok(()) => return Ok(()),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-            Err(cause) => return Err(RootlessError::Rejoin { run_dir, cause }),
+            Err(cause) => return Err(RootlessError(Cause::Rejoin { run_dir, cause })),
         }
     }
-    create().map_err(RootlessError::Unavailable)
+    create().map_err(|cause| RootlessError(Cause::Unavailable(cause)))
 }
 
 fn join(process: &OwnedFd) -> io::Result<()> {
@@ -93,4 +103,26 @@ pub(super) fn create() -> io::Result<()> {
     super::epoch::stamp_user_namespace();
     mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)
         .context("share the namespace's mounts")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::os::testing::{in_private_mounts, skip};
+
+    #[test]
+    fn a_process_with_threads_is_told_so_and_not_that_namespaces_are_off() {
+        // In a process of its own, since one thread's change of user leaves it undumpable.
+        in_private_mounts(|| {
+            let as_ordinary_user = std::thread::spawn(|| {
+                let nobody = rustix::process::Uid::from_raw(65534);
+                if thread::set_thread_res_uid(nobody, nobody, nobody).is_err() {
+                    return skip("becoming another user needs root");
+                }
+                let error = enter_user_namespace("/nonexistent").unwrap_err();
+                assert!(error.to_string().contains("first thing in `main`"), "{error}");
+            });
+            as_ordinary_user.join().unwrap();
+        });
+    }
 }
