@@ -51,6 +51,10 @@ impl Format {
 
 impl ArchiveFile {
     pub fn open(format: Format, path: PathBuf) -> Result<Self, ImageError> {
+        if !path.is_absolute() {
+            let message = "an archive's path must be absolute, as in oci-archive:/srv/app.tar";
+            return Err(ImageError::Invalid(message.into()));
+        }
         // Without the flag, opening a FIFO would wait for a writer.
         let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
         let file = opened.map_err(ImageError::file("open", &path))?;

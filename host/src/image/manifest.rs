@@ -59,7 +59,8 @@ pub struct RootFs {
 
 impl ImageFile {
     pub fn parse(bytes: &[u8]) -> Result<Self, ImageError> {
-        let file: Self = parse("config of a container image", bytes)?;
+        let file: Self = parse("config of a container image", bytes)
+            .map_err(|error| other_artifact(bytes).unwrap_or(error))?;
         match file.rootfs.diff_ids.len() {
             1..=MAX_LAYERS => Ok(file),
             count => Err(ImageError::Invalid(format!(
@@ -67,6 +68,18 @@ impl ImageFile {
             ))),
         }
     }
+}
+
+/// Explains a config that is valid JSON, but describes no root file system.
+fn other_artifact(config: &[u8]) -> Option<ImageError> {
+    let config = serde_json::from_slice::<serde_json::Value>(config).ok()?;
+    let message = if config["architecture"] == "wasm" {
+        "it is a WebAssembly artifact, not a container image; a hook goes in the agent's config, \
+         as the `source` of a `hook` block"
+    } else {
+        "it is an artifact without a root file system, not a container image; check the name"
+    };
+    config["rootfs"].is_null().then(|| ImageError::Invalid(message.into()))
 }
 
 pub fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T, ImageError> {
@@ -182,6 +195,13 @@ mod tests {
             chosen(&["linux/arm/v7", "windows/amd64"]).unwrap_err().to_string(),
             "there is no image for linux/amd64, only for: linux/arm/v7, windows/amd64"
         );
+    }
+
+    #[test]
+    fn another_kind_of_artifact_is_told_apart_from_a_broken_image() {
+        let message = |config: &str| ImageFile::parse(config.as_bytes()).unwrap_err().to_string();
+        assert!(message(r#"{"name": "chart"}"#).contains("not a container image"));
+        assert!(message(r#"{"rootfs": {}}"#).contains("missing field `diff_ids`"));
     }
 
     #[test]

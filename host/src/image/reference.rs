@@ -35,6 +35,9 @@ impl Reference {
             Some((name, digest)) => (name, Some(digest.parse().map_err(invalid)?)),
             None => (text, None),
         };
+        if text.contains("://") {
+            return Err(invalid("an image's name has no scheme, such as `oci://` or `https://`"));
+        }
         let (name, tag) = match text.rsplit_once(':') {
             Some((name, tag)) if !tag.contains('/') => (name, tag),
             _ => (text, "latest"),

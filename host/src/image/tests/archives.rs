@@ -48,6 +48,13 @@ fn a_damaged_archive_is_refused() {
 }
 
 #[test]
+fn a_relative_path_is_refused() {
+    for image in ["oci-archive:app.tar", "docker-archive:./app.tar", "oci-archive:"] {
+        assert!(!refused(Node::new().get(image), "must be absolute").is_recoverable());
+    }
+}
+
+#[test]
 fn the_wrong_kind_of_file_is_explained() {
     let node = Node::new();
     let docker = image_of(&["a"]).write_docker_archive(&node.path("image.tar"));

@@ -67,3 +67,14 @@ fn a_hook_must_be_pinned_and_must_be_wasm() {
         "not a Wasm artifact",
     );
 }
+
+#[test]
+fn a_hook_is_not_a_tasks_image() {
+    let Some(registry) = TestRegistry::start() else { return };
+    let node = Node::new();
+    let pinned = push(&node, &registry.address).unwrap();
+    refused(node.get(&pinned), "has no scheme");
+    let error = refused(node.get(pinned.trim_start_matches("oci://")), "a WebAssembly artifact");
+    assert!(!error.is_recoverable());
+    node.assert_empty();
+}
