@@ -138,6 +138,13 @@ impl Cache {
         Ok(Scratch(dir?.keep()))
     }
 
+    /// Takes a layer's name away at once. It creates nothing, so it works on a full disk.
+    pub fn discard(&self, layer: &Path) -> Result<Scratch, ImageError> {
+        let to = self.tmp.join(uuid::Uuid::new_v4().to_string());
+        fs::rename(layer, &to).map_err(ImageError::file("remove", layer))?;
+        Ok(Scratch(to))
+    }
+
     pub fn publish_layer(&self, unpacked: &Path, to: &Path) -> Result<(), ImageError> {
         // One call for the whole file system costs far less than one for each of a layer's files.
         File::open(unpacked)

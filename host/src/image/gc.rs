@@ -19,7 +19,7 @@ pub fn collect(
 ) -> Result<usize, ImageError> {
     let is_stale = |used: SystemTime| used.elapsed().unwrap_or_default() >= unused_for;
     // Declared before the lock, so that the slow deletion happens after the lock is released.
-    let trash = cache.scratch()?;
+    let mut trash = Vec::new();
     let pins = cache.pins();
     let pinned: Vec<_> = pins.iter().filter_map(Weak::upgrade).collect();
     let mut needed: Vec<Slot> = pinned.iter().flat_map(|pin| pin.slots.clone()).collect();
@@ -57,21 +57,18 @@ pub fn collect(
     }
 
     let needed: BTreeSet<_> = needed.iter().flat_map(|it| [&it.shared, &it.stacked]).collect();
-    let mut removed = 0;
     for (path, metadata) in list(&cache.layers)? {
         // The layers of a failed pull stay for a while too, since the task is likely to try again.
         if !needed.contains(&path) && is_stale(stored_at(&metadata)) {
-            let to = trash.0.join(removed.to_string());
-            fs::rename(&path, to).map_err(ImageError::file("remove", &path))?;
-            removed += 1;
+            trash.push(cache.discard(&path)?);
         }
     }
     drop(pins);
-    if removed > 0 {
+    if !trash.is_empty() {
         // Otherwise a crash could bring back the name of a half-deleted layer.
         sync_dir(&cache.layers)?;
     }
-    Ok(removed)
+    Ok(trash.len())
 }
 
 /// The change time, which the rename into place set.

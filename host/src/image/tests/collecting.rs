@@ -1,6 +1,7 @@
 //! Garbage collection.
 
 use super::*;
+use crate::os::testing::{in_private_mounts, mount_tmpfs};
 
 const NOW: Duration = Duration::ZERO;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -36,6 +37,19 @@ fn an_image_ages_from_when_it_was_last_seen_in_use() {
     backdate();
     node.collect(&[], HOUR);
     assert_eq!(node.count("images"), 0);
+}
+
+#[test]
+fn collection_works_on_a_full_disk() {
+    in_private_mounts(|| {
+        let node = Node::new();
+        mount_tmpfs(&node.path("images"), "nr_inodes=64");
+        node.load(&image_of(&["a"])).unwrap();
+        let fill = |number| fs::create_dir(node.path(&format!("images/filler{number}")));
+        assert!((0..64).map(fill).any(|made| made.is_err()));
+        assert_eq!(node.collect(&[], NOW), 1);
+        node.assert_empty();
+    });
 }
 
 #[test]
