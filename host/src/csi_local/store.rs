@@ -8,6 +8,10 @@
 //! ```
 //!
 //! A volume or snapshot appears and disappears by one rename, so it is whole or absent.
+//!
+//! The version in `record.json` covers all of its directory. Unknown fields are ignored, so a new
+//! one with `#[serde(default)]` needs no new version. Ids and the bytes that are locked never
+//! change, because two versions share a root during an upgrade.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -133,13 +137,22 @@ impl Store {
     }
 
     pub fn find(&self, id: &Id) -> Result<Option<Record>> {
+        self.check_format(id)?;
+        Ok(read_json(&self.dir(id).join(RECORD))?)
+    }
+
+    /// Refuses what a later version wrote, whatever its shape. Damage is left for others to find.
+    fn check_format(&self, id: &Id) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Format {
+            version: u32,
+        }
         let path = self.dir(id).join(RECORD);
-        match read_json::<Record>(&path)? {
-            Some(record) if record.version != FORMAT_VERSION => Err(Error::Precondition(format!(
-                "{path:?} has format {}; use the version of Piton that wrote it",
-                record.version
-            ))),
-            record => Ok(record),
+        match read_json(&path) {
+            Ok(Some(Format { version })) if version > FORMAT_VERSION => Err(Error::Precondition(
+                format!("{path:?} has format {version}; use the version of Piton that wrote it"),
+            )),
+            _ => Ok(()),
         }
     }
 
@@ -179,6 +192,7 @@ impl Store {
 
     pub fn remove(&self, id: &Id) -> Result<()> {
         let _no_copies = self.lock(id, Purpose::DeleteData)?;
+        self.check_format(id)?;
         let (dir, scratch) = (self.dir(id), self.scratch(id));
         remove_tree(&scratch)?;
         if_found(fs::rename(&dir, &scratch)).context(format_args!("remove {dir:?}"))?;

@@ -1,5 +1,6 @@
 //! Runs the plugin as the helper process that it is in use, and calls it over its socket.
 
+mod formats;
 mod mounts;
 mod process;
 mod volumes;
