@@ -3,6 +3,9 @@
 //! The agent locks the file before it asks for a supervisor, and the lock travels with the request.
 //! So an unlocked record is final. Each of its parts is written once, into space reserved up front,
 //! so that a full disk loses none of them.
+//!
+//! Later versions read this file, and take a part that they cannot parse for one that was never
+//! written. So the parts stay where they are, and a new field needs `#[serde(default)]`.
 
 use std::fs::File;
 use std::io;

@@ -1,7 +1,10 @@
 //! Messages and descriptors between the agent and its helper processes.
 //!
-//! A supervisor may outlive the version of Piton that started it. So messages are JSON, and
-//! [`Request`] and [`Reply`] may only grow.
+//! Every later version of Piton must adopt this one's supervisors. So [`Request`], [`Reply`],
+//! [`Report`] and the types in them may only grow, and a new field needs `#[serde(default)]`.
+//!
+//! An older supervisor ignores a field that it does not know, and hangs up on such a request. So
+//! whatever is added to requests also needs a new field in [`Started`] that announces it.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;

@@ -8,6 +8,9 @@
 //! | `names/<hash>` | the id that a reference last led to |
 //! | `hooks/<digest>` | manifests and components of hooks |
 //! | `tmp` | work in progress |
+//!
+//! Tasks keep their layers mounted across an upgrade, so these names and their meaning never
+//! change. Anything new goes in a new folder, which collection does not look into.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};

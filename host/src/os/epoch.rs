@@ -1,4 +1,6 @@
 //! Tells whether the mounts that the agent made earlier can still exist.
+//!
+//! Both texts are stored. If their form changed, an upgrade would look like a reboot.
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;

@@ -3,6 +3,7 @@
 mod commands;
 mod crashes;
 mod directories;
+mod formats;
 mod images;
 mod isolation;
 mod limits;

@@ -5,6 +5,7 @@ mod auth;
 mod collecting;
 mod components;
 mod faults;
+mod formats;
 mod layers;
 mod pulling;
 #[path = "../../../../tests/support/mod.rs"]
