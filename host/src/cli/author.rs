@@ -8,7 +8,7 @@ use super::failure::{Failure, Outcome, exit};
 use super::out::{self, Stream};
 use super::page::{Cell, Page, row};
 use super::units;
-use crate::author::{self, AuthorError, Inspection, Language, Tester, Verdict};
+use crate::author::{self, Inspection, Language, Tester, Verdict};
 use crate::image::Images;
 use crate::spec::cases::Case;
 use crate::spec::config::ImageConfig;
@@ -69,12 +69,6 @@ pub struct TestArgs {
     /// Show what hooks log and print
     #[arg(long, short)]
     verbose: bool,
-}
-
-impl From<AuthorError> for Failure {
-    fn from(error: AuthorError) -> Self {
-        Self::other(error)
-    }
 }
 
 pub fn run(command: Command, options: &Options) -> Outcome {

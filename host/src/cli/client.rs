@@ -24,7 +24,7 @@ pub type Client = AgentClient<Channel>;
 pub struct Options {
     /// The agent's socket [default: piton.sock in the default data directory]
     #[arg(long, global = true, env = "PITON_ADDR", value_name = "unix://PATH")]
-    pub address: Option<String>,
+    address: Option<String>,
     /// The namespace of jobs and volumes; listings also take "*"
     #[arg(long, global = true, env = "PITON_NAMESPACE", default_value = "default")]
     pub namespace: String,

@@ -1,4 +1,4 @@
-//! `piton events`.
+//! `piton events`, and events as text.
 
 use super::client::Options;
 use super::failure::{Failure, Outcome};
@@ -32,16 +32,28 @@ pub async fn run(args: Args, options: &Options) -> Outcome {
         if options.json {
             out::print_json(&event, false)?;
         } else {
-            Stream::Stdout.write(format!("{}\n", out::line(&describe(&event))).as_bytes())?;
+            Stream::Stdout.write((in_full(&event) + "\n").as_bytes())?;
         }
     }
     Err(Failure::Disconnected)
 }
 
-fn describe(event: &Event) -> String {
-    let subject = [&event.job_id, units::short(&event.alloc_id), &event.task];
-    let subject: Vec<_> = subject.into_iter().filter(|part| !part.is_empty()).collect();
-    let subject = if subject.is_empty() { "agent".into() } else { subject.join("/") };
+/// One line of a stream that may be about any job.
+fn in_full(event: &Event) -> String {
+    let subject = subject(&[&event.job_id, units::short(&event.alloc_id), &event.task]);
     let time = units::time(event.time);
-    format!("{time}  {subject}  {}: {}", event.r#type, event.message)
+    out::line(&format!("{time}  {subject}  {}: {}", event.r#type, event.message))
+}
+
+/// One line of a command's progress.
+pub fn in_brief(Event { job_id, alloc_id, task, r#type, message, .. }: &Event) -> String {
+    let owner = if alloc_id.is_empty() { job_id } else { units::short(alloc_id) };
+    // The rest, such as a hook's backtrace, is in `alloc status`.
+    let message = message.lines().next().unwrap_or_default();
+    out::line(&format!("  {}  {type}: {message}", subject(&[owner, task])))
+}
+
+fn subject(parts: &[&str]) -> String {
+    let parts: Vec<_> = parts.iter().copied().filter(|part| !part.is_empty()).collect();
+    if parts.is_empty() { "agent".into() } else { parts.join("/") }
 }

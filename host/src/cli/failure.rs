@@ -5,6 +5,10 @@ use std::path::PathBuf;
 
 use tonic::Code;
 
+use crate::author::AuthorError;
+use crate::spec::FileError;
+use crate::spec::id::InvalidId;
+
 /// The exit codes of `docs/cli.md`. Commands that run a task exit with its code instead.
 pub mod exit {
     pub const FAILED: u8 = 1;
@@ -71,6 +75,24 @@ impl Failure {
     /// Succeeds only if a task did.
     pub fn unless_zero(code: i32) -> Outcome {
         if code == 0 { Ok(()) } else { Err(Self::Exit(exit::of_task(code))) }
+    }
+}
+
+impl From<InvalidId> for Failure {
+    fn from(error: InvalidId) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+impl From<FileError> for Failure {
+    fn from(error: FileError) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<AuthorError> for Failure {
+    fn from(error: AuthorError) -> Self {
+        Self::other(error)
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::failure::{Failure, Outcome};
+use super::failure::Outcome;
 use super::flags::key_values;
 use crate::proto::api::{File, SubmitJobRequest, VolumeRequest};
-use crate::spec::id::{InvalidId, Namespace};
+use crate::spec::id::Namespace;
 use crate::spec::job::Job;
 use crate::spec::volume::VolumeSpec;
 use crate::spec::{self, JobInputs, SourceFile};
@@ -89,17 +89,5 @@ impl VolumeFile {
         let volume = spec::parse_volume_in(&file, &Namespace::new(namespace)?)?.value;
         let request = VolumeRequest { file: Some(for_sending(file)), namespace: namespace.into() };
         Ok(Self { volume, request })
-    }
-}
-
-impl From<InvalidId> for Failure {
-    fn from(error: InvalidId) -> Self {
-        Self::Usage(error.to_string())
-    }
-}
-
-impl From<spec::FileError> for Failure {
-    fn from(error: spec::FileError) -> Self {
-        Self::other(error)
     }
 }

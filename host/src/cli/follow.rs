@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use tonic::Code;
 
 use super::client::Client;
+use super::events::in_brief;
 use super::failure::{Failure, Outcome};
-use super::out::{self, Stream};
+use super::out::Stream;
 use super::units;
 use crate::proto::api::{Allocation, Event, Job, Ref};
 
@@ -51,7 +52,7 @@ impl Follower {
             let mut updates = self.client.watch_job(self.name.clone()).await?.into_inner();
             while let Some(job) = updates.message().await? {
                 self.job = job;
-                self.news().iter().for_each(|line| progress.note(&out::line(line)));
+                self.news().iter().for_each(|line| progress.note(line));
                 if let Some(outcome) = verdict(&self.job, self.goal, self.version) {
                     return Ok(outcome);
                 }
@@ -94,18 +95,8 @@ impl Follower {
             );
         }
         events.sort_by_key(|event| event.time);
-        events.into_iter().map(describe).collect()
+        events.into_iter().map(in_brief).collect()
     }
-}
-
-pub fn describe(event: &Event) -> String {
-    let Event { job_id, alloc_id, task, r#type, message, .. } = event;
-    let subject = if alloc_id.is_empty() { job_id } else { units::short(alloc_id) };
-    let subject = [subject, task].join("/");
-    let subject =
-        Some(subject.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or("agent");
-    // The rest, such as a hook's backtrace, is in `alloc status`.
-    format!("  {subject}  {type}: {}", message.lines().next().unwrap_or_default())
 }
 
 fn has_ended(alloc: &Allocation) -> bool {

@@ -4,7 +4,6 @@ mod agent;
 mod alloc;
 mod author;
 mod client;
-mod echo;
 mod events;
 mod exec;
 mod failure;
@@ -12,11 +11,11 @@ mod files;
 mod flags;
 mod follow;
 mod hook;
+mod host;
 mod job;
 mod log;
 mod out;
 mod page;
-mod plan;
 mod plugin;
 mod run;
 mod snapshot;
@@ -59,7 +58,7 @@ enum Command {
     #[command(
         after_help = "Examples:\n  piton agent\n  piton agent --config agent.hcl --data-dir ./state"
     )]
-    Agent(agent::Args),
+    Agent(host::Args),
     /// Run, stop and inspect jobs
     #[command(subcommand)]
     Job(job::Command),

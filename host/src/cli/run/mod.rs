@@ -1,30 +1,28 @@
 //! `piton run`: an agent that lives for one set of files.
 
+mod echo;
+pub mod owner;
+mod plan;
+
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use super::agent::{self, Host, Signals};
+use self::echo::Echo;
+use self::plan::Plan;
 use super::client::{Client, connect};
-use super::echo::Echo;
 use super::failure::{Failure, Outcome};
 use super::files::{JobFile, Variables, VolumeFile};
 use super::follow::{self, Goal};
+use super::host::{self, Host, Signals};
 use super::out::{self, Stream};
 use super::page::Page;
-use super::plan::Plan;
 use super::{units, waterfall};
 use crate::Agent;
-use crate::agent::LOCAL_PLUGIN_JOB;
 use crate::api::SOCKET_NAME;
-use crate::os::{Context, if_found};
-use crate::proto::api::Job;
 use crate::spec::config::LogLevel;
-
-/// While this file is in a data directory, its jobs belong to `piton run`, which may end them.
-const MARKER: &str = "owned-by-run";
 
 /// So that the next run need not pull them again.
 const KEEP_IMAGES_FOR: Duration = Duration::from_hours(30 * 24);
@@ -38,7 +36,7 @@ pub struct Args {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
-    agent: agent::Args,
+    agent: host::Args,
     #[command(flatten)]
     variables: Variables,
 }
@@ -52,19 +50,12 @@ pub fn run(args: Args, namespace: &str) -> Outcome {
     outcome
 }
 
-/// From now on, no run treats this directory's jobs as the remains of an earlier one.
-pub fn disown(data_dir: &Path) -> Outcome {
-    let marker = data_dir.join(MARKER);
-    let removed = if_found(std::fs::remove_file(&marker));
-    removed.map(drop).context(format_args!("remove {marker:?}")).map_err(Failure::other)
-}
-
 async fn session(host: &Host, plan: Plan) -> Outcome {
     let mut endings = Signals::catch(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP])?;
     // Not cut short by a signal, since it may resume tasks that then have to be stopped.
     let agent = host.start().await?.in_namespace("*");
     let outcome = async {
-        own(&agent, &host.data_dir)?;
+        owner::own(&agent, &host.data_dir)?;
         let client = connect(&host.data_dir.join(SOCKET_NAME)).await?;
         let run = Run { agent: &agent, client, echo: Echo::start(&agent) };
         let outcome = tokio::select! {
@@ -83,26 +74,6 @@ async fn session(host: &Host, plan: Plan) -> Outcome {
     let outcome = outcome.await;
     agent.shutdown().await;
     outcome
-}
-
-/// Marks the data directory as a run's, unless an agent has work in it.
-fn own(agent: &Agent, data_dir: &Path) -> Outcome {
-    let marker = data_dir.join(MARKER);
-    if marker.exists() {
-        return Ok(());
-    }
-    let is_wanted =
-        |job: &Job| !job.stop && (job.status != "dead" || !job.r#type.ends_with("batch"));
-    if let Some(job) = agent.jobs().iter().find(|job| job.id != LOCAL_PLUGIN_JOB && is_wanted(job))
-    {
-        return Err(Failure::Other(format!(
-            "{data_dir:?} is an agent's data directory, and a run would end its job {:?}; choose \
-             another with --data-dir",
-            job.id
-        )));
-    }
-    let marked = std::fs::File::create(&marker).and_then(|file| file.sync_all());
-    marked.context(format_args!("create {marker:?}")).map_err(Failure::other)
 }
 
 struct Run<'a> {

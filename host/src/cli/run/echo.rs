@@ -6,10 +6,10 @@ use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::failure::{Failure, Outcome};
-use super::follow::describe;
-use super::out::{self, Stream, TaskOutput};
 use crate::agent::LOCAL_PLUGIN_JOB;
+use crate::cli::events::in_brief;
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::out::{Stream, TaskOutput};
 use crate::proto::api::{Allocation, Event};
 use crate::report::EventKind;
 use crate::spec::Keyword;
@@ -78,6 +78,6 @@ impl Echo {
 fn tell(event: &Event) {
     let is_trouble = EventKind::from_word(&event.r#type).is_some_and(EventKind::is_trouble);
     if event.job_id != LOCAL_PLUGIN_JOB || is_trouble {
-        block_in_place(|| Stream::Stderr.note(&out::line(&describe(event))));
+        block_in_place(|| Stream::Stderr.note(&in_brief(event)));
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::failure::{Failure, Outcome};
-use super::files::{self, JobFile, Variables, VolumeFile};
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::files::{self, JobFile, Variables, VolumeFile};
 use crate::spec::{FileKind, JobInputs, SourceFile, declared_variables, sniff};
 
 const EXTENSIONS: [&str; 3] = ["hcl", "nomad", "json"];
