@@ -71,6 +71,16 @@ fn job_run_says_what_it_waits_for_and_wait_exits_with_the_jobs_status() {
 }
 
 #[test]
+fn following_a_finished_job_tells_no_old_events() {
+    let agent = Agent::start("");
+    let run = || agent.with_file(&["job", "run", "--wait"], &Job::batch("job", "true").hcl()).ok();
+
+    assert!(run().contains("Terminated"));
+    assert_eq!(run(), "Job \"job\" is unchanged (version 0)\nJob \"job\" is complete\n");
+    assert_eq!(agent.json(&["job", "stop", "--purge", "job"])["ID"], "job");
+}
+
+#[test]
 fn exit_codes_tell_usage_a_missing_thing_and_a_missing_agent_apart() {
     let mut agent = Agent::start("");
     assert_eq!(agent.cli(&["job", "frobnicate"]).code, Some(2));

@@ -25,8 +25,8 @@ pub enum Goal {
 
 pub struct Follower {
     client: Client,
-    name: Ref,
     goal: Goal,
+    /// The version that the goal is for.
     version: u64,
     job: Job,
     /// Older events are history, and are not told.
@@ -36,9 +36,9 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(client: Client, name: Ref, goal: Goal, version: u64) -> Self {
-        let (job, told) = Default::default();
-        Self { client, name, goal, version, job, since_ns: units::now_ns(), told }
+    /// Of `job`, the namespace, id and version count. `since_ns` is from before the agent was asked.
+    pub fn new(client: Client, job: Job, goal: Goal, since_ns: i64) -> Self {
+        Self { client, goal, version: job.version, job, since_ns, told: BTreeMap::new() }
     }
 
     /// The job as it was last seen.
@@ -48,8 +48,9 @@ impl Follower {
 
     /// Returns when the goal is reached or out of reach.
     pub async fn run(&mut self, progress: Stream) -> Outcome {
+        let name = Ref { namespace: self.job.namespace.clone(), id: self.job.id.clone() };
         let watched: Result<Outcome, tonic::Status> = async {
-            let mut updates = self.client.watch_job(self.name.clone()).await?.into_inner();
+            let mut updates = self.client.watch_job(name).await?.into_inner();
             while let Some(job) = updates.message().await? {
                 self.job = job;
                 self.news().iter().for_each(|line| progress.note(line));
@@ -73,15 +74,12 @@ impl Follower {
             (Err(Failure::Exit(code)), _) => format!("failed with exit code {code}"),
             (Err(_), _) => return outcome,
         };
-        progress.note(&format!("Job {:?} {end}", self.name.id));
+        progress.note(&format!("Job {:?} {end}", self.job.id));
         outcome
     }
 
     /// The events that have not been told yet.
     fn news(&mut self) -> Vec<String> {
-        if matches!(self.goal, Goal::Started | Goal::Finished) && self.job.version == self.version {
-            self.since_ns = self.job.submit_time;
-        }
         let mut events = Vec::new();
         for alloc in &self.job.allocations {
             let told = self.told.insert(alloc.id.clone(), alloc.events.clone()).unwrap_or_default();

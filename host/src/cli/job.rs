@@ -9,7 +9,7 @@ use super::follow::{Follower, Goal};
 use super::out::{self, Stream};
 use super::page::{Cell, Page, row};
 use super::{alloc, units};
-use crate::proto::api::{Job, Ref, StopJobRequest};
+use crate::proto::api::{Job, StopJobRequest, SubmitJobResponse};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -63,6 +63,7 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
         Command::Run { file, detach, wait, variables } => {
             let request = JobFile::read(&file, &variables, &options.namespace)?.request;
             let mut client = options.connect().await?;
+            let since_ns = units::now_ns();
             let reply = client.submit_job(request).await?.into_inner();
             out::warn(&reply.warnings);
             let verb = if reply.changed { "submitted" } else { "is unchanged" };
@@ -71,17 +72,17 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
                 return options.show(&reply, |page, _| page.line(&message));
             }
             let goal = if wait { Goal::Finished } else { Goal::Started };
-            let job = Ref { namespace: reply.namespace, id: reply.id };
-            follow(options, &message, Follower::new(client, job, goal, reply.version)).await
+            let SubmitJobResponse { namespace, id, version, .. } = reply;
+            let job = Job { namespace, id, version, ..Job::default() };
+            follow(options, &message, Follower::new(client, job, goal, since_ns)).await
         }
         Command::Stop { id, detach, purge } => {
             let mut client = options.connect().await?;
-            let Job { namespace, id, version, .. } =
-                client.get_job(options.named(id)).await?.into_inner();
-            let job = Ref { namespace: namespace.clone(), id: id.clone() };
+            let job = client.get_job(options.named(id)).await?.into_inner();
+            let (namespace, id) = (job.namespace.clone(), job.id.clone());
             let message = format!("Job {id:?} is stopping");
             let goal = if purge { Goal::Purged } else { Goal::Released };
-            let follower = Follower::new(client.clone(), job, goal, version);
+            let follower = Follower::new(client.clone(), job, goal, units::now_ns());
             client.stop_job(StopJobRequest { namespace, id, purge }).await?;
             if detach { options.done(&message) } else { follow(options, &message, follower).await }
         }
