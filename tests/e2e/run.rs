@@ -6,7 +6,7 @@ use std::process::Stdio;
 use rustix::process::Signal;
 
 use crate::harness::{
-    Job, Machine, Ran, cache_dir, in_checkout, needs_root, volume_file, wait_until,
+    Agent, Job, Machine, Ran, cache_dir, in_checkout, needs_root, volume_file, wait_until,
 };
 
 const PITON: &str = env!("CARGO_BIN_EXE_piton");
@@ -118,6 +118,25 @@ fn ctrl_c_cleans_up_and_so_does_the_run_after_a_killed_one() {
     assert!(machine.mounts().iter().any(|mount| mount.ends_with("/mount")));
     assert_eq!(end_with(Signal::INT), Some(130));
     assert_nothing_is_left(&machine, "data");
+}
+
+#[test]
+fn an_agents_data_directory_is_refused_untouched_until_its_jobs_are_stopped() {
+    let mut agent = Agent::start("");
+    agent.run_job(&Job::service("kept", "exec sleep 1000").hcl(), "running");
+    agent.machine.write("job.hcl", Job::batch("job", "echo ran").hcl());
+    let run = |agent: &Agent| agent.cli(&["run", "--data-dir", "data", "job.hcl"]);
+    let state = |agent: &Agent| std::fs::read(agent.data("state.redb")).unwrap();
+
+    agent.terminate();
+    let before = state(&agent);
+    run(&agent).fails_with(&["an agent's data directory", "\"kept\""]);
+    assert!(state(&agent) == before, "the state file was changed");
+
+    agent.resume();
+    agent.stop("kept");
+    agent.terminate();
+    assert_eq!(run(&agent).ok(), "ran\n");
 }
 
 #[test]

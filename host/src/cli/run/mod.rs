@@ -45,6 +45,7 @@ pub fn run(args: Args, namespace: &str) -> Outcome {
     let plan = Plan::read(&args.paths, &args.variables, args.agent.config.as_deref(), namespace)?;
     out::warn(&plan.warnings);
     let host = Host::prepare(args.agent, "piton-run", LogLevel::Error, false)?;
+    owner::check(&host.data_dir)?;
     let outcome = host.runtime.block_on(session(&host, plan));
     host.runtime.shutdown_background();
     outcome
@@ -55,7 +56,7 @@ async fn session(host: &Host, plan: Plan) -> Outcome {
     // Not cut short by a signal, since it may resume tasks that then have to be stopped.
     let agent = host.start().await?.in_namespace("*");
     let outcome = async {
-        owner::own(&agent, &host.data_dir)?;
+        owner::own(&host.data_dir)?;
         let client = connect(&host.data_dir.join(SOCKET_NAME)).await?;
         let run = Run { agent: &agent, client, echo: Echo::start(&agent) };
         let outcome = tokio::select! {
