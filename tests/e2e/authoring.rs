@@ -187,6 +187,8 @@ fn every_expectation_can_fail_and_shows_expected_and_actual() {
 
     let timed = hook_json(&machine, &["test", "--case", "right", "--bench", "3"]);
     assert!(timed[0]["MedianNanos"].as_u64() > Some(0), "{timed}");
+    let log = hook(&machine, &["test", "--case", "right", "--verbose"]).stderr;
+    assert!(log.contains("hook call"), "{log}");
     hook(&machine, &["test", "--case", "absent"]).fails_with(&["no case"]);
 }
 

@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::block_on;
 use super::client::Options;
 use super::failure::{Failure, Outcome, exit};
 use super::out::{self, Stream};
 use super::page::{Cell, Page, row};
-use super::units;
+use super::{block_on, log, units};
 use crate::author::{self, Inspection, Language, Tester, Verdict};
 use crate::image::Images;
 use crate::spec::cases::Case;
@@ -107,8 +106,7 @@ async fn test(args: TestArgs, options: &Options) -> Outcome {
         }
     }
     if args.verbose {
-        let log = tracing_subscriber::fmt().with_ansi(false).with_target(false).without_time();
-        log.with_max_level(tracing::Level::DEBUG).with_writer(std::io::stderr).init();
+        log::start_for_cases();
     }
     let tester = Tester::new()?;
     let verdicts = tokio::select! {

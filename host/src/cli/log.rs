@@ -1,4 +1,4 @@
-//! The agent's log, on stderr.
+//! The log of an agent, or of hooks under test, on stderr.
 
 use std::io;
 
@@ -18,13 +18,23 @@ pub fn start(level: LogLevel, json: bool) {
         LogLevel::Debug => Level::DEBUG,
         LogLevel::Trace => Level::TRACE,
     };
-    // Below warnings, libraries log headers and frames, which can hold secrets.
-    let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("piton", level);
     let spans = if level >= Level::DEBUG { FmtSpan::CLOSE } else { FmtSpan::NONE };
     let layer = tracing_subscriber::fmt::layer().with_span_events(spans).with_ansi(false);
     let layer = layer.with_target(false).with_writer(move || Record { json });
     let layer = if json { layer.json().flatten_event(true).boxed() } else { layer.boxed() };
-    tracing_subscriber::registry().with(layer).with(filter).init();
+    tracing_subscriber::registry().with(layer).with(filter(level)).init();
+}
+
+/// For `hook test --verbose`: all that hooks log and print, without times.
+pub fn start_for_cases() {
+    let layer = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false).without_time();
+    let layer = layer.with_writer(|| Record { json: false });
+    tracing_subscriber::registry().with(layer).with(filter(Level::DEBUG)).init();
+}
+
+/// Below warnings, libraries log headers and frames, which can hold secrets.
+fn filter(level: Level) -> Targets {
+    Targets::new().with_default(level.min(Level::WARN)).with_target("piton", level)
 }
 
 /// Gets one whole record a write, and keeps it to one line whatever a plugin or hook put in it.
