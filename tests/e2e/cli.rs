@@ -84,6 +84,7 @@ fn following_a_finished_job_tells_no_old_events() {
 fn exit_codes_tell_usage_a_missing_thing_and_a_missing_agent_apart() {
     let mut agent = Agent::start("");
     assert_eq!(agent.cli(&["job", "frobnicate"]).code, Some(2));
+    assert_eq!(agent.cli(&["alloc", "exec", "--json", "ffff", "true"]).code, Some(2));
     assert_eq!(agent.cli(&["alloc", "status", "ffff"]).code, Some(3));
     agent.terminate();
     assert_eq!(agent.cli(&["job", "status"]).fails_with(&["piton agent"]).code, Some(4));

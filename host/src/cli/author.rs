@@ -18,17 +18,17 @@ pub enum Command {
     #[command(after_help = "Example:\n  piton hook new region --lang python")]
     New {
         /// The folder to make
-        name: PathBuf,
+        folder: PathBuf,
         /// The hook's language
         #[arg(long, default_value = "rust")]
         lang: Language,
     },
-    /// Compile a hook's folder to NAME/hook.wasm
+    /// Compile a hook's folder to FOLDER/hook.wasm
     #[command(after_help = "Example:\n  piton hook build region")]
     Build {
         /// The hook's folder
         #[arg(default_value = ".")]
-        name: PathBuf,
+        folder: PathBuf,
     },
     /// Run a hook against its test cases, with no agent
     #[command(
@@ -58,7 +58,7 @@ pub enum Command {
 pub struct TestArgs {
     /// A hook's folder, or a file of cases
     #[arg(default_value = ".")]
-    name: PathBuf,
+    path: PathBuf,
     /// Run only the cases whose names contain this
     #[arg(long, value_name = "TEXT")]
     case: Option<String>,
@@ -72,16 +72,16 @@ pub struct TestArgs {
 
 pub fn run(command: Command, options: &Options) -> Outcome {
     match command {
-        Command::New { name, lang } => {
-            author::create(&name, lang)?;
-            let cases = name.join(author::CASES_FILE);
+        Command::New { folder, lang } => {
+            author::create(&folder, lang)?;
+            let cases = folder.join(author::CASES_FILE);
             options.done(&format!(
-                "Made {name:?}. Next: `piton hook build` and `piton hook test`, in that folder. \
+                "Made {folder:?}. Next: `piton hook build` and `piton hook test`, in that folder. \
                  The cases are in {cases:?}."
             ))
         }
-        Command::Build { name } => {
-            let (path, inspection) = author::build(&name)?;
+        Command::Build { folder } => {
+            let (path, inspection) = author::build(&folder)?;
             options.show(&inspection, |page, it| {
                 page.line(&format!("Built {} ({})", path.display(), units::size(it.size)));
             })
@@ -97,7 +97,7 @@ pub fn run(command: Command, options: &Options) -> Outcome {
 }
 
 async fn test(args: TestArgs, options: &Options) -> Outcome {
-    let mut cases = author::read_cases(&args.name)?;
+    let mut cases = author::read_cases(&args.path)?;
     out::warn(&cases.warnings);
     if let Some(text) = &args.case {
         cases.value.retain(|case| case.name.contains(text));

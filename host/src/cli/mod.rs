@@ -109,8 +109,8 @@ pub fn main() -> ExitCode {
 /// No thread has started yet, which commands that enter a namespace rely on.
 fn run(command: Command, options: &Options) -> Outcome {
     match command {
-        Command::Run(_) if options.json => {
-            Err(Failure::Usage("`run` prints its tasks' output, and has no --json".into()))
+        Command::Run(_) | Command::Alloc(alloc::Command::Exec(_)) if options.json => {
+            Err(Failure::Usage("this command passes on a task's output, and has no --json".into()))
         }
         Command::Run(args) => run::run(args, &options.namespace),
         Command::Agent(args) => agent::run(args, options.json),
