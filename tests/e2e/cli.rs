@@ -1,14 +1,14 @@
 //! The command line, and what an operator watches the agent with.
 
 use std::io::{BufRead, BufReader, Lines, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, ChildStdout, Stdio};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Alloc, Job, Machine, Ran, needs_root, probe, volume_file, wait_until};
+use crate::harness::{Agent, Alloc, Job, Machine, Ran, needs_root, probe, volume_file};
 
 const PITON: &str = env!("CARGO_BIN_EXE_piton");
 
@@ -152,15 +152,10 @@ fn a_reader_that_stalls_holds_nothing_up_and_is_told_what_it_missed() {
         "log_level = \"error\"\n{}",
         probe("loud", "timeout = \"5m\"", flood)
     ));
-    let (mut events, mut lines) = spawn(&agent, &["events", "--json"]);
-    let next_type = |lines: &mut Lines<_>| -> Value {
-        serde_json::from_str::<Value>(&lines.next().unwrap().unwrap()).unwrap()["Type"].take()
-    };
-    // The stream starts at the present, so events are made until one is seen.
-    std::thread::scope(|scope| {
-        let first = scope.spawn(|| next_type(&mut lines));
-        wait_until(|| agent.cli(&["hook", "reload"]).ok(), |_| first.is_finished());
-    });
+    let mut events = agent.client(&["events", "--json"]);
+    let mut events = events.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut notes = BufReader::new(events.stderr.take().unwrap()).lines();
+    assert_eq!(notes.next().unwrap().unwrap(), "Waiting for events");
 
     agent
         .with_file(
@@ -168,17 +163,21 @@ fn a_reader_that_stalls_holds_nothing_up_and_is_told_what_it_missed() {
             &Job::batch("job", "true").raw().in_group("count = 100").hcl(),
         )
         .ok();
-    while next_type(&mut lines) != "Lagged" {}
+    let mut lines = BufReader::new(events.stdout.as_mut().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().parse::<Value>().unwrap()["Type"] == "Lagged"));
     agent.machine.signal(&events, Signal::KILL);
     events.wait().unwrap();
 }
 
 #[test]
 fn metrics_and_a_json_log_show_hooks_and_csi_calls() {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let agent = Agent::start(&format!(
-        "metrics_address = \"{address}\"\nlog_format = \"json\"\nlog_level = \"debug\""
-    ));
+    let agent = Agent::start(
+        "metrics_address = \"127.0.0.1:0\"\nlog_format = \"json\"\nlog_level = \"debug\"",
+    );
+    let logged = |text: &str| -> Value {
+        agent.log().lines().find(|line| line.contains(text)).unwrap().parse().unwrap()
+    };
+    let address = logged("serving metrics")["address"].as_str().unwrap().to_owned();
     agent
         .with_file(&["volume", "create"], &volume_file("v", "local", "single-node-writer", ""))
         .ok();
@@ -192,10 +191,7 @@ fn metrics_and_a_json_log_show_hooks_and_csi_calls() {
     {
         assert!(metrics.contains(line), "{line} in {metrics}");
     }
-    let log = agent.log();
-    let record: Value =
-        serde_json::from_str(log.lines().find(|it| it.contains("NodeStageVolume")).unwrap())
-            .unwrap();
+    let record = logged("NodeStageVolume");
     let spans = record["spans"].to_string();
     assert!(
         spans.contains("\"job\":\"job\"") && spans.contains("\"point\":\"prerun\""),
@@ -214,7 +210,8 @@ fn another_user_cannot_use_the_socket_even_if_its_mode_is_loosened() {
         let mut client = agent.machine.command("setpriv");
         client.args(["--reuid=65534", "./piton", "job", "status", "--address"]);
         Ran::of(client.arg(format!("unix://{}", agent.data("piton.sock").display())))
-            .fails_with(&[]);
+            .fails_with(&["connection to the agent was lost"]);
+        assert!(agent.log().contains("refused a connection from another user"));
     }
 }
 

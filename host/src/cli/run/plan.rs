@@ -98,3 +98,48 @@ fn skipped(path: &Path, kind: FileKind) -> String {
     };
     format!("skipping {path:?}, which is neither a job nor a volume{hint}")
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    fn job(id: &str, variable: &str) -> String {
+        let task = "task \"t\" {\ndriver = \"exec\"\nconfig { command = \"true\" }\n}";
+        format!("variable {variable:?} {{}}\njob {id:?} {{\n{task}\n}}")
+    }
+
+    fn read(files: &[(&str, &str)], flags: &[&str]) -> Outcome<Plan> {
+        let dir = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            std::fs::write(dir.path().join(name), text).unwrap();
+        }
+        let command = Variables::augment_args(clap::Command::new("run").no_binary_name(true));
+        let variables = Variables::from_arg_matches(&command.get_matches_from(flags)).unwrap();
+        Plan::read(&[dir.path().into()], &variables, None, "default")
+    }
+
+    #[test]
+    fn each_job_gets_the_variables_that_it_declares_and_some_job_must() {
+        let files = [("a.hcl", &*job("a", "x")), ("b.nomad", &job("b", "y"))];
+        let plan = read(&files, &["--var=x=1", "--var=y=2"]).unwrap();
+        let names = plan.jobs.iter().map(|job| Vec::from_iter(job.request.vars.keys()));
+        assert_eq!(Vec::from_iter(names), [["x"], ["y"]]);
+
+        let error = read(&files, &["--var=x=1", "--var=y=2", "--var=z=3"]).err().unwrap();
+        assert!(error.to_string().contains("no variable \"z\""), "{error}");
+    }
+
+    #[test]
+    fn a_folders_other_files_get_a_warning_and_a_job_counts_once() {
+        let job = &*job("a", "x");
+        let files = [("a.hcl", job), (".b.hcl", job), ("c.txt", job), ("d.hcl", "gc {}")];
+        let plan = read(&files, &["--var=x=1"]).unwrap();
+        assert_eq!((plan.jobs.len(), plan.warnings.len()), (1, 1));
+        assert!(plan.warnings[0].ends_with("pass it with --config"), "{:?}", plan.warnings);
+
+        let error = read(&[("a.hcl", job), ("b.hcl", job)], &["--var=x=1"]).err().unwrap();
+        assert!(error.to_string().contains("a second time"), "{error}");
+    }
+}
