@@ -19,7 +19,7 @@ use crate::hook::{Hooks, Point, Services, default_hooks};
 use crate::image::Images;
 use crate::os::Context;
 use crate::report::Bus;
-use crate::spec::cases::{Call, Case};
+use crate::spec::cases::Case;
 use crate::spec::config::Config;
 use crate::spec::facts::NodeFacts;
 use crate::spec::hook::{HookSpec, Source};
@@ -92,33 +92,20 @@ impl Tester {
     pub async fn run(&self, case: &Case, repeats: u32, progress: impl Fn(&str)) -> Result<Verdict> {
         self.install(case, progress).await?;
         let allocation = Allocation::new(self, case).await?;
-        let check = async |number: usize, call: &Call| -> Result<_> {
+        let numbered = case.calls.iter().zip(1..);
+        let repeated = numbered.clone().last().into_iter().cycle().take(repeats as usize);
+        let (name, mut times) = (case.name.clone(), Vec::new());
+        for (call, number) in numbered.chain(repeated) {
             let seen = self.call(&allocation, call).await?;
             let differences = compare::differences(&call.expect, &seen, &allocation)?;
-            Ok(if differences.is_empty() {
-                Ok(seen.took)
-            } else {
+            if !differences.is_empty() {
                 let (point, error) = (call.point.clone(), seen.error);
-                Err(Mismatch { call: number, point, differences, error })
-            })
-        };
-        let last = case.calls.iter().zip(1..).last();
-        let repeated = last.into_iter().cycle().take(repeats as usize);
-        let (name, mut times) = (case.name.clone(), Vec::new());
-        for (call, number) in case.calls.iter().zip(1..).chain(repeated) {
-            match check(number, call).await? {
-                Ok(took) => times.push(took),
-                Err(it) => {
-                    return Ok(Verdict {
-                        name,
-                        passed: false,
-                        failure: Some(it),
-                        median_nanos: None,
-                    });
-                }
+                let failure = Some(Mismatch { call: number, point, differences, error });
+                return Ok(Verdict { name, passed: false, failure, median_nanos: None });
             }
+            times.push(seen.took);
         }
-        let mut times = times.split_off(case.calls.len());
+        let times = &mut times[case.calls.len()..];
         times.sort();
         let median_nanos = times.get(times.len() / 2).and_then(|it| it.as_nanos().try_into().ok());
         Ok(Verdict { name, passed: true, failure: None, median_nanos })
