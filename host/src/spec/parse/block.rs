@@ -24,7 +24,7 @@ pub struct Block<'w> {
     items: Vec<Item>,
     /// Each name that was asked for, and where it was found.
     asked: Vec<(&'static str, Option<usize>)>,
-    pub file: &'w Tally,
+    pub tally: &'w Tally,
 }
 
 /// What the blocks of one file add up to.
@@ -42,7 +42,7 @@ pub fn read_file<T>(
 ) -> Result<Parsed<T>, FileError> {
     let tally = Tally::default();
     let (what, labels, asked) = ("the file".into(), Vec::new(), Vec::new());
-    let top = Block { at: 0, what, labels, items, asked, file: &tally };
+    let top = Block { at: 0, what, labels, items, asked, tally: &tally };
     let value = top.read(read).map_err(|problem| file.error(problem))?;
     let mut warnings = tally.warnings.into_inner();
     warnings.sort_by_key(|warning| warning.at);
@@ -68,10 +68,19 @@ impl Block<'_> {
         only_one(name, self.take(name), |item| item.at)
     }
 
+    fn found_at(&self, name: &str) -> Option<usize> {
+        self.asked.iter().find(|(asked, _)| *asked == name)?.1
+    }
+
+    /// Whether a setting that has been read was there.
+    #[cfg(feature = "cli")]
+    pub fn had(&self, name: &str) -> bool {
+        self.found_at(name).is_some()
+    }
+
     /// Where a setting that has been read was written, or else where the block starts.
     pub fn place(&self, name: &str) -> usize {
-        let found = self.asked.iter().find(|(asked, _)| *asked == name);
-        found.and_then(|(_, at)| *at).unwrap_or(self.at)
+        self.found_at(name).unwrap_or(self.at)
     }
 
     pub fn label<T: FromValue>(&mut self) -> Result<T> {
@@ -183,7 +192,7 @@ impl Block<'_> {
                 labels: labels.clone(),
                 items,
                 asked: Vec::new(),
-                file: self.file,
+                tally: self.tally,
             }));
         }
         Ok(children)
@@ -214,7 +223,7 @@ impl Block<'_> {
 
     pub fn warn(&self, at: usize, cause: impl Into<String>, why: impl Into<String>) {
         let (warning, mut warnings) =
-            (Problem::new(at, cause, why), self.file.warnings.borrow_mut());
+            (Problem::new(at, cause, why), self.tally.warnings.borrow_mut());
         if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
             warnings.push(warning);
         }

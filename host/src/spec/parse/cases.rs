@@ -43,8 +43,8 @@ pub fn parse_cases(
     let default_job = parse_job(&default_job, &JobInputs::default())?.value;
     file.guarded(|file| {
         let body = lang::parse(&file.text).map_err(|problem| file.error(problem))?;
-        let files = Files { given: None, base_dir: Some(base_dir), used: [].into() };
-        let items = Evaluator::for_job(files).body(&body).map_err(|it| file.error(it))?;
+        let items =
+            Evaluator::for_job(Files::default()).body(&body).map_err(|it| file.error(it))?;
         read_file(file, items, |top| {
             let hooks = top.labelled("hook", |name, block| hook::read(name, block, base_dir))?;
             let shared = Shared { base_dir, points, hooks, job: job(top)?.unwrap_or(default_job) };
@@ -93,7 +93,7 @@ fn overlay(hook: &mut HookSpec, own: HookSpec, block: &Block) {
     macro_rules! settings {
         ($($name:literal: $field:ident),*) => {
             let HookSpec { name: _, $($field),* } = own;
-            $(if block.place($name) != block.at {
+            $(if block.had($name) {
                 hook.$field = $field;
             })*
         };
@@ -162,7 +162,7 @@ fn or_example<T: FromValue>(block: &mut Block, name: &'static str) -> Result<T> 
 /// An empty map differs from none: it says that there is nothing.
 fn whole(block: &mut Block, name: &'static str) -> Result<Option<Vars>> {
     let map = block.map(name)?;
-    Ok((block.place(name) != block.at).then_some(map))
+    Ok(block.had(name).then_some(map))
 }
 
 fn contents(block: &mut Block, name: &'static str) -> Result<Contents> {

@@ -1,11 +1,11 @@
 //! The agent's config file.
 
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
 use super::block::{Block, read_file};
-use super::convert::{Bytes, Strings};
+use super::checked::{path, period, size};
+use super::convert::Strings;
 use super::hook;
 use crate::spec::config::{Config, HostVolume, ImageConfig, NodeConfig};
 use crate::spec::error::{FileError, Result, refuse};
@@ -98,38 +98,4 @@ fn images(block: &mut Block, images: &mut ImageConfig, base_dir: &Path) -> Resul
     images.docker_config = path(block, "docker_config", base_dir)?;
     images.max_layer_bytes = size(block, "max_layer_bytes")?.unwrap_or(images.max_layer_bytes);
     Ok(())
-}
-
-pub(super) fn path(block: &mut Block, name: &'static str, base: &Path) -> Result<Option<PathBuf>> {
-    block.get::<String>(name)?.map(|text| resolve(&text, base, block, name)).transpose()
-}
-
-pub(super) fn resolve(text: &str, base: &Path, block: &Block, name: &str) -> Result<PathBuf> {
-    let at = block.place(name);
-    if text.is_empty() {
-        refuse!(at, "`{name}` is empty", "give a path, or remove it");
-    }
-    if text == "~" || text.starts_with("~/") {
-        refuse!(at, "`~` is not expanded in `{name}`", "write the whole path");
-    }
-    Ok(base.join(text).components().collect())
-}
-
-/// A duration that must not be zero.
-pub(super) fn period(block: &mut Block, name: &'static str) -> Result<Option<Duration>> {
-    match block.get(name)? {
-        Some(Duration::ZERO) => refuse!(block.place(name), "`{name}` is zero", "use a longer time"),
-        period => Ok(period),
-    }
-}
-
-/// A size that must not be tiny, as it would be if its unit had been forgotten.
-pub(super) fn size(block: &mut Block, name: &'static str) -> Result<Option<u64>> {
-    const MIN_BYTES: u64 = 64 << 10;
-    match block.get(name)? {
-        Some(Bytes(..MIN_BYTES)) => {
-            refuse!(block.place(name), "`{name}` is below 64KiB", "add a unit, as in \"64MiB\"")
-        }
-        size => Ok(size.map(|Bytes(bytes)| bytes)),
-    }
 }

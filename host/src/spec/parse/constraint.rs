@@ -45,7 +45,7 @@ pub fn read(block: &mut Block) -> Result<Constraint> {
         (None, _) => return Err(block.missing("value", "add what to compare the attribute with")),
     };
     let (at, shown) = (block.place("value"), quoted(&value));
-    let patterns = &block.file.patterns;
+    let patterns = &block.tally.patterns;
     patterns.set(patterns.get() + usize::from(operator == Operator::Regexp));
     if patterns.get() > MAX_PATTERNS {
         refuse!(

@@ -1,8 +1,9 @@
 //! The `config` of a task that has an image.
 
 use super::block::Block;
+use super::checked::destination;
 use super::convert::Strings;
-use super::mounts::destination;
+use super::mounts::NO_SELINUX;
 use super::network::{HOST_NETWORK, Network};
 use crate::spec::error::{Problem, Result, quoted, refuse};
 use crate::spec::job::{Bind, Container, Device, Propagation, RegistryAuth};
@@ -165,8 +166,6 @@ fn volume(text: &str, block: &Block) -> Result<Bind> {
     }
     Ok(bind)
 }
-
-pub const NO_SELINUX: &str = "files are not relabelled";
 
 fn propagation(word: &str) -> Option<Propagation> {
     match word.strip_prefix('r').unwrap_or(word) {

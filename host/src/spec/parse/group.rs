@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::block::Block;
+use super::cluster::{self, NO_ROLLOUT, NO_VAULT, ONE_NODE};
 use super::convert::Invalid;
-use super::job::{NO_ROLLOUT, NO_VAULT, ONE_NODE};
 use super::network::{self, Network};
 use super::task::{self, MAX_MB, Surroundings};
 use super::{constraint, mounts, retry};
@@ -31,7 +31,7 @@ pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group
         &["disconnect", "max_client_disconnect", "stop_after_client_disconnect"],
         "there is no server to lose",
     );
-    cluster_blocks(block)?;
+    cluster::blocks(block)?;
 
     let mut group = Group::minimal(name, kind, Vec::new());
     group.count = block.number("count", 0..=MAX_ALLOCATIONS)?.unwrap_or(group.count);
@@ -86,18 +86,4 @@ fn needs_main_task(group: Group, block: &Block) -> Result<Group> {
         refuse!(block.at, "the group has no main task", "leave one task without a `lifecycle`");
     }
     Ok(group)
-}
-
-/// The blocks for a cluster's scheduler and service discovery, which groups and tasks both take.
-pub fn cluster_blocks(block: &mut Block) -> Result<()> {
-    block.ignore(&["affinity"], ONE_NODE);
-    block.ignore(&["scaling"], "there is no autoscaler");
-    block.ignore(&["consul"], "Consul is not used, and tasks get no token for it");
-    block.each("service", |service| {
-        service.unsupported(&["connect"], "remove it, and reach services by their host ports")?;
-        service.rest();
-        service.warn(service.at, "`service` is ignored", "nothing is registered or health-checked");
-        Ok(())
-    })?;
-    Ok(())
 }

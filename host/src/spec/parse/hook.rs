@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::block::Block;
-use super::config::{path, period, resolve, size};
+use super::checked::{path, period, resolve, size};
 use super::convert::Strings;
 use crate::spec::error::{Result, quoted, refuse};
 use crate::spec::hook::{Grants, HookSpec, SecretSource, Select, Source};

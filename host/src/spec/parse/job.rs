@@ -1,9 +1,10 @@
 //! A job file: its variables, and the `job` block.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::block::{Block, read_file};
+use super::block::{Block, MAX_WARNINGS, read_file};
+use super::cluster::{NO_ROLLOUT, NO_VAULT, ONE_NODE};
 use super::group::{self, Inherited, MAX_ALLOCATIONS};
 use super::{constraint, retry};
 use crate::spec::error::{FileError, Problem, Result, quoted, refuse};
@@ -11,10 +12,6 @@ use crate::spec::id::{JobId, Namespace};
 use crate::spec::job::{Job, JobHeader, JobKind, ReschedulePolicy};
 use crate::spec::lang::{self, Assignments, Content, Evaluator, Files, loose};
 use crate::spec::{Parsed, SourceFile};
-
-pub(super) const ONE_NODE: &str = "there is only one node to choose from";
-pub(super) const NO_ROLLOUT: &str = "a changed job replaces its allocations at once";
-pub(super) const NO_VAULT: &str = "remove it, and fetch secrets with the `secrets` hook";
 
 /// Everything outside a job file that its meaning depends on.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -111,7 +108,7 @@ fn declare<'a>(
     let unused = from_files.iter().filter_map(|(var_file, name, at)| {
         Some(var_file.locate(evaluator.undeclared(name, *at)?).to_string())
     });
-    Ok(unused.take(super::block::MAX_WARNINGS).collect())
+    Ok(unused.take(MAX_WARNINGS).collect())
 }
 
 pub(super) fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
@@ -147,8 +144,7 @@ pub(super) fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
     let reschedule = retry::reschedule(block, kind, ReschedulePolicy::default_for(kind))?;
     let inherited = Inherited { kind, reschedule };
     let mut groups = block.labelled("group", |name, block| group::read(name, block, &inherited))?;
-    let named = groups.iter().map(|group| group.name.clone());
-    let named: std::collections::BTreeSet<_> = named.collect();
+    let named: BTreeSet<_> = groups.iter().map(|group| group.name.clone()).collect();
     groups.extend(block.labelled("task", |name, block| {
         let group = group::of_one_task(name, block, &inherited)?;
         if named.contains(&group.name) {

@@ -3,6 +3,8 @@
 mod block;
 #[cfg(feature = "cli")]
 pub mod cases;
+mod checked;
+mod cluster;
 mod config;
 mod constraint;
 mod container;

@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::block::Block;
-use super::container::NO_SELINUX;
+use super::checked::destination;
+use super::cluster::ONE_NODE;
 use super::convert::Invalid;
-use super::job::ONE_NODE;
 use super::volume::{capability, mount_options};
 use crate::spec::error::{Problem, Result, quoted, refuse, suggest};
 use crate::spec::id::{InvalidId, PluginId, VolumeId};
 use crate::spec::interpolate::has_reference;
 use crate::spec::job::{
     CsiPlugin, CsiRequest, DriverKind, JobKind, Propagation, VolumeMount, VolumeRequest,
-    destination_path,
 };
 use crate::spec::keywords;
 use crate::spec::volume::{AccessMode, AttachmentMode, Capability, MountOptions};
+
+pub const NO_SELINUX: &str = "files are not relabelled";
 
 keywords! {
     /// A `volume` block's `type`.
@@ -155,11 +156,4 @@ fn id<T>(
         check(text.clone()).map_err(|e| Invalid::from(e).at(block.place(name), name))?;
     }
     Ok(text)
-}
-
-/// A path in a task. One with runtime references stays as written, and is checked again later.
-pub fn destination(text: String, block: &Block, name: &str) -> Result<String> {
-    let path = destination_path(&text)
-        .map_err(|(cause, fix)| Invalid::new(cause, fix).at(block.place(name), name))?;
-    Ok(if has_reference(&text) { text } else { path })
 }

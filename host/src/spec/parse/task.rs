@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::block::Block;
+use super::cluster::{self, NO_VAULT, ONE_NODE};
 use super::convert::Signal;
-use super::job::{NO_VAULT, ONE_NODE};
 use super::network::Network;
-use super::{constraint, driver, group, mounts, retry, template};
+use super::{constraint, driver, mounts, retry, template};
 use crate::spec::error::{Problem, Result, refuse};
 use crate::spec::id::TaskName;
 use crate::spec::job::{
@@ -33,8 +33,8 @@ pub fn read(name: TaskName, block: &mut Block, around: &Surroundings) -> Result<
     block.unsupported(&["artifact"], "fetch it in a prestart task, or put it in an image")?;
     block.unsupported(&["dispatch_payload", "schedule", "kind"], "remove it")?;
     block.ignore(&["action"], "run its command with `piton alloc exec`");
-    block.each("identity", identity)?;
-    group::cluster_blocks(block)?;
+    block.each("identity", cluster::identity)?;
+    cluster::blocks(block)?;
 
     let driver = driver::kind(block)?;
     let mut task = Task::minimal(name, driver, around.kind);
@@ -67,15 +67,6 @@ fn env(task: &mut Block) -> Result<Vars> {
         refuse!(task.place("env"), "a name in `env` is empty or holds `=`", "write `NAME = VALUE`");
     }
     Ok(env)
-}
-
-fn identity(block: &mut Block) -> Result<()> {
-    if block.or_default::<bool>("env")? | block.or_default::<bool>("file")? {
-        return Err(Problem::unsupported(block.at, "giving a task an `identity`", "remove it"));
-    }
-    block.rest();
-    block.warn(block.at, "`identity` is ignored", "no workload identities are issued");
-    Ok(())
 }
 
 fn resources(block: &mut Block, resources: &mut Resources) -> Result<()> {

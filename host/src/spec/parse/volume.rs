@@ -27,12 +27,11 @@ pub fn parse_volume_in(
             Ok(_) => lang::constants(&file.text),
             Err(_) => Err(problem),
         });
-        if let Ok(true) = items.as_ref().map(|items| items.iter().any(|item| item.name == "job")) {
+        let items = items.map_err(|problem| file.error(problem))?;
+        if items.iter().any(|item| item.name == "job") {
             return Err(FileError::whole(&file.name, "this is a job file", "use `piton job run`"));
         }
-        read_file(file, items.map_err(|problem| file.error(problem))?, |block| {
-            volume(block, namespace)
-        })
+        read_file(file, items, |block| volume(block, namespace))
     })
 }
 
