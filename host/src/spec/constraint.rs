@@ -1,7 +1,13 @@
-//! The operators of a `constraint` block.
+//! Whether a node meets a job's `datacenters` and `constraint` blocks.
 
-use super::keywords;
+use std::cell::Cell;
+
+use super::error::quoted;
+use super::facts::NodeFacts;
+use super::interpolate::interpolate;
+use super::job::{Constraint, Group, Job};
 use super::version::Requirement;
+use super::{Keyword, keywords};
 
 keywords! {
     /// How a constraint compares its attribute with its value.
@@ -23,9 +29,56 @@ pub(super) fn compile_regex(pattern: &str) -> Option<regex::Regex> {
     regex::RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build().ok()
 }
 
+impl NodeFacts {
+    /// Why this group cannot run here, if its job's datacenters or a constraint rule it out.
+    pub fn unmet(&self, job: &Job, group: &Group) -> Option<String> {
+        if !self.is_in(&job.datacenters) {
+            let (wanted, here) = (&job.datacenters, self.datacenter());
+            return Some(format!("the job is for datacenters {wanted:?}, and this is {here:?}"));
+        }
+        // Under a job's `distinct_hosts`, the one node goes to the group that is written first.
+        let own = u64::from(group.count);
+        let earlier = job.groups.iter().take_while(|other| other.name != group.name);
+        let with_earlier = own + earlier.map(|other| u64::from(other.count)).sum::<u64>();
+        let of_tasks = group.tasks.iter().flat_map(|task| &task.constraints);
+        (job.constraints.iter().map(|constraint| (constraint, with_earlier)))
+            .chain(group.constraints.iter().chain(of_tasks).map(|constraint| (constraint, own)))
+            .find_map(|(constraint, allocations)| self.violation(constraint, allocations))
+    }
+
+    fn violation(&self, constraint: &Constraint, allocations: u64) -> Option<String> {
+        let Constraint { attribute, operator: word, value } = constraint;
+        let (left, right) = (self.resolve(attribute), self.resolve(value));
+        let operator = Operator::from_word(word);
+        if operator.is_some_and(|o| o.holds(left.as_deref(), right.as_deref(), allocations)) {
+            return None;
+        }
+        let reason = match (operator, left) {
+            (Some(Operator::DistinctHosts), _) | (Some(Operator::DistinctProperty), Some(_)) => {
+                format!("{allocations} allocations would share this one node")
+            }
+            (_, Some(found)) => format!("this node has {}", quoted(&found)),
+            (_, None) => "this node does not have that attribute".into(),
+        };
+        let written = quoted(format!("{attribute} {word} {value}").trim());
+        Some(format!("the constraint {written} is not met: {reason}"))
+    }
+
+    /// `None` if the text refers to a fact that this node lacks.
+    fn resolve(&self, text: &str) -> Option<String> {
+        let missing = Cell::new(false);
+        let resolved = interpolate(text, |name| {
+            let fact = self.get(name);
+            missing.set(missing.get() || fact.is_none());
+            fact.map(String::from)
+        });
+        (!missing.get()).then_some(resolved)
+    }
+}
+
 impl Operator {
     /// `None` is a fact that this node lacks. `allocations` is how many the constraint covers.
-    pub(super) fn holds(self, left: Option<&str>, right: Option<&str>, allocations: u64) -> bool {
+    fn holds(self, left: Option<&str>, right: Option<&str>, allocations: u64) -> bool {
         let both =
             |test: &dyn Fn(&str, &str) -> bool| left.zip(right).is_some_and(|(l, r)| test(l, r));
         let has = |set: &str, item: &str| set.split(',').any(|member| member.trim() == item.trim());
@@ -63,7 +116,6 @@ fn order(left: &str, right: &str) -> std::cmp::Ordering {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::Keyword;
 
     #[test]
     fn operators_compare_as_in_nomad() {

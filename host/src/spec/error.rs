@@ -47,8 +47,6 @@ impl std::ops::Deref for FileError {
     }
 }
 
-impl miette::Diagnostic for FileError {}
-
 /// A [`Diagnostic`] that knows only its byte offset so far.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Problem {

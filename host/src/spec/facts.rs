@@ -1,15 +1,12 @@
 //! What this machine is, as constraints and `${attr.…}` see it.
 
-use std::cell::Cell;
-
 use wildmatch::WildMatch;
 
+use super::Keyword;
 use super::config::Config;
-use super::constraint::Operator;
-use super::error::quoted;
 use super::id::NodeId;
-use super::job::{Constraint, DriverKind, Group, Job, Vars};
-use super::{Keyword, interpolate};
+use super::interpolate::interpolate;
+use super::job::{DriverKind, Vars};
 
 /// The `attr.*`, `node.*` and `meta.*` values of one agent.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,65 +70,24 @@ impl NodeFacts {
     }
 
     /// Expands runtime `${…}` references from a task's variables and these facts.
-    pub fn expand(&self, text: &str, vars: &super::job::Vars) -> String {
+    pub fn expand(&self, text: &str, vars: &Vars) -> String {
         let lookup =
             |name: &str| vars.get(name).map(String::as_str).or(self.get(name)).map(str::to_owned);
-        super::interpolate(text, lookup)
+        interpolate(text, lookup)
     }
 
     pub fn datacenter(&self) -> &str {
         self.get("node.datacenter").unwrap_or_default()
     }
 
+    /// Whether a job with these `datacenters` may run here.
+    pub(super) fn is_in(&self, datacenters: &[String]) -> bool {
+        let is_here = |pattern: &String| WildMatch::new(pattern).matches(self.datacenter());
+        self.any_datacenter || datacenters.iter().any(is_here)
+    }
+
     pub fn region(&self) -> &str {
         self.get("node.region").unwrap_or_default()
-    }
-
-    /// Why this group cannot run here, if its job's datacenters or a constraint rule it out.
-    pub fn unmet(&self, job: &Job, group: &Group) -> Option<String> {
-        let here = self.datacenter();
-        let listed = job.datacenters.iter().any(|pattern| WildMatch::new(pattern).matches(here));
-        if !self.any_datacenter && !listed {
-            let wanted = &job.datacenters;
-            return Some(format!("the job is for datacenters {wanted:?}, and this is {here:?}"));
-        }
-        // Under a job's `distinct_hosts`, the one node goes to the group that is written first.
-        let own = u64::from(group.count);
-        let earlier = job.groups.iter().take_while(|other| other.name != group.name);
-        let with_earlier = own + earlier.map(|other| u64::from(other.count)).sum::<u64>();
-        let of_tasks = group.tasks.iter().flat_map(|task| &task.constraints);
-        (job.constraints.iter().map(|constraint| (constraint, with_earlier)))
-            .chain(group.constraints.iter().chain(of_tasks).map(|constraint| (constraint, own)))
-            .find_map(|(constraint, allocations)| self.violation(constraint, allocations))
-    }
-
-    fn violation(&self, constraint: &Constraint, allocations: u64) -> Option<String> {
-        let Constraint { attribute, operator: word, value } = constraint;
-        let (left, right) = (self.resolve(attribute), self.resolve(value));
-        let operator = Operator::from_word(word);
-        if operator.is_some_and(|o| o.holds(left.as_deref(), right.as_deref(), allocations)) {
-            return None;
-        }
-        let reason = match (operator, left) {
-            (Some(Operator::DistinctHosts), _) | (Some(Operator::DistinctProperty), Some(_)) => {
-                format!("{allocations} allocations would share this one node")
-            }
-            (_, Some(found)) => format!("this node has {}", quoted(&found)),
-            (_, None) => "this node does not have that attribute".into(),
-        };
-        let written = quoted(format!("{attribute} {word} {value}").trim());
-        Some(format!("the constraint {written} is not met: {reason}"))
-    }
-
-    /// `None` if the text refers to a fact that this node lacks.
-    fn resolve(&self, text: &str) -> Option<String> {
-        let missing = Cell::new(false);
-        let resolved = interpolate(text, |name| {
-            let fact = self.get(name);
-            missing.set(missing.get() || fact.is_none());
-            fact.map(String::from)
-        });
-        (!missing.get()).then_some(resolved)
     }
 }
 

@@ -25,7 +25,6 @@ mod version;
 pub mod volume;
 
 pub use error::FileError;
-pub use interpolate::interpolate;
 pub use keywords::Keyword;
 pub(crate) use keywords::keywords;
 #[cfg(feature = "cli")]

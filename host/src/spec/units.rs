@@ -66,7 +66,7 @@ pub fn format_duration(duration: Duration) -> String {
 }
 
 /// Reads a size. `GB` and `G` are decimal, `GiB` and `Gi` binary, and a bare number is bytes.
-pub fn parse_bytes(text: &str) -> Result<u64, UnitError> {
+pub(super) fn parse_bytes(text: &str) -> Result<u64, UnitError> {
     bytes(text.trim()).ok_or_else(|| UnitError {
         cause: format!("{} is not a size", quoted(text)),
         fix: "write a number and a unit, as in \"500MB\" or \"1.5GiB\", below 8 EiB",
