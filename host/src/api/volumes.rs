@@ -4,7 +4,7 @@ use super::error::Result;
 use super::{Agent, status};
 use crate::proto::api::{Plugin, Volume, VolumeResponse};
 use crate::spec::volume::VolumeSpec;
-use crate::spec::{Parsed, SourceFile, parse_volume_in};
+use crate::spec::{Parsed, SourceFile, parse_volume};
 use crate::sync::blocking;
 
 /// What messages call a volume file that came as text.
@@ -67,7 +67,7 @@ impl Agent {
 
     async fn parse_volume(&self, file: SourceFile) -> Result<Parsed<VolumeSpec>> {
         let namespace = self.namespace()?;
-        Ok(blocking(move || parse_volume_in(&file, &namespace)).await?)
+        Ok(blocking(move || parse_volume(&file, &namespace)).await?)
     }
 
     fn respond(&self, volume: &crate::volumes::Volume, warnings: Vec<String>) -> VolumeResponse {

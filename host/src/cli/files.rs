@@ -86,7 +86,7 @@ pub struct VolumeFile {
 
 impl VolumeFile {
     pub fn parse(file: SourceFile, namespace: &str) -> Outcome<Self> {
-        let volume = spec::parse_volume_in(&file, &Namespace::new(namespace)?)?.value;
+        let volume = spec::parse_volume(&file, &Namespace::new(namespace)?)?.value;
         let request = VolumeRequest { file: Some(for_sending(file)), namespace: namespace.into() };
         Ok(Self { volume, request })
     }

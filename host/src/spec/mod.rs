@@ -29,11 +29,9 @@ pub use keywords::Keyword;
 pub(crate) use keywords::keywords;
 #[cfg(feature = "cli")]
 pub use parse::cases::parse_cases;
-#[cfg(test)]
-pub use parse::parse_volume;
 pub use parse::{
     FileKind, JobInputs, declared_variables, parse_config, parse_job, parse_job_reading,
-    parse_volume_in, sniff,
+    parse_volume, sniff,
 };
 pub use source::{Parsed, SourceFile};
 

@@ -117,7 +117,7 @@ fn volume(index: usize, plugin: usize, ways: &[(AccessMode, bool)]) -> VolumeSpe
     for (mode, block) in ways {
         writeln!(file, "capability {{\n{}}}", modes(*mode, *block)).unwrap();
     }
-    parse_volume(&SourceFile::new("volume.hcl", file)).unwrap().value
+    parse_volume(&SourceFile::new("volume.hcl", file), &Default::default()).unwrap().value
 }
 
 fn job(rng: &mut Rng, ways: &[Vec<(AccessMode, bool)>]) -> (Arc<Job>, Vec<Use>) {

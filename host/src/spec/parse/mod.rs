@@ -24,6 +24,4 @@ mod volume;
 pub use config::parse_config;
 pub use job::{JobInputs, parse_job, parse_job_reading};
 pub use sniff::{FileKind, declared_variables, sniff};
-#[cfg(test)]
 pub use volume::parse_volume;
-pub use volume::parse_volume_in;

@@ -11,13 +11,8 @@ use crate::spec::volume::{
 };
 use crate::spec::{Parsed, SourceFile};
 
-#[cfg(test)]
-pub fn parse_volume(file: &SourceFile) -> Result<Parsed<VolumeSpec>, FileError> {
-    parse_volume_in(file, &Namespace::default())
-}
-
 /// Reads and checks a volume file in HCL1, JSON or HCL2. `namespace` is for one that names none.
-pub fn parse_volume_in(
+pub fn parse_volume(
     file: &SourceFile,
     namespace: &Namespace,
 ) -> Result<Parsed<VolumeSpec>, FileError> {

@@ -4,27 +4,27 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{CONFIG, JOB, VOLUME, VOLUME_JSON, file, job};
+use super::{CONFIG, JOB, VOLUME, VOLUME_JSON, file, job, volume};
 use crate::spec::hook::{Access, OnFailure, SecretSource, Source};
 use crate::spec::source::MAX_FILE_BYTES;
 use crate::spec::volume::Content;
-use crate::spec::{FileKind, SourceFile, parse_config, parse_volume, sniff};
+use crate::spec::{FileKind, SourceFile, parse_config, sniff};
 
 #[test]
 fn a_volume_means_the_same_in_hcl1_json_and_hcl2() {
-    let volume = parse_volume(&file(VOLUME)).unwrap().value;
-    assert_eq!((volume.capacity_min_bytes, volume.capacity_max_bytes), (1_000_000_000, 1 << 30));
-    assert_eq!(volume.content, Some(Content::Snapshot("snap-1".into())));
-    assert_eq!(json!(volume.parameters), json!({ "csi.example/tier": "${fast}", "iops": "3000" }));
-    assert_eq!(json!(volume.required_topologies), json!([{ "zone": "a" }, { "zone": "b" }]));
-    assert_eq!(volume.secrets["key"].expose(), "hunter2");
+    let spec = volume(VOLUME).unwrap().value;
+    assert_eq!((spec.capacity_min_bytes, spec.capacity_max_bytes), (1_000_000_000, 1 << 30));
+    assert_eq!(spec.content, Some(Content::Snapshot("snap-1".into())));
+    assert_eq!(json!(spec.parameters), json!({ "csi.example/tier": "${fast}", "iops": "3000" }));
+    assert_eq!(json!(spec.required_topologies), json!([{ "zone": "a" }, { "zone": "b" }]));
+    assert_eq!(spec.secrets["key"].expose(), "hunter2");
 
-    assert_eq!(parse_volume(&file(VOLUME_JSON)).unwrap().value, volume);
+    assert_eq!(volume(VOLUME_JSON).unwrap().value, spec);
     let hcl2 =
         (VOLUME.replace("parameters {", "parameters = {").replace("segments {", "segments = {"))
             .replace("${fast}", "$${fast}")
             .replace("3000", "3 * 1000");
-    assert_eq!(parse_volume(&file(&hcl2)).unwrap().value, volume);
+    assert_eq!(volume(&hcl2).unwrap().value, spec);
 }
 
 #[test]
@@ -89,10 +89,7 @@ fn how_a_file_is_saved_changes_nothing() {
     let config = |text: &str| parse_config(&file(text), Path::new("/")).unwrap();
     for save in ways {
         assert_eq!(job(&save(JOB)).unwrap(), job(JOB).unwrap());
-        assert_eq!(
-            parse_volume(&file(&save(VOLUME))).unwrap(),
-            parse_volume(&file(VOLUME)).unwrap()
-        );
+        assert_eq!(volume(&save(VOLUME)).unwrap(), volume(VOLUME).unwrap());
         assert_eq!(config(&save(CONFIG)), config(CONFIG));
     }
 }

@@ -17,7 +17,7 @@ fn each_bad_file_gives_its_recorded_error() {
         let file = SourceFile::new(name, std::fs::read_to_string(&path).unwrap());
         let error = match name.split('-').next().unwrap() {
             "job" => parse_job(&file, &JobInputs::default()).err(),
-            "volume" => parse_volume(&file).err(),
+            "volume" => parse_volume(&file, &Default::default()).err(),
             "config" => parse_config(&file, &dir).err(),
             other => panic!("no parser for {other} files"),
         };

@@ -1,7 +1,7 @@
 //! No file may crash the agent, or make it work without bound.
 
-use super::{CONFIG, JOB, VOLUME, VOLUME_JSON, eval, eval_with, file, job};
-use crate::spec::{FileError, JobInputs, parse_config, parse_volume};
+use super::{CONFIG, JOB, VOLUME, VOLUME_JSON, eval, eval_with, file, job, volume};
+use crate::spec::{FileError, JobInputs, parse_config};
 
 #[track_caller]
 fn refused<T>(result: Result<T, FileError>, because: &str) {
@@ -16,7 +16,7 @@ fn deep_nesting_is_refused() {
     }
     refused(job(&"a {\n".repeat(10_000)), "levels deep");
     refused(job(&format!("job \"j\" {{\n{}{{}}\n}}", "a ".repeat(10_000))), "labels");
-    refused(parse_volume(&file(&"a {".repeat(10_000))), "levels deep");
+    refused(volume(&"a {".repeat(10_000)), "levels deep");
     refused(eval(&format!("\"{}\"", "%{if true}".repeat(10_000))), "levels deep");
     refused(eval(&format!("1{}", "+1".repeat(10_000))), "128 operators");
     refused(eval(&format!("[]{}", "[*]".repeat(10_000))), "64 steps");
@@ -105,7 +105,7 @@ fn a_damaged_file_is_accepted_or_gets_a_place_and_printable_text() {
         let error = match round % 4 {
             0 => job(&text).err(),
             3 => parse_config(&file(&text), "/".as_ref()).err(),
-            _ => parse_volume(&file(&text)).err(),
+            _ => volume(&text).err(),
         };
         if let Some(error) = error {
             let shown = error.to_string();

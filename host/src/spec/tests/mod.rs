@@ -7,7 +7,8 @@ mod jobs;
 mod limits;
 
 use super::job::Job;
-use super::{FileError, JobInputs, Parsed, SourceFile, parse_job};
+use super::volume::VolumeSpec;
+use super::{FileError, JobInputs, Parsed, SourceFile, parse_job, parse_volume};
 
 const JOB: &str = include_str!("../testdata/valid/job.hcl");
 const VOLUME: &str = include_str!("../testdata/valid/volume.hcl");
@@ -22,6 +23,10 @@ fn file(text: &str) -> SourceFile {
 
 fn job(text: &str) -> Result<Parsed<Job>, FileError> {
     parse_job(&file(text), &JobInputs::default())
+}
+
+fn volume(text: &str) -> Result<Parsed<VolumeSpec>, FileError> {
+    parse_volume(&file(text), &Default::default())
 }
 
 /// A job whose `meta.value` is the expression, as JSON.

@@ -16,7 +16,7 @@ fn volume(mode: AccessMode, shared: [Presence; 2], claims: &[(&str, bool, Presen
         "type = \"csi\"\nid = \"v\"\nplugin_id = \"p\"\n\
          capability {{\naccess_mode = \"{mode}\"\nattachment_mode = \"file-system\"\n}}"
     );
-    let spec = parse_volume(&SourceFile::new("v.hcl", file)).unwrap().value;
+    let spec = parse_volume(&SourceFile::new("v.hcl", file), &Default::default()).unwrap().value;
     let mut volume = Volume::new(spec, Phase::Ready);
     let node = NodeId::new("node").unwrap();
     volume.usage = Some(usage(&volume));
