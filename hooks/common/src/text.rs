@@ -1,4 +1,4 @@
-//! Placeholders in configured text.
+//! Placeholders in configured text, and the values that fill them.
 
 use piton_hook::Result;
 
@@ -15,6 +15,17 @@ pub fn fill(text: &str, open: &str, value_of: impl Fn(&str) -> Result<String>) -
     Ok(filled + rest)
 }
 
+/// Makes text fit for one path segment or query value of a URL.
+///
+/// Dots stay as they are, so the caller must refuse `.` and `..` as a whole segment.
+pub fn percent_encode(text: &str) -> String {
+    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    text.bytes().map(encode).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -24,5 +35,10 @@ mod tests {
         let wrap = |name: &str| Ok(format!("{{{name}!}}"));
         assert_eq!(fill("a{b}c{d}", "{", wrap).unwrap(), "a{b!}c{d!}");
         assert_eq!(fill("a{b", "{", wrap), Err("a `{` lacks its `}`".into()));
+    }
+
+    #[test]
+    fn encoded_text_has_no_meaning_in_a_url() {
+        assert_eq!(percent_encode("a-b.c/d?e#f%g é"), "a-b.c%2Fd%3Fe%23f%25g%20%C3%A9");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use piton_hook::http::{self, Request};
+use piton_hook::http::Request;
 use piton_hook::{Error, Result, call};
 use serde::Deserialize;
 use serde_json::Value;
@@ -55,7 +55,7 @@ impl Vault {
                 return Err("no part of a path may be empty, `.` or `..`".into());
             }
             url.push('/');
-            url.push_str(&http::escape(segment));
+            url.push_str(&text::percent_encode(segment));
         }
         Ok(url)
     }

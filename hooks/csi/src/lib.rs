@@ -32,6 +32,7 @@ fn prerun(allocation: &Allocation) -> Result {
 
     match labels.as_slice() {
         [] => return Ok(()),
+        // A lone volume is locked only once.
         [label] => {
             claim(label)
                 .and_then(|volume| set_up(label, &volume))

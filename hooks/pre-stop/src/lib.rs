@@ -1,6 +1,6 @@
 //! Runs a command in a task, or makes an HTTP call, before the task gets its kill signal.
 
-use piton_hook::http::{self, Request};
+use piton_hook::http::Request;
 use piton_hook::{Result, Task, task_exec};
 use piton_hook_common::settings::Timeout;
 use piton_hook_common::text;
@@ -77,7 +77,7 @@ fn expand_url(url: &str, expand: impl Fn(&str) -> String) -> Result<String> {
     }
     let path = text::fill(path, "${", |name| match value_of(name)?.as_str() {
         "." | ".." => Err(format!("config.http.url: ${{{name}}} may not be `.` or `..`").into()),
-        value => Ok(http::escape(value)),
+        value => Ok(text::percent_encode(value)),
     })?;
     Ok(format!("{scheme}://{host}{path}"))
 }

@@ -10,7 +10,7 @@
 //! # Ok(()) }
 //! ```
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::time::Duration;
 
 use wasip2::clocks::monotonic_clock;
@@ -166,21 +166,6 @@ impl Response {
     }
 }
 
-/// Percent-encodes text for use as one path segment or query value.
-///
-/// Dots stay as they are, so the caller must refuse `.` and `..` as a whole segment.
-pub fn escape(text: &str) -> String {
-    let mut escaped = String::new();
-    for byte in text.bytes() {
-        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            escaped.push(byte.into());
-        } else {
-            let _ = write!(escaped, "%{byte:02X}");
-        }
-    }
-    escaped
-}
-
 #[derive(Debug, PartialEq)]
 struct Url<'a> {
     tls: bool,
@@ -315,10 +300,5 @@ mod tests {
         for url in ["localhost/hush", "ftp://localhost/hush", "http:///hush", "http://a:hush@b/"] {
             assert!(!Url::parse(url).unwrap_err().to_string().contains("hush"), "{url}");
         }
-    }
-
-    #[test]
-    fn escaped_text_has_no_meaning_in_a_url() {
-        assert_eq!(escape("a-b.c/d?e#f%g é"), "a-b.c%2Fd%3Fe%23f%25g%20%C3%A9");
     }
 }

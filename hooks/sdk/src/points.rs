@@ -1,4 +1,6 @@
 //! One generated world for each point, so that a component exports only the points that it names.
+//!
+//! It is public for `export!` alone, and may change in any release.
 
 /// Exports functions as a hook's points.
 ///
@@ -76,64 +78,21 @@ pub mod types {
     pub use crate::{Error, Retry};
 }
 
-point!(admit, Job, "package piton:sdk; world admit { export piton:hook/admit@1.0.0; }");
-point!(prerun, Allocation, "package piton:sdk; world prerun { export piton:hook/prerun@1.0.0; }");
-point!(
-    restore,
-    Allocation,
-    "package piton:sdk; world restore { export piton:hook/restore@1.0.0; }"
-);
-point!(
-    alloc_update,
-    Allocation,
-    "package piton:sdk; world alloc-update { export piton:hook/alloc-update@1.0.0; }"
-);
-point!(
-    task_restart,
-    Allocation,
-    "package piton:sdk; world task-restart { export piton:hook/task-restart@1.0.0; }"
-);
-point!(
-    alloc_pre_kill,
-    Allocation,
-    "package piton:sdk; world alloc-pre-kill { export piton:hook/alloc-pre-kill@1.0.0; }"
-);
-point!(
-    postrun,
-    Allocation,
-    "package piton:sdk; world postrun { export piton:hook/postrun@1.0.0; }"
-);
-point!(
-    destroy,
-    Allocation,
-    "package piton:sdk; world destroy { export piton:hook/destroy@1.0.0; }"
-);
-point!(
-    shutdown,
-    Allocation,
-    "package piton:sdk; world shutdown { export piton:hook/shutdown@1.0.0; }"
-);
-point!(prestart, Task, "package piton:sdk; world prestart { export piton:hook/prestart@1.0.0; }");
-point!(
-    poststart,
-    Task,
-    "package piton:sdk; world poststart { export piton:hook/poststart@1.0.0; }"
-);
-point!(tick, Task, "package piton:sdk; world tick { export piton:hook/tick@1.0.0; }");
-point!(
-    task_update,
-    Task,
-    "package piton:sdk; world task-update { export piton:hook/task-update@1.0.0; }"
-);
-point!(
-    task_pre_kill,
-    Task,
-    "package piton:sdk; world task-pre-kill { export piton:hook/task-pre-kill@1.0.0; }"
-);
-point!(exited, Task, "package piton:sdk; world exited { export piton:hook/exited@1.0.0; }");
-point!(stop, Task, "package piton:sdk; world stop { export piton:hook/stop@1.0.0; }");
-point!(
-    credentials,
-    VolumeCall,
-    "package piton:sdk; world credentials { export piton:hook/credentials@1.0.0; }"
-);
+// The generator takes each world only as one literal.
+point! { admit, Job, "package piton:sdk; world admit { export piton:hook/admit@1.0.0; }" }
+point! { prerun, Allocation, "package piton:sdk; world prerun { export piton:hook/prerun@1.0.0; }" }
+point! { restore, Allocation, "package piton:sdk; world restore { export piton:hook/restore@1.0.0; }" }
+point! { alloc_update, Allocation, "package piton:sdk; world alloc-update { export piton:hook/alloc-update@1.0.0; }" }
+point! { task_restart, Allocation, "package piton:sdk; world task-restart { export piton:hook/task-restart@1.0.0; }" }
+point! { alloc_pre_kill, Allocation, "package piton:sdk; world alloc-pre-kill { export piton:hook/alloc-pre-kill@1.0.0; }" }
+point! { postrun, Allocation, "package piton:sdk; world postrun { export piton:hook/postrun@1.0.0; }" }
+point! { destroy, Allocation, "package piton:sdk; world destroy { export piton:hook/destroy@1.0.0; }" }
+point! { shutdown, Allocation, "package piton:sdk; world shutdown { export piton:hook/shutdown@1.0.0; }" }
+point! { prestart, Task, "package piton:sdk; world prestart { export piton:hook/prestart@1.0.0; }" }
+point! { poststart, Task, "package piton:sdk; world poststart { export piton:hook/poststart@1.0.0; }" }
+point! { tick, Task, "package piton:sdk; world tick { export piton:hook/tick@1.0.0; }" }
+point! { task_update, Task, "package piton:sdk; world task-update { export piton:hook/task-update@1.0.0; }" }
+point! { task_pre_kill, Task, "package piton:sdk; world task-pre-kill { export piton:hook/task-pre-kill@1.0.0; }" }
+point! { exited, Task, "package piton:sdk; world exited { export piton:hook/exited@1.0.0; }" }
+point! { stop, Task, "package piton:sdk; world stop { export piton:hook/stop@1.0.0; }" }
+point! { credentials, VolumeCall, "package piton:sdk; world credentials { export piton:hook/credentials@1.0.0; }" }

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::GeneralPurpose;
-use piton_hook::http;
+use piton_hook_common::text::percent_encode;
 use sha2::{Digest, Sha256};
 
 use crate::value::{Result, Value};
@@ -27,7 +27,7 @@ pub fn javascript(text: &[u8]) -> Value {
 }
 
 pub fn url_query(text: &[u8]) -> Value {
-    Value::string(http::escape(&String::from_utf8_lossy(text)).replace("%20", "+"))
+    Value::string(percent_encode(&String::from_utf8_lossy(text)).replace("%20", "+"))
 }
 
 /// A Go string literal.
