@@ -19,13 +19,14 @@ impl Rule {
         self.objection(kind, name, matches, matches)
     }
 
-    /// `per_alloc` reaches `data[0]` under the name `data`, so the two must be judged alike.
+    /// An entry without an index stands for every index. Through `per_alloc`, so may a source.
     pub fn on_volume(&self, source: &str) -> Option<String> {
-        let matches = |pattern: &str| {
-            WildMatch::new(without_index(pattern)).matches(without_index(source))
-                || WildMatch::new(pattern).matches(source)
-        };
-        self.objection("volume", source, matches, matches)
+        let name = without_index(source);
+        let covers =
+            |entry: &str| [source, name].iter().any(|it| WildMatch::new(entry).matches(it));
+        let may_reach =
+            |entry: &str| name == source && WildMatch::new(without_index(entry)).matches(name);
+        self.objection("volume", source, covers, |entry| covers(entry) || may_reach(entry))
     }
 
     pub fn on_user(&self, user: Option<&str>, driver: &str) -> Option<String> {
@@ -84,10 +85,12 @@ fn canonical(user: &str) -> String {
     }
 }
 
-fn without_index(source: &str) -> &str {
-    match source.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
-        Some((name, index)) if index.parse::<u32>().is_ok() => name,
-        _ => source,
+/// An entry's index may be a pattern.
+fn without_index(volume: &str) -> &str {
+    let is_index = |text: &str| text.chars().all(|c| c.is_ascii_digit() || "*?".contains(c));
+    match volume.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
+        Some((name, index)) if is_index(index) => name,
+        _ => volume,
     }
 }
 
@@ -142,11 +145,22 @@ mod tests {
         );
     }
 
+    fn passing_volumes(json: &str) -> Vec<&'static str> {
+        let passes = |source: &&str| rule(json).on_volume(source).is_none();
+        ["db", "db[0]", "db[1]", "db2"].into_iter().filter(passes).collect()
+    }
+
     #[test]
-    fn an_index_does_not_hide_a_volume() {
-        assert!(rule(r#"{"deny": ["db"]}"#).on_volume("db[0]").is_some());
-        assert!(rule(r#"{"deny": ["db[0]"]}"#).on_volume("db").is_some());
-        assert_eq!(rule(r#"{"deny": ["db"]}"#).on_volume("db2"), None);
+    fn a_denied_volume_is_reached_neither_by_index_nor_by_per_alloc() {
+        assert_eq!(passing_volumes(r#"{"deny": ["db"]}"#), ["db2"]);
+        assert_eq!(passing_volumes(r#"{"deny": ["db[*]"]}"#), ["db2"]);
+        assert_eq!(passing_volumes(r#"{"deny": ["db[0]"]}"#), ["db[1]", "db2"]);
+    }
+
+    #[test]
+    fn one_allowed_index_admits_no_other() {
+        assert_eq!(passing_volumes(r#"{"allow": ["db[0]"]}"#), ["db[0]"]);
+        assert_eq!(passing_volumes(r#"{"allow": ["db"]}"#), ["db", "db[0]", "db[1]"]);
     }
 
     #[test]
