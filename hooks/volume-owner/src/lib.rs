@@ -1,5 +1,7 @@
 //! Sets the owner and mode of a task's writable volumes, before the task starts.
 
+use std::path::Path;
+
 use piton_hook::ownership::{self, Permissions};
 use piton_hook::{Result, Task};
 use piton_hook_common::settings::Mode;
@@ -53,13 +55,14 @@ fn writable_volumes(task: &Task) -> Vec<String> {
 }
 
 fn apply(root: &str, wanted: &Wanted, recursive: bool) -> Result {
-    let now = ownership::get(root)?;
+    // Without a grant WASI shows no volume, and a refused `get` would advise "read", not "write".
+    let now = Path::new(root).exists().then(|| ownership::get(root)).transpose()?;
     // The agent changes the root last, so a root that matches means a walk that finished.
-    if !wanted.owns(&now) {
+    if !now.is_some_and(|now| wanted.owns(&now)) {
         ownership::set_owner(root, wanted.uid, wanted.gid, recursive)?;
     }
     match wanted.mode {
-        Some(mode) if mode != now.mode => ownership::set_mode(root, mode),
+        Some(mode) if now.is_none_or(|now| now.mode != mode) => ownership::set_mode(root, mode),
         _ => Ok(()),
     }
 }
