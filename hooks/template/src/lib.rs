@@ -20,6 +20,10 @@ piton_hook::export!(prestart = prestart);
 
 const MAX_SOURCE_BYTES: u64 = 1 << 20;
 
+/// Stands for a cause, which may quote the source.
+const SECRET_CAUSE: &str = "it cannot be rendered, and the cause is hidden since the source is under \
+    secrets/; check that line's actions, or choose delimiters that it does not hold";
+
 fn prestart(task: &Task) -> Result {
     let templates = task.spec().templates();
     if templates.is_empty() {
@@ -55,18 +59,21 @@ fn render(task: &Task, template: &Template, env: &dyn Fn(&str) -> Option<String>
         }
         None => template.data().unwrap_or_default(),
     };
+    // Only a file can bring in anything that the job does not already show.
+    let is_secret = source.is_some_and(|path| path.starts_with("/secrets/"));
 
     let (open, close) = template.delimiters();
     let strict = template.error_on_missing_key();
     let output = language::render(&text, &Options { open: &open, close: &close, strict, env })
-        .map_err(|error| error.to_string())?;
+        .map_err(|error| match is_secret {
+            true => format!("line {}: {SECRET_CAUSE}", error.line),
+            false => error.to_string(),
+        })?;
 
     let access = Access { mode: template.perms(), uid: template.uid(), gid: template.gid() };
     file::replace(&destination, &output, access)?;
 
     if template.env() {
-        // Only a file can bring in anything that the job does not already show.
-        let is_secret = source.is_some_and(|path| path.starts_with("/secrets/"));
         let set = if is_secret { task_env::set_secret } else { task_env::set };
         for (name, value) in env_file::parse(&String::from_utf8(output)?)? {
             set(&name, &value)?;

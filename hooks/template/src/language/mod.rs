@@ -23,7 +23,7 @@ pub struct Options<'a> {
 
 #[derive(Debug, PartialEq)]
 pub struct Error {
-    line: usize,
+    pub line: usize,
     cause: String,
 }
 
