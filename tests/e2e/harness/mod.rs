@@ -10,6 +10,7 @@
 mod agent;
 mod job;
 mod machine;
+mod servers;
 
 use std::fmt::Debug;
 use std::io::Write;
@@ -19,9 +20,10 @@ use std::time::{Duration, Instant};
 pub use agent::{Agent, Alloc};
 pub use job::{Job, volume_file};
 pub use machine::{Machine, Ran};
+pub use servers::{VAULT_TOKEN, server, vault};
 
 /// How long a test waits for something that should happen at once. Only failures take this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Looks until `look` gives `Ok`. If it never does, the test fails with the last `Err`.
 #[track_caller]

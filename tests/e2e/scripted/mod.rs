@@ -6,7 +6,7 @@
 //!
 //! ```text
 //! let script = Script::new(dir);
-//! agent.run(&script.job("plugin", "disks", Role::Monolith));
+//! agent.submit(&script.job("plugin", "disks", Role::Monolith));
 //! let hold = script.when(Kind::Publish).volume("data").hold_after();
 //! agent.submit(consumer);
 //! hold.wait_until_reached();
@@ -42,8 +42,8 @@ pub use model::{Features, Kind, Logged, Role, vendor_id};
 use rules::When;
 pub use serve::DEVICE_FILE;
 
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::harness::PATIENCE;
+
 const SOCKET: &str = "script.sock";
 
 /// The plugin's mind. Dropping it ends the plugin's processes.
@@ -194,13 +194,9 @@ impl Script {
     }
 
     /// The first call, past or future, that `wanted` accepts.
-    pub fn wait_for_call(&self, wanted: impl Fn(&Logged) -> bool) -> Logged {
-        self.wait_for(|model| model.log().iter().find(|call| wanted(call)).cloned())
-    }
-
-    /// Waits until `look` finds something in the model.
-    pub fn wait_for<T>(&self, look: impl Fn(&Model) -> Option<T>) -> T {
-        self.shared.expect("the plugin", |state| look(&state.model))
+    fn wait_for_call(&self, wanted: impl Fn(&Logged) -> bool) -> Logged {
+        self.shared
+            .expect("a call", |state| state.model.log().iter().find(|it| wanted(it)).cloned())
     }
 
     /// Every broken duty so far. The calls that broke them were refused.

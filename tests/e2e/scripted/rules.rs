@@ -13,15 +13,7 @@ pub(super) enum Action {
     HoldAfter,
     Fail(Code, String),
     LoseReply,
-    Late,
     SayNo,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Gate {
-    Closed,
-    Released,
-    Discarded,
 }
 
 /// Picks calls. Without further settings, that is the next one of its kind.
@@ -36,7 +28,6 @@ pub struct When {
 struct Filter {
     kind: Kind,
     volume: Option<String>,
-    job: Option<String>,
     skip: usize,
     times: usize,
 }
@@ -44,7 +35,7 @@ struct Filter {
 pub(super) struct RuleState {
     filter: Filter,
     pub action: Action,
-    pub gate: Gate,
+    pub released: bool,
     /// The calls that have got to where the action applies.
     pub reached: Vec<usize>,
 }
@@ -55,8 +46,7 @@ impl RuleState {
         let filter = &mut self.filter;
         let matches = filter.times > 0
             && filter.kind == call.kind
-            && filter.volume.as_ref().is_none_or(|name| call.is_for(name))
-            && filter.job.as_ref().is_none_or(|job| *job == call.instance.job);
+            && filter.volume.as_ref().is_none_or(|name| call.is_for(name));
         let takes = matches && filter.skip == 0;
         filter.skip -= usize::from(matches && !takes);
         filter.times -= usize::from(takes);
@@ -66,18 +56,12 @@ impl RuleState {
 
 impl When {
     pub(super) fn new(shared: Arc<Shared>, kind: Kind) -> Self {
-        Self { shared, filter: Filter { kind, volume: None, job: None, skip: 0, times: 1 } }
+        Self { shared, filter: Filter { kind, volume: None, skip: 0, times: 1 } }
     }
 
     /// Only for the volume that was created under this name.
     pub fn volume(mut self, name: &str) -> Self {
         self.filter.volume = Some(name.into());
-        self
-    }
-
-    /// Only on the instances of this job.
-    pub fn job(mut self, job_id: &str) -> Self {
-        self.filter.job = Some(job_id.into());
         self
     }
 
@@ -118,11 +102,6 @@ impl When {
         self.then(Action::LoseReply)
     }
 
-    /// The call takes effect only after its caller has timed out or died.
-    pub fn late(self) -> Rule {
-        self.then(Action::Late)
-    }
-
     /// A Probe answers "not ready", and a validation confirms nothing.
     pub fn say_no(self) -> Rule {
         assert!(matches!(self.filter.kind, Kind::Probe | Kind::Validate), "only these can say no");
@@ -130,8 +109,7 @@ impl When {
     }
 
     fn then(self, action: Action) -> Rule {
-        let rule =
-            RuleState { filter: self.filter, action, gate: Gate::Closed, reached: Vec::new() };
+        let rule = RuleState { filter: self.filter, action, released: false, reached: Vec::new() };
         let index = self.shared.change(|state| {
             state.rules.push(rule);
             state.rules.len() - 1
@@ -162,18 +140,9 @@ impl Rule {
 
     /// Ends the rule, lets held calls go on, and waits until they are over.
     pub fn release(&self) {
-        self.open(Gate::Released);
-    }
-
-    /// Like `release`, but held calls get UNAVAILABLE, and have no effect if they had none yet.
-    pub fn discard(&self) {
-        self.open(Gate::Discarded);
-    }
-
-    fn open(&self, gate: Gate) {
         self.shared.change(|state| {
             let rule = &mut state.rules[self.index];
-            (rule.gate, rule.filter.times) = (gate, 0);
+            (rule.released, rule.filter.times) = (true, 0);
         });
         self.shared.expect("held calls to end", |state| {
             let mut calls = state.rules[self.index].reached.iter();

@@ -12,8 +12,8 @@ use tonic::{Code, Status};
 
 use super::link::{self, Order, Report};
 use super::model::{Answer, Call, CallId, Effect};
-use super::rules::{Action, Gate};
-use super::{Shared, wire};
+use super::rules::Action;
+use super::{Shared, State, wire};
 
 /// A caller's next call can overtake the news that it gave up the last one, by up to this long.
 const NEWS_DELAY: Duration = Duration::from_millis(500);
@@ -128,27 +128,18 @@ impl Exchange<'_> {
             Action::Fail(code, message) => Err(Status::new(code, message)),
             Action::SayNo => Ok(Some(Answer::No)),
             Action::LoseReply => Ok(None),
-            Action::HoldBefore | Action::HoldAfter | Action::Late => {
-                self.hold(rule, action == Action::Late)?;
+            Action::HoldBefore | Action::HoldAfter => {
+                self.hold(rule)?;
                 early.unwrap_or_else(|| self.apply()).map(Some)
             }
         }
     }
 
-    fn hold(&self, rule: usize, until_caller_leaves: bool) -> Result<(), Status> {
-        let state = self.shared.wait(Duration::MAX, |state| {
-            state.closed
-                || state.orphans.contains(&self.id)
-                || state.rules[rule].gate != Gate::Closed
-                || until_caller_leaves && state.model.log()[self.id].caller_gone()
-        });
-        if state.closed
-            || state.orphans.contains(&self.id)
-            || state.rules[rule].gate == Gate::Discarded
-        {
-            return Err(Status::unavailable("the script discarded the call"));
-        }
-        Ok(())
+    fn hold(&self, rule: usize) -> Result<(), Status> {
+        let is_gone = |state: &State| state.closed || state.orphans.contains(&self.id);
+        let state =
+            self.shared.wait(Duration::MAX, |state| is_gone(state) || state.rules[rule].released);
+        if is_gone(&state) { Err(Status::unavailable("the plugin died")) } else { Ok(()) }
     }
 
     fn apply(&self) -> Result<Answer, Status> {

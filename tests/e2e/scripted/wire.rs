@@ -11,8 +11,6 @@ use tonic::Status;
 use super::csi::{self, *};
 use super::model::{self, Answer, Call, Capability, Expansion, Features, Kind, Map, Role};
 
-const AVAILABLE_BYTES: i64 = 1 << 40;
-
 /// A compression flag and a length come before each gRPC message.
 const PREFIX_BYTES: usize = 5;
 
@@ -102,13 +100,6 @@ pub fn decode(path: &str, body: &[u8]) -> Result<Call, Status> {
             };
             capabilities = request.volume_capabilities;
         }
-        "Controller/ListVolumes" => {
-            let request = read!(ListVolumes, ListVolumesRequest);
-            (call.token, call.max_entries) = (request.starting_token, count(request.max_entries)?);
-        }
-        "Controller/GetCapacity" => {
-            capabilities = read!(Capacity, GetCapacityRequest, parameters).volume_capabilities;
-        }
         "Controller/CreateSnapshot" => {
             read!(
                 CreateSnapshot,
@@ -155,11 +146,6 @@ pub fn decode(path: &str, body: &[u8]) -> Result<Call, Status> {
         }
         "Node/NodeUnpublishVolume" => {
             read!(Unpublish, NodeUnpublishVolumeRequest, volume_id, target_path);
-        }
-        "Node/NodeGetVolumeStats" => {
-            let request = read!(Stats, NodeGetVolumeStatsRequest, volume_id);
-            (call.target_path, call.staging_path) =
-                (request.volume_path, request.staging_target_path);
         }
         "Node/NodeExpandVolume" => {
             let request = read!(NodeExpand, NodeExpandVolumeRequest, volume_id, secrets);
@@ -215,10 +201,6 @@ pub fn encode(call: &Call, body: &[u8], answer: Answer, features: &Features) -> 
             accessible_topology: topology(features.topology.clone()),
         }
         .encode_to_vec(),
-        (Kind::Capacity, _) => {
-            GetCapacityResponse { available_capacity: AVAILABLE_BYTES, ..Default::default() }
-                .encode_to_vec()
-        }
         (Kind::Validate, Answer::No) => ValidateVolumeCapabilitiesResponse {
             confirmed: None,
             message: "the script says no".into(),
@@ -236,12 +218,6 @@ pub fn encode(call: &Call, body: &[u8], answer: Answer, features: &Features) -> 
             ValidateVolumeCapabilitiesResponse { confirmed, message: String::new() }.encode_to_vec()
         }
         (kind, Answer::Volume(found)) => about_volume(kind, found),
-        (_, Answer::Volumes(volumes, next_token)) => {
-            let entry =
-                |one| list_volumes_response::Entry { volume: Some(volume(one)), status: None };
-            ListVolumesResponse { entries: volumes.into_iter().map(entry).collect(), next_token }
-                .encode_to_vec()
-        }
         (_, Answer::Snapshot(made)) => {
             CreateSnapshotResponse { snapshot: Some(snapshot(made)) }.encode_to_vec()
         }
@@ -273,13 +249,6 @@ fn about_volume(kind: Kind, found: model::Volume) -> Vec<u8> {
                 .encode_to_vec()
         }
         Kind::NodeExpand => NodeExpandVolumeResponse { capacity_bytes }.encode_to_vec(),
-        Kind::Stats => {
-            let unit = volume_usage::Unit::Bytes.into();
-            let usage =
-                VolumeUsage { available: capacity_bytes, total: capacity_bytes, used: 0, unit };
-            NodeGetVolumeStatsResponse { usage: vec![usage], volume_condition: None }
-                .encode_to_vec()
-        }
         _ => Vec::new(),
     }
 }
@@ -334,8 +303,6 @@ fn controller_capabilities(features: &Features) -> Vec<u8> {
     let all = [
         (features.create, CreateDeleteVolume),
         (features.attach, PublishUnpublishVolume),
-        (features.list, ListVolumes),
-        (features.capacity, GetCapacity),
         (features.snapshots, CreateDeleteSnapshot),
         (features.snapshots, ListSnapshots),
         (features.clone, CloneVolume),
@@ -353,7 +320,6 @@ fn node_capabilities(features: &Features) -> Vec<u8> {
     use node_service_capability::{Rpc, Type, rpc::Type::*};
     let all = [
         (features.stage, StageUnstageVolume),
-        (features.stats, GetVolumeStats),
         (features.node_expansion, ExpandVolume),
         (features.single_node_multi_writer, SingleNodeMultiWriter),
     ];

@@ -17,7 +17,8 @@ pub fn snapshot_id(name: &str) -> String {
     format!("snapshot-{name}")
 }
 
-/// A CSI method. `Attach` and `Detach` are ControllerPublishVolume and its inverse.
+/// A CSI method that the agent calls. `Attach` and `Detach` are ControllerPublishVolume and
+/// its inverse.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Kind {
     PluginInfo,
@@ -30,8 +31,6 @@ pub enum Kind {
     Attach,
     Detach,
     Validate,
-    ListVolumes,
-    Capacity,
     CreateSnapshot,
     DeleteSnapshot,
     ListSnapshots,
@@ -42,7 +41,6 @@ pub enum Kind {
     Unstage,
     Publish,
     Unpublish,
-    Stats,
     NodeExpand,
 }
 
@@ -88,9 +86,6 @@ pub struct Features {
     /// How many times CreateSnapshot answers "not ready yet".
     pub snapshot_polls: u32,
     pub clone: bool,
-    pub list: bool,
-    pub capacity: bool,
-    pub stats: bool,
     pub block: bool,
     /// The most entries on a page, whatever the caller asks for. Zero sets no limit.
     pub page_size: usize,
@@ -113,9 +108,6 @@ impl Default for Features {
             snapshots: true,
             snapshot_polls: 0,
             clone: true,
-            list: true,
-            capacity: true,
-            stats: true,
             block: true,
             page_size: 0,
             topology: Map::new(),
@@ -159,7 +151,7 @@ pub struct Call {
     pub name: String,
     pub node_id: String,
     pub staging_path: String,
-    /// Also the `volume_path` of stats and expansion.
+    /// Also the `volume_path` of an expansion.
     pub target_path: String,
     pub readonly: bool,
     pub capabilities: Vec<Capability>,

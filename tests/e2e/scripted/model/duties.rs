@@ -45,13 +45,10 @@ impl Check<'_> {
             ControllerCapabilities | Validate => controller,
             Create | Delete => controller && features.create,
             Attach | Detach => controller && features.attach,
-            ListVolumes => controller && features.list,
-            Capacity => controller && features.capacity,
             CreateSnapshot | DeleteSnapshot | ListSnapshots => controller && features.snapshots,
             ControllerExpand => controller && features.expansion != Expansion::None,
             NodeCapabilities | NodeInfo | Publish | Unpublish => node,
             Stage | Unstage => node && features.stage,
-            Stats => node && features.stats,
             NodeExpand => node && features.node_expansion,
         };
         self.require(offered, "this instance does not offer the call");
@@ -83,7 +80,7 @@ impl Check<'_> {
 
         // Validation is how an orchestrator learns that a user's id is wrong.
         if let Delete | Attach | Detach | ControllerExpand | Stage | Unstage | Publish | Unpublish
-        | Stats | NodeExpand = call.kind
+        | NodeExpand = call.kind
         {
             self.require(
                 storage.issued.contains(&call.volume_id),
@@ -113,7 +110,7 @@ impl Check<'_> {
         if let Stage | Unstage = call.kind {
             self.require(call.staging_path.starts_with('/'), "the staging path is not absolute");
         }
-        if let Publish | Unpublish | Stats | NodeExpand = call.kind {
+        if let Publish | Unpublish | NodeExpand = call.kind {
             self.require(call.target_path.starts_with('/'), "the target path is not absolute");
         }
         let key_letter = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);

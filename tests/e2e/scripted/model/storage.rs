@@ -59,7 +59,6 @@ pub enum Answer {
     /// An unready Probe, or capabilities that are not confirmed.
     No,
     Volume(Volume),
-    Volumes(Vec<Volume>, String),
     Snapshot(Snapshot),
     Snapshots(Vec<Snapshot>, String),
 }
@@ -95,10 +94,6 @@ impl Storage {
             Kind::DeleteSnapshot => done(
                 self.snapshots.remove(&call.snapshot_id).map(|old| Effect::Erase { id: old.id }),
             ),
-            Kind::ListVolumes => {
-                let (volumes, token) = page(self.volumes.values(), call, features)?;
-                Ok((Answer::Volumes(volumes, token), None))
-            }
             Kind::ListSnapshots => {
                 let passes = |filter: &str, value: &str| filter.is_empty() || filter == value;
                 let wanted = self.snapshots.values().filter(|snapshot| {
@@ -208,7 +203,6 @@ impl Storage {
                 self.own_targets.remove(&target);
                 effect = Some(Effect::Unmount { path: target, remove: true });
             }
-            Kind::Stats if !volume.is_mounted_at(&target) => return Err(not_found()),
             Kind::ControllerExpand => {
                 volume.capacity_bytes = size_within(call, volume.capacity_bytes)?;
                 volume.node_expansion_owed = features.node_expansion;
@@ -258,11 +252,11 @@ fn size_within(call: &Call, floor_bytes: i64) -> Result<i64, Status> {
     Ok(size_bytes)
 }
 
-fn page<'a, T: Clone + 'a>(
-    entries: impl Iterator<Item = &'a T>,
+fn page<'a>(
+    entries: impl Iterator<Item = &'a Snapshot>,
     call: &Call,
     features: &Features,
-) -> Result<(Vec<T>, String), Status> {
+) -> Result<(Vec<Snapshot>, String), Status> {
     let start = match call.token.strip_prefix("from-").map(str::parse) {
         Some(Ok(start)) => start,
         _ if call.token.is_empty() => 0,

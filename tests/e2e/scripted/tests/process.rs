@@ -1,7 +1,7 @@
 //! The plugin's process, called by hand over its socket.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 
+use crate::harness::skip;
 use crate::scripted::csi::controller_client::ControllerClient;
 use crate::scripted::csi::identity_client::IdentityClient;
 use crate::scripted::csi::node_client::NodeClient;
@@ -101,7 +102,6 @@ fn rules_fail_calls_and_lose_replies_in_the_order_given() {
     let (_dir, script) = script();
     let plugin = Plugin::start(&script, |_| {}).unwrap();
     script.when(Kind::Attach).volume("other").always().fail(Code::Internal, "not this one");
-    script.when(Kind::Attach).job("other").always().fail(Code::Internal, "nor this one");
     script.when(Kind::Attach).fail(Code::ResourceExhausted, "no slot");
     script.when(Kind::Attach).lose_reply();
     assert_eq!(plugin.finish(plugin.attach()), Err(Code::ResourceExhausted));
@@ -143,13 +143,8 @@ fn a_call_that_was_given_up_may_be_retried_and_can_take_effect_late() {
     first.abort();
     script.wait_for_call(|call| call.caller_gone());
     assert_eq!(plugin.finish(plugin.attach()), Err(Code::Aborted));
-    hold.discard();
-
-    let late = script.when(Kind::Attach).late();
-    let second = plugin.attach();
-    late.wait_until_reached();
     assert!(!is_attached(&script));
-    second.abort();
+    hold.release();
     assert!(script.wait_for_call(|call| call.applied).caller_gone());
     assert_eq!(script.violations(), [""; 0]);
 }
@@ -174,12 +169,16 @@ fn the_state_outlasts_a_plugin_and_a_plugin_ends_with_its_script() {
 #[test]
 fn listings_come_in_pages() {
     let (_dir, script) = script();
-    script.add_volume("more", Map::new());
     script.configure(|features| features.page_size = 1);
     let plugin = Plugin::start(&script, |_| {}).unwrap();
+    for name in ["one", "two"] {
+        let (name, source_volume_id) = (name.into(), "vendor-data".into());
+        let request = CreateSnapshotRequest { name, source_volume_id, ..Default::default() };
+        plugin.finish(start!(plugin, ControllerClient.create_snapshot, request)).unwrap();
+    }
     let page = |starting_token| {
-        let request = ListVolumesRequest { max_entries: 0, starting_token };
-        plugin.finish(start!(plugin, ControllerClient.list_volumes, request)).unwrap()
+        let request = ListSnapshotsRequest { starting_token, ..Default::default() };
+        plugin.finish(start!(plugin, ControllerClient.list_snapshots, request)).unwrap()
     };
     let first = page(String::new());
     let second = page(first.next_token);
@@ -208,11 +207,7 @@ fn directories_and_block_volumes_are_really_mounted() {
     });
     let plugin = match started {
         Ok(plugin) => plugin,
-        Err(error) => {
-            assert!(std::env::var_os("CI").is_none(), "cannot run: {error}");
-            return writeln!(io::stderr(), "SKIPPED: needs root or user namespaces: {error}")
-                .unwrap();
-        }
+        Err(error) => return skip(&format!("needs root or user namespaces: {error}")),
     };
     let target = |name| format!("{}/{name}", dir.path().display());
     let seen = |name| PathBuf::from(format!("/proc/{}/root{}", plugin.process.id(), target(name)));
