@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{IDLE, assert_event, probe_for, resource, run, server};
-use crate::harness::{Agent, Job, Machine, probe, wait_until};
+use super::{IDLE, assert_event, probe_for, resource, run};
+use crate::harness::{Agent, Job, Machine, probe, server, wait_until};
 use crate::support::http::Message;
 
 const HOST_VOLUME: &str = "volume \"data\" {\ntype = \"host\"\nsource = \"data\"\n}";
@@ -80,7 +80,7 @@ fn the_line_that_a_refusal_prints_allows_what_was_refused() {
 
 #[test]
 fn only_a_hook_with_the_plugins_grant_reaches_a_plugin_task() {
-    let actions = json!({ "prestart": [{ "do": "plugin", "step": "endpoint", "report": true }] });
+    let actions = json!({ "prestart": [{ "do": "endpoint", "report": true }] });
     let blocks = probe_for("refused", "", actions.clone())
         + &probe_for("allowed", "grant { plugins = true }", actions);
     let agent = Agent::start(&blocks);

@@ -1,5 +1,6 @@
 //! Hooks as an operator meets them: real components, in the real agent.
 
+mod context;
 mod dispatch;
 mod grants;
 mod limits;
@@ -11,16 +12,13 @@ mod shipped;
 mod volumes;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::harness::{Agent, Alloc, Job, probe, volume_file};
-use crate::support::http::Message;
-use crate::support::proxy::{Action, Proxy};
 
 /// Says `up`, and lives until its kill signal.
 const IDLE: &str = "echo up; exec sleep 1000";
 const WRITER: &str = "single-node-writer";
-const VAULT_TOKEN: &str = "s.vault-token-4711";
 
 /// A probe that applies only to the job of its own name, so that one agent serves many cases.
 fn probe_for(name: &str, rest: &str, actions: Value) -> String {
@@ -53,27 +51,6 @@ fn listed(agent: &Agent) -> Vec<String> {
 #[track_caller]
 fn create_volume(agent: &Agent, id: &str, plugin: &str) {
     agent.with_file(&["volume", "create"], &volume_file(id, plugin, WRITER, "")).ok();
-}
-
-/// An HTTP server on loopback, which records its requests.
-fn server(mut answer: impl FnMut(&Message) -> Message + Send + 'static) -> Proxy {
-    let server = Proxy::start("");
-    server.rule(move |request| Action::Reply(answer(request)));
-    server
-}
-
-/// Vault's KV version 2 API. `fields` gives the secret at a path, or a status.
-fn vault(mut fields: impl FnMut(&str) -> Result<Value, u16> + Send + 'static) -> Proxy {
-    server(move |request| {
-        let found = match request.target().strip_prefix("/v1/secret/data/") {
-            _ if request.header("x-vault-token") != Some(VAULT_TOKEN) => Err(403),
-            Some(path) => fields(path),
-            None => Err(404),
-        };
-        found.map_or_else(Message::response, |data| {
-            Message::response(200).with_body(json!({ "data": { "data": data } }).to_string())
-        })
-    })
 }
 
 /// Checks the state file, the log and the listings, for the text and for its base64.

@@ -75,3 +75,17 @@ fn resources_and_private_state_survive_kill_9() {
     agent.stop("job");
     assert_event(&agent.alloc(alloc.id()), &["get-state: private"]);
 }
+
+#[test]
+fn private_state_can_be_removed() {
+    let report = json!({ "do": "get-state", "report": true });
+    let actions = json!({
+        "prestart": [{ "do": "set-state", "value": "private" }],
+        "exited": [report, { "do": "clear-state" }],
+        "stop": [report],
+    });
+    let agent = Agent::start(&probe("keep", "", actions));
+    let mut said = run(&agent, &Job::batch("job", "true"), "complete").events();
+    said.retain(|event| event.starts_with("Hook Message"));
+    assert_eq!(said, ["Hook Message: get-state: private", "Hook Message: get-state: <none>"]);
+}

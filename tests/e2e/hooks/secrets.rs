@@ -49,6 +49,16 @@ fn a_secret_is_left_out_of_failures_and_reasons_to_wait() {
 }
 
 #[test]
+fn text_that_a_hook_marks_is_hidden_too() {
+    let actions = [
+        json!({ "do": "mark-secret", "value": "derived" }),
+        json!({ "do": "event", "message": "a derived key" }),
+    ];
+    let agent = agent_with(&[("job", actions.into())]);
+    assert_event(&run(&agent, &Job::batch("job", "true"), "complete"), &["a <redacted> key"]);
+}
+
+#[test]
 fn a_hook_cannot_store_a_secret() {
     let cases = [
         ("value", json!({ "do": "put", "key": "k", "value": "{last}" })),

@@ -1,14 +1,14 @@
-//! The optional hooks, configured as their manual shows. `volumes.rs` has `csi-credentials`.
+//! The hooks that ship, configured as their manual shows. `volumes.rs` has `csi-credentials`.
 
 use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
 use super::manual::example;
-use super::{
-    IDLE, VAULT_TOKEN, WRITER, assert_event, assert_hidden, create_volume, run, server, vault,
+use super::{IDLE, WRITER, assert_event, assert_hidden, create_volume, run};
+use crate::harness::{
+    Agent, Job, Machine, VAULT_TOKEN, eventually, needs_root, probe, server, vault, wait_until,
 };
-use crate::harness::{Agent, Job, Machine, eventually, needs_root, wait_until};
 use crate::support::http::Message;
 
 #[test]
@@ -30,6 +30,27 @@ fn volume_owner_hands_a_volume_over_and_follows_no_symlink_out() {
     let job = Job::batch("db-1", script).volume("data", WRITER).in_task("user = \"999:999\"");
     assert_eq!(agent.logs(&run(&agent, &job, "complete")), "750\n999:999\n");
     assert_eq!(agent.machine.sh("stat -c %u:%g outside outside/file"), "0:0\n0:0\n");
+}
+
+#[test]
+fn volume_owner_asks_for_the_grant_that_it_needs_at_once() {
+    let block = example("volume-owner", "").replace("grant { volumes = \"write\" }", "");
+    let agent = Agent::start(&block);
+    create_volume(&agent, "data", "local");
+    let alloc = run(&agent, &Job::batch("db-1", "true").volume("data", WRITER), "failed");
+    assert_event(&alloc, &["Hook Refused", "grant { volumes = \"write\" }"]);
+    assert!(!alloc.has_event(&["volumes = \"read\""]), "{:#?}", alloc.events());
+}
+
+#[test]
+fn template_quotes_nothing_of_a_source_under_secrets() {
+    let write = json!({ "do": "write-file", "path": "/secrets/in", "value": "A=1\nB={{hush}}" });
+    let writer = probe("writer", "grant { files = \"write\" }", json!({ "prestart": [write] }));
+    let agent = Agent::start(&writer);
+    let template = "template {\nsource = \"secrets/in\"\ndestination = \"secrets/out\"\n}";
+    let alloc = run(&agent, &Job::batch("job", "true").in_task(template), "failed");
+    assert_event(&alloc, &["template \"secrets/out\": line 2", "the cause is hidden"]);
+    assert!(!alloc.has_event(&["hush"]) && !agent.log().contains("hush"));
 }
 
 /// Writes its fate to its stdout. `/local/drain` is the given script.

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use serde_json::json;
 
-use super::{IDLE, VAULT_TOKEN, WRITER, assert_hidden, create_volume, resource, run, vault};
-use crate::harness::{Agent, Alloc, Job, Machine, wait_until};
+use super::{IDLE, WRITER, assert_hidden, create_volume, resource, run};
+use crate::harness::{Agent, Alloc, Job, Machine, VAULT_TOKEN, vault, wait_until};
 use crate::scripted::{Kind, Role, Script};
 
 fn start_plugin(agent: &Agent) -> Script {

@@ -1,15 +1,13 @@
 //! What a job's owner sees, on one client. The checks share it, since it takes seconds to start.
 
-use std::net::TcpListener;
-use std::sync::mpsc;
-
 use serde_json::{Value, json};
 
 use super::cluster::{Cluster, get, task};
-use crate::harness::{Ran, eventually, probe, wait_until};
+use crate::harness::{Ran, VAULT_TOKEN, probe, server, vault, wait_until};
 use crate::support::http::Message;
 use crate::support::image::TestImage;
 use crate::support::layer::Layer;
+use crate::support::proxy::Proxy;
 use crate::support::registry::TestRegistry;
 
 const PASSWORD: &str = "correct-horse-battery";
@@ -23,27 +21,29 @@ echo '{"cniVersion":"1.0.0","supportedVersions":["1.0.0"],"interfaces":[{"name":
 #[test]
 fn tasks_run_through_the_hooks_and_answer_to_nomads_commands() {
     let Some(mut cluster) = Cluster::with_server() else { return };
-    let (address, notices) = vault_and_webhook();
-    let token = cluster.machine.write("token", "t0ken");
+    let vault = vault(|_| Ok(json!({ "password": PASSWORD })));
+    let webhook = server(|_| Message::response(200));
+    let (vault_address, webhook_address) = (&vault.address, &webhook.address);
+    let token = cluster.machine.write("token", VAULT_TOKEN);
     let shipped = format!(
         r#"hook "secrets" {{
           source = "builtin:secrets"
           select {{ meta = {{ tier = "db" }} }}
           secret "token" {{ file = {token:?} }}
           grant {{
-            http = ["{address}"]
+            http = ["{vault_address}"]
             env  = true
           }}
           config = {{
-            vault   = {{ address = "http://{address}" }}
+            vault   = {{ address = "http://{vault_address}" }}
             secrets = [{{ path = "{{job}}", key = "password", env = "PASSWORD" }}]
           }}
         }}
         hook "notify" {{
           source = "builtin:notify"
           select {{ job = "crash" }}
-          grant {{ http = ["{address}"] }}
-          config = {{ url = "http://{address}/notices" }}
+          grant {{ http = ["{webhook_address}"] }}
+          config = {{ url = "http://{webhook_address}/notices" }}
         }}
         hook "policy" {{
           source = "builtin:policy"
@@ -73,7 +73,7 @@ fn tasks_run_through_the_hooks_and_answer_to_nomads_commands() {
 
     logs_exec_stats_signal_and_restart_work(&cluster);
     a_hooks_failure_is_shown_and_retried_only_if_that_can_help(&cluster);
-    notify_tells_of_a_task_that_fails(&cluster, &notices);
+    notify_tells_of_a_task_that_fails(&cluster, &webhook);
     a_group_shares_its_network_and_its_dns(&cluster);
     a_templates_script_runs_in_the_task(&cluster);
     an_image_runs_with_its_own_settings(&cluster);
@@ -145,14 +145,16 @@ fn a_hooks_failure_is_shown_and_retried_only_if_that_can_help(cluster: &Cluster)
     assert_eq!(cluster.pids("sleep 7003"), [0; 0]);
 }
 
-fn notify_tells_of_a_task_that_fails(cluster: &Cluster, notices: &mpsc::Receiver<Value>) {
+fn notify_tells_of_a_task_that_fails(cluster: &Cluster, webhook: &Proxy) {
     let group = format!(
         "restart {{ attempts = 0 }}\nreschedule {{ attempts = 0 }}\n{}",
         task("t", "exit 3", "")
     );
     cluster.submit("crash", &format!("type = \"batch\"\ngroup \"g\" {{\n{group}}}"));
-    let seen = [(); 4].map(|()| eventually(|| notices.try_recv()));
-    let events = seen.each_ref().map(|notice| notice["event"].as_str().unwrap());
+    let posts = wait_until(|| webhook.requests("/notices"), |posts| posts.len() >= 4);
+    let seen: Vec<Value> =
+        posts.iter().map(|it| serde_json::from_slice(&it.body).unwrap()).collect();
+    let events: Vec<_> = seen.iter().map(|notice| notice["event"].as_str().unwrap()).collect();
     assert_eq!(events, ["task_started", "task_exited", "task_failed", "allocation_failed"]);
     assert_eq!(seen[1]["exit"]["code"], 3);
     assert_eq!(seen[3]["allocation"], cluster.wait_for_status("crash", "failed").id());
@@ -205,25 +207,4 @@ fn an_image_runs_with_its_own_settings(cluster: &Cluster) {
     cluster.submit("image", &format!("type = \"batch\"\ntask \"t\" {{\n{task}\n}}"));
     let alloc = cluster.wait_for_status("image", "complete");
     cluster.wait_for_output(&alloc, "t", "a file\nin\n");
-}
-
-/// Answers every request as Vault would, and passes on what is posted.
-fn vault_and_webhook() -> (String, mpsc::Receiver<Value>) {
-    let (listener, (sender, notices)) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
-    let address = listener.local_addr().unwrap().to_string();
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let request = Message::read(&stream).unwrap();
-            if request.target() == "/notices" {
-                _ = sender.send(serde_json::from_slice(&request.body).unwrap());
-            }
-            let secret = json!({ "data": { "data": { "password": PASSWORD } } });
-            Message::response(200)
-                .with_body(secret.to_string())
-                .write(&stream, usize::MAX)
-                .unwrap();
-        }
-    });
-    (address, notices)
 }

@@ -2,8 +2,7 @@
 
 use serde::Deserialize;
 
-const PLACEHOLDERS: [&str; 10] =
-    ["point", "hook", "job", "alloc", "task", "code", "attempt", "method", "volume", "last"];
+const PLACEHOLDERS: [&str; 6] = ["point", "hook", "task", "code", "attempt", "last"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,19 +25,13 @@ pub struct Action {
     pub count: Option<u32>,
     pub copies: u32,
     pub ms: Option<u32>,
-    pub uid: Option<u32>,
-    pub gid: Option<u32>,
     pub step: Option<String>,
     pub label: String,
     pub source: String,
     pub subpath: String,
     pub destination: String,
-    pub propagation: Option<String>,
-    pub read_only: bool,
     pub secret: bool,
-    pub recursive: bool,
     pub follow: bool,
-    pub failure: bool,
 }
 
 impl Action {

@@ -4,7 +4,7 @@
 //! first at every point.
 //!
 //! ```json
-//! { "*": [{ "do": "record" }],
+//! { "*": [{ "do": "event" }],
 //!   "prestart": [{ "do": "read-file", "path": "/local/a", "go_on": true },
 //!                { "do": "env", "name": "A", "value": "{last}" }] }
 //! ```
@@ -19,9 +19,9 @@
 //! | `task` | The action is skipped, except for the task of this name. |
 //!
 //! `<action>` is the `step` if there is one, and otherwise the `do`. In `message`, `key`, `keys`,
-//! `value`, `path` and `url`, these are filled in: `{point}`, `{hook}`, `{job}`, `{alloc}`,
-//! `{task}`, `{code}`, `{attempt}`, `{method}`, `{volume}`, and `{last}`, which is the previous
-//! action's result or error. A key without a `/` is one of the hook's own.
+//! `value`, `path` and `url`, these are filled in: `{point}`, `{hook}`, `{task}`, `{code}`,
+//! `{attempt}`, and `{last}`, which is the previous action's result or error. A key without a `/`
+//! is one of the hook's own.
 //!
 //! # Actions
 //!
@@ -31,48 +31,42 @@
 //! | `do` | Fields | What it does, and its result |
 //! |---|---|---|
 //! | `event`, `log`, `stdout`, `stderr` | `message` | Says the message there. |
-//! | `record` | `message`, `key` (`points`) | Appends the message to a resource, a JSON array. A point without an allocation logs it. |
 //! | `fail`, `recoverable`, `panic` | `message` | Ends the call that way. |
 //! | `retry` | `message`, `ms` (10), and `count`, `path` or `key` | Answers `retry`: `count` times, until the file or the resource exists, or for ever. |
 //! | `spin`, `exhaust-memory`, `overflow-stack` | | Never returns. |
 //! | `sleep` | `ms` (for ever) | Blocks in a host call. |
 //! | `flood` | `name`, `count` (for ever) | Sends 1 KiB lines to `stdout`, `stderr`, `log` or `event`. |
 //! | `leak-handles` | `count` (for ever) | Takes snapshots and drops none. |
+//! | `describe` | | What the task or the CSI call says of itself, as JSON. |
 //! | `env` | `name`, `value`, `secret` | Sets a variable. |
-//! | `get-env` | `name` | The variable, as `task.env` has it. |
-//! | `expand` | `value` | The text, after `task.expand`. |
 //! | `secret` | `name` | The value of a `secret` block. |
 //! | `mark-secret` | `value` | Marks it. |
-//! | `mount` | `source`, `name`, `subpath`, `destination`, `read_only`, `propagation` | `source` is `published`, `host` or `granted`, with the label or path in `name`; or `socket`, `mounts` or `devices`. |
+//! | `mount` | `source`, `name`, `subpath`, `destination` | `source` is `host` or `granted`, with the label or path in `name`. |
 //! | `get`, `put`, `delete` | `key`, `value` | One resource. A missing one reads as `<none>`. |
 //! | `keys` | | The readable keys, joined by commas. |
 //! | `increment` | `key` or `keys`, `count` (1) | Adds 1 to all the keys in one compare-and-swap, `count` times. |
 //! | `commit` | `keys`, `count` (1) | Gives all the keys one new value in one commit, `count` times. |
 //! | `check-equal` | `keys`, `count` (1) | Fails if the keys differ in any of `count` snapshots. |
 //! | `get-state`, `set-state`, `clear-state` | `value` | Private state. None reads as `<none>`. |
-//! | `read-file`, `write-file`, `append-file`, `list-directory` | `path`, `value` | Through WASI. Appending adds a newline. |
-//! | `symlink` | `path`, `value` | Makes `path` a link to `value`. |
+//! | `read-file`, `write-file` | `path`, `value` | Through WASI. |
 //! | `get-owner` | `path` | `uid:gid:mode`, the mode in octal. |
-//! | `set-owner` | `path`, `uid`, `gid`, `recursive` | |
 //! | `set-mode` | `path`, `value` | `value` is octal. |
 //! | `http` | `url`, `follow`, `ms` (5000) | `GET`, following redirects itself if asked: `<status> <body>`. |
 //! | `exec` | `argv`, `ms` (5000) | `<code> <stdout><stderr>`. |
 //! | `signal` | `name` | |
-//! | `restart` | `message`, `failure` | |
+//! | `restart` | `message` | |
 //! | `request-tick` | `ms` (0) | |
-//! | `supply` | `name`, `value` | Adds a secret to the CSI call. |
 //! | `csi` | `step`, `label` | See below. |
-//! | `plugin` | `step` | A method of `plugins.instance` that is not a mount source. |
+//! | `endpoint` | | The address of the task's plugin. |
 //!
 //! With `put` and `set-state`, `count` repeats the value, to make a large one. With `put` and `env`,
 //! `copies` writes that many more, with a number after the key or the name.
 //!
-//! A `csi` step is `claimed`, `lock`, `unlock`, the name of a method of `csi.volume`, or
-//! `advance-unpublishing`, `advance-node-detached` or `advance-controller-detached`. `lock` always
-//! asks for a new lock, and keeps the earlier ones. The other steps use the newest lock, after
-//! locking `label` if there is none. Locks last until `unlock` or the end of the call.
+//! A `csi` step is `claimed`, `step`, `publish`, `unpublish`, `unstage`, `advance-node-detached`,
+//! `detach` or `free`. The first that needs it locks `label`, until the end of the call.
 
 mod action;
+mod describe;
 mod misbehave;
 mod perform;
 mod resources;
@@ -81,32 +75,37 @@ mod volumes;
 use std::collections::BTreeMap;
 
 use piton_hook::csi::Volume;
-use piton_hook::{Allocation, Job, Result, Task, VolumeCall, call};
+use piton_hook::{Result, Task, VolumeCall, call};
 
 use action::Action;
 
 macro_rules! points {
-    ($($subject:ident: $($point:ident)+;)+) => {
+    ($($subject:expr => $($point:ident)+;)+) => {
         const POINTS: &[&str] = &[$($(stringify!($point)),+),+];
         piton_hook::export!($($(
-            $point = |subject| run(stringify!($point), Subject::$subject(subject))
+            $point = |subject| run(stringify!($point), $subject(subject))
         ),+),+);
     };
 }
 
 points! {
-    Job: admit;
-    Allocation: prerun restore alloc_update task_restart alloc_pre_kill postrun destroy shutdown;
-    Task: prestart poststart tick task_update task_pre_kill exited stop;
-    VolumeCall: credentials;
+    Subject::other => admit prerun restore alloc_update task_restart alloc_pre_kill postrun destroy shutdown;
+    Subject::Task => prestart poststart tick task_update task_pre_kill exited stop;
+    Subject::VolumeCall => credentials;
 }
 
 #[derive(Clone, Copy)]
 enum Subject<'a> {
-    Job(&'a Job),
-    Allocation(&'a Allocation),
     Task(&'a Task),
     VolumeCall(&'a VolumeCall),
+    /// A job or an allocation, which no action reads.
+    Other,
+}
+
+impl Subject<'_> {
+    fn other<T>(_: &T) -> Self {
+        Self::Other
+    }
 }
 
 /// One call, and what its actions hand on to each other.
@@ -114,13 +113,13 @@ struct Probe<'a> {
     point: String,
     subject: Subject<'a>,
     last: String,
-    locks: Vec<Volume>,
+    lock: Option<Volume>,
 }
 
 fn run(point: &str, subject: Subject) -> Result {
     let point = point.replace('_', "-");
     let actions = actions_for(&point, piton_hook::config()?)?;
-    let mut probe = Probe { point, subject, last: String::new(), locks: Vec::new() };
+    let mut probe = Probe { point, subject, last: String::new(), lock: None };
     for mut action in actions {
         if action.task.is_some() && action.task != probe.fact("task") {
             continue;
@@ -162,22 +161,15 @@ impl Probe<'_> {
             ("hook", _) => call::name(),
             ("attempt", _) => call::attempt().to_string(),
             ("last", _) => self.last.clone(),
-            ("job", Subject::Job(job)) => job.id(),
-            ("job", Subject::Allocation(allocation)) => allocation.job().id(),
-            ("job", Subject::Task(task)) => task.allocation().job().id(),
-            ("alloc", Subject::Allocation(allocation)) => allocation.id(),
-            ("alloc", Subject::Task(task)) => task.allocation().id(),
             ("task", Subject::Task(task)) => task.name(),
             ("code", Subject::Task(task)) => task.last_exit()?.code().to_string(),
-            ("method", Subject::VolumeCall(call)) => call.method(),
-            ("volume", Subject::VolumeCall(call)) => call.volume(),
             _ => return None,
         })
     }
 
     fn message(&self, action: &Action) -> String {
         action.message.clone().unwrap_or_else(|| {
-            let parts = ["task", "code", "method", "volume", "attempt"]
+            let parts = ["task", "code", "attempt"]
                 .iter()
                 .filter_map(|name| Some(format!(" {name}={}", self.fact(name)?)))
                 .filter(|part| part != " attempt=0");

@@ -7,10 +7,10 @@ use std::time::Duration;
 use piton_hook::call::{self, Level};
 use piton_hook::hook_resources::{self, Change};
 use piton_hook::http::Request;
-use piton_hook::{Error, Result, ownership, task_control, task_env, task_exec};
+use piton_hook::{Error, Result, ownership, plugins, task_control, task_env, task_exec};
 
 use crate::action::Action;
-use crate::{Probe, Subject, misbehave, resources, volumes};
+use crate::{Probe, Subject, describe, misbehave, resources, volumes};
 
 const DEFAULT_TIMEOUT_MS: u32 = 5000;
 const DEFAULT_RETRY_MS: u32 = 10;
@@ -21,17 +21,15 @@ impl Probe<'_> {
         let Action { name, path, .. } = action;
         let step = action.step.as_deref().unwrap_or_default();
         Ok(match action.verb.as_str() {
-            "get-env" => {
-                let found = self.task()?.env().into_iter().find(|(other, _)| other == name);
-                text(found.map(|(_, value)| value.into_bytes()))
-            }
-            "expand" => self.task()?.expand(&action.value),
+            "describe" => match self.subject {
+                Subject::VolumeCall(call) => describe::volume_call(call).to_string(),
+                _ => describe::task(self.task()?).to_string(),
+            },
             "secret" => call::secret(name)?,
             "get" => text(resources::get(&action.key)?),
             "keys" => hook_resources::read()?.keys().join(","),
             "get-state" => text(call::state()),
             "read-file" => text(Some(fs::read(path)?)),
-            "list-directory" => list_directory(path)?,
             "get-owner" => {
                 let ownership::Permissions { uid, gid, mode } = ownership::get(path)?;
                 format!("{uid}:{gid}:{mode:o}")
@@ -45,8 +43,8 @@ impl Probe<'_> {
                     text(Some([output.stdout(), output.stderr()].concat()))
                 )
             }
-            "csi" => volumes::csi_step(step, &action.label, &mut self.locks)?,
-            "plugin" => volumes::plugin_step(step)?,
+            "csi" => volumes::csi_step(step, &action.label, &mut self.lock)?,
+            "endpoint" => plugins::open()?.endpoint()?,
             "overflow-stack" => misbehave::overflow_stack(0).to_string(),
             _ => self.perform_without_result(action).map(|()| String::new())?,
         })
@@ -57,8 +55,6 @@ impl Probe<'_> {
         let message = || self.message(action);
         match action.verb.as_str() {
             channel @ ("event" | "log" | "stdout" | "stderr") => say(channel, &message())?,
-            "record" if self.fact("alloc").is_none() => say("log", &message())?,
-            "record" => resources::record(key, &message())?,
             "fail" => return Err(Error::Failed(message())),
             "recoverable" => return Err(Error::Recoverable(message())),
             "panic" => panic!("{}", message()),
@@ -87,22 +83,11 @@ impl Probe<'_> {
             "clear-state" => call::set_state(None)?,
 
             "write-file" => fs::write(path, value)?,
-            "append-file" => {
-                let mut file = fs::File::options().create(true).append(true).open(path)?;
-                file.write_all(format!("{value}\n").as_bytes())?;
-            }
-            #[allow(deprecated, reason = "its successor for WASI is not stable")]
-            "symlink" => fs::soft_link(value, path)?,
-            "set-owner" => ownership::set_owner(path, action.uid, action.gid, action.recursive)?,
             "set-mode" => ownership::set_mode(path, u32::from_str_radix(value, 8)?)?,
 
             "signal" => task_control::signal(name)?,
-            "restart" => task_control::restart(&message(), action.failure)?,
+            "restart" => task_control::restart(&message(), false)?,
             "request-tick" => self.task()?.request_tick(action.ms.unwrap_or(0)),
-            "supply" => match self.subject {
-                Subject::VolumeCall(call) => call.supply(name, value)?,
-                _ => panic!("{} has no CSI call", self.point),
-            },
             other => panic!("{other:?} is not an action"),
         }
         Ok(())
@@ -138,15 +123,6 @@ fn http_get(action: &Action) -> Result<String> {
         }
     }
     Err("too many redirects".into())
-}
-
-fn list_directory(path: &str) -> Result<String> {
-    let mut names = Vec::new();
-    for entry in fs::read_dir(path)? {
-        names.push(entry?.file_name().to_string_lossy().into_owned());
-    }
-    names.sort();
-    Ok(names.join(","))
 }
 
 fn duration(action: &Action, default_ms: u32) -> Duration {

@@ -2,8 +2,6 @@
 
 use piton_hook::Result;
 use piton_hook::hook_resources::{self, Change, Expectation};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::action::Action;
 
@@ -26,30 +24,21 @@ pub fn put(action: &Action) -> Result {
     hook_resources::commit(&action.with_copies(&action.key).map(change).collect::<Vec<_>>())
 }
 
-pub fn record(key: &str, line: &str) -> Result {
-    let key = full_key(if key.is_empty() { "points" } else { key });
-    update(&[key], |lines: &mut Vec<String>| lines.push(line.to_owned()))
-}
-
 pub fn increment(action: &Action) -> Result {
     let keys = keys_of(action);
-    (0..action.count.unwrap_or(1)).try_for_each(|_| update(&keys, |count: &mut u64| *count += 1))
+    (0..action.count.unwrap_or(1)).try_for_each(|_| add_one(&keys))
 }
 
 /// Changes all the keys in one compare-and-swap, and tries until it wins.
-fn update<T: Default + Serialize + DeserializeOwned>(
-    keys: &[String],
-    edit: impl Fn(&mut T),
-) -> Result {
+fn add_one(keys: &[String]) -> Result {
     loop {
         let snapshot = hook_resources::read()?;
         let (mut expected, mut changes) = (Vec::new(), Vec::new());
         for key in keys {
             let version = snapshot.get(key)?.map(|entry| entry.version);
-            let mut value = snapshot.get_json(key)?.unwrap_or_default();
-            edit(&mut value);
+            let count: u64 = snapshot.get_json(key)?.unwrap_or_default();
             expected.push(Expectation { key: key.clone(), version });
-            changes.push(Change::json(key, &value)?);
+            changes.push(Change::json(key, &(count + 1))?);
         }
         if hook_resources::compare_and_swap(&expected, &changes)? {
             return Ok(());
