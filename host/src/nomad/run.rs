@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -13,6 +14,9 @@ use crate::driver::{Exit, Process};
 use crate::hook::{Ended, Point, Restart, Subject, TaskScope};
 use crate::runner::{TaskPhase, call_poststart, call_pre_kill, describe, history};
 use crate::sync::Unpoisoned;
+
+/// How long the kill signal waits for the state to reach the disk.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Run {
     /// Nomad's.
@@ -40,13 +44,11 @@ impl Run {
         let name = &scope.spec.name;
         let process = alloc.node.driver.adopt(&alloc.run_dir(name)).await?;
         let state = alloc.task(name).state;
-        let process = match process {
-            Some(process) => process,
-            None if state.phase.has_process() => {
+        let Some(process) = process else {
+            if state.phase.has_process() {
                 alloc.update_task(name, |task| task.state.phase = TaskPhase::Finished);
-                return Ok(None);
             }
-            None => return Ok(None),
+            return Ok(None);
         };
         if state.phase == TaskPhase::Pending {
             alloc.update_task(name, |task| task.state.phase = TaskPhase::Started);
@@ -149,6 +151,8 @@ impl Run {
             call_pre_kill(&self.alloc.node.hooks, &self.scope, &self.process).await;
             killing(true);
         }
+        // The next driver must know that the exit was asked for, unless the disk is full.
+        _ = tokio::time::timeout(FLUSH_PATIENCE, self.alloc.flush()).await;
         let SavedTask { kill, state, .. } = self.saved();
         let Kill { signal, timeout } =
             kill.unwrap_or(Kill { signal: None, timeout: self.scope.spec.kill_timeout });

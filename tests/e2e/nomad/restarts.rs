@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::cluster::{Cluster, task};
+use super::cluster::{Alloc, Cluster, task};
 use crate::harness::{probe, wait_until};
 
 const ONCE: &str = "restart { attempts = 0 }\nreschedule { attempts = 0 }";
@@ -25,8 +25,7 @@ fn tasks_keep_their_pids_and_exit_codes_through_crashes_restarts_and_a_bad_confi
         format!("group \"{code}\" {{\n{ONCE}\n{}}}\n", task("t", &script, ""))
     };
     cluster.submit("wait", &format!("type = \"batch\"\n{}", codes.map(group).concat()));
-    let of =
-        |code: u32| move |alloc: &super::cluster::Alloc| alloc.0["TaskGroup"] == *code.to_string();
+    let of = |code: u32| move |alloc: &Alloc| alloc.0["TaskGroup"] == *code.to_string();
     let allocs = codes.map(|code| cluster.wait_for("wait", |it| of(code)(it) && it.is_running()));
     allocs.iter().for_each(|alloc| drop(cluster.wait_for_output(alloc, "t", "up")));
     let pids = |cluster: &Cluster| codes.map(|code| cluster.pids(&format!("exit {code}")));
@@ -89,4 +88,26 @@ fn tasks_keep_their_pids_and_exit_codes_through_crashes_restarts_and_a_bad_confi
         said.iter().filter(|it| it.starts_with("prerun") || it.starts_with("prestart")).count(),
         2
     );
+}
+
+#[test]
+fn a_driver_that_crashes_after_the_kill_signal_goes_on_from_there() {
+    let Some(mut cluster) = Cluster::with_server() else { return };
+    cluster.add_client("a", &probe("probe", "", json!({ "*": [{ "do": "event" }] })), "");
+    cluster.wait_for_driver("a", "Healthy");
+    // It outlasts the first signal, and exits at the second.
+    let script = "trap 'echo >> /local/signals' INT; echo up
+                  until [ $(cat /local/signals | wc -l) -ge 2 ]; do sleep 1 & wait $!; done";
+    cluster.submit("slow", &task("t", script, "kill_timeout = \"30s\""));
+    let alloc = cluster.wait_for_status("slow", "running");
+    cluster.wait_for_output(&alloc, "t", "up");
+
+    let driver = cluster.pids("nomad-driver")[0];
+    cluster.nomad(&["job", "stop", "-detach", "slow"]).ok();
+    let signals = format!("a/nomad/alloc/{}/t/local/signals", alloc.id());
+    wait_until(|| cluster.machine.read(&signals), |text| !text.is_empty());
+    cluster.machine.sh(&format!("kill -9 {driver}"));
+    cluster.wait_for_status("slow", "complete");
+    let said = cluster.said("a", &alloc);
+    assert_eq!(said.iter().filter(|it| it.starts_with("task-pre-kill")).count(), 1, "{said:?}");
 }
