@@ -1,4 +1,4 @@
-//! What the driver remembers of a Nomad allocation.
+//! What the driver remembers of a Nomad allocation. A new field needs `#[serde(default)]`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -89,4 +89,28 @@ pub fn without_secrets(mut job: Job) -> Job {
         }
     }
     job
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runner::TaskPhase;
+
+    /// The fixture stands for what released drivers have stored, so it never changes.
+    #[test]
+    fn records_of_format_1_are_read() {
+        let saved: Saved = serde_json::from_str(include_str!("testdata/saved-v1.json")).unwrap();
+        assert!(saved.stage == Stage::Prepared("epoch".into()) && saved.had_socket);
+        let others: [Stage; 2] = serde_json::from_str(r#"["Preparing", "Ended"]"#).unwrap();
+        assert!(others == [Stage::Preparing, Stage::Ended]);
+
+        let group = &saved.job.groups[0];
+        assert_eq!(group.volumes["data"].source, "/srv/db");
+        assert_eq!(group.tasks[0].config.container.as_ref().unwrap().image, "postgres:17");
+        let SavedTask { run_id, state, kill, problem } = &saved.tasks[&group.tasks[0].name];
+        assert_eq!((&**run_id, problem.as_deref()), ("run-2", Some("a hook ended it")));
+        assert_eq!(state.phase, TaskPhase::Killing { restart: None, warned: true });
+        let Kill { signal, timeout } = kill.unwrap();
+        assert_eq!((signal, timeout), (Some(libc::SIGTERM), Duration::from_secs(5)));
+    }
 }
