@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures::future::join_all;
@@ -33,10 +34,10 @@ pub struct Allocation {
     pub saved: Mutex<Saved>,
     /// The runs that Nomad has started or recovered, until it destroys them.
     pub runs: Mutex<BTreeMap<TaskName, Arc<Run>>>,
-    /// Shared by starts and recoveries, and held alone while the allocation ends.
+    /// Shared by starts and `restore`, and held alone while the allocation ends.
     pub gate: Arc<tokio::sync::RwLock<()>>,
     /// Held during `prerun` and `restore`, which every start waits for.
-    pub preparing: Arc<tokio::sync::Mutex<()>>,
+    preparing: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// How far Nomad is with an allocation. It never tells a driver, so its directory has to.
@@ -92,7 +93,7 @@ impl Allocation {
         Some(scope)
     }
 
-    pub fn is_prepared(&self) -> bool {
+    fn is_prepared(&self) -> bool {
         self.saved.locked().stage == Stage::Prepared(os::boot_epoch())
     }
 
@@ -105,6 +106,22 @@ impl Allocation {
             self.update(|saved| saved.stage = Stage::Prepared(os::boot_epoch()));
         }
         Ok(())
+    }
+
+    /// Begins `restore`, if `prerun`'s effects are in place. Starts wait for it, so a hook that
+    /// answers "retry" is given up after `patience`.
+    pub async fn begin_restore(self: Arc<Self>, patience: Duration) {
+        if !self.is_prepared() {
+            return;
+        }
+        let open = self.gate.clone().read_owned().await;
+        let preparing = self.preparing.clone().lock_owned().await;
+        self.node.clone().spawn(async move {
+            let subject = self.subject();
+            let call = self.node.hooks.call_all(Point::Restore, &subject);
+            self.scope.journal.unless_held_up(None, tokio::time::sleep(patience), call).await;
+            drop((open, preparing));
+        });
     }
 
     /// Blocks.

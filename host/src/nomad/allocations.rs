@@ -47,25 +47,14 @@ impl Allocations {
             owned.halt().await;
             owned.close().await;
         }
-        let restore = |saved: Saved| {
+        let load = |saved: Saved| {
             let (id, resources) = (saved.id.clone(), work.resources.remove(&saved.id));
             (id, Allocation::new(&node, saved, resources))
         };
-        let all = Mutex::new(saved?.into_iter().map(restore).collect());
+        let all = Mutex::new(saved?.into_iter().map(load).collect());
         let this = Arc::new(Self { node, owned, start_wait, all });
-        for alloc in this.list().into_iter().filter(|alloc| alloc.is_prepared()) {
-            let held = (alloc.gate.clone().read_owned().await, alloc.preparing.clone());
-            let held = (held.0, held.1.lock_owned().await);
-            this.node.spawn(async move {
-                let subject = alloc.subject();
-                let call = alloc.node.hooks.call_all(Point::Restore, &subject);
-                _ = alloc
-                    .scope
-                    .journal
-                    .unless_held_up(None, tokio::time::sleep(start_wait), call)
-                    .await;
-                drop(held);
-            });
+        for alloc in this.list() {
+            alloc.begin_restore(start_wait).await;
         }
         this.node.spawn(this.clone().sweep());
         this.node.spawn(this.clone().collect());

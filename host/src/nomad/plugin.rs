@@ -26,6 +26,10 @@ const OPENING_PATIENCE: Duration = Duration::from_secs(20);
 /// How long `shutdown` and the calls in the background may take, while Nomad waits to exit.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(5);
 
+/// How many failures to open pass unreported. The driver that this one replaces may be about to
+/// let go of the directory.
+const QUIET_FAILURES: u32 = 3;
+
 pub struct Plugin {
     pub settings: Mutex<Settings>,
     pub closed: CancellationToken,
@@ -66,7 +70,8 @@ impl Plugin {
 
     /// The error says why the driver is unhealthy.
     pub async fn allocations(self: &Arc<Self>) -> Result<Arc<Allocations>, String> {
-        self.states().await.borrow().allocations()
+        let open = self.states().await.borrow().allocations();
+        open.map_err(|why| format!("the driver is unhealthy: {why}"))
     }
 
     /// Waits for as long as the driver is unhealthy.
@@ -121,8 +126,8 @@ impl Plugin {
                 Ok(allocations) => return drop(self.state.send_replace(State::Open(allocations))),
                 Err(why) => why,
             };
-            // The driver that this one replaces may be about to let go of the directory.
-            if failures >= 3 && !matches!(&*self.state.borrow(), State::Failed(it) if *it == why) {
+            let is_known = matches!(&*self.state.borrow(), State::Failed(it) if *it == why);
+            if failures >= QUIET_FAILURES && !is_known {
                 tracing::warn!(why, "the driver is unhealthy");
                 self.state.send_replace(State::Failed(why));
             }

@@ -24,6 +24,10 @@ use crate::sync::{Unpoisoned, uninterrupted};
 const RECOVERABLE_TYPE: &str =
     "type.googleapis.com/hashicorp.nomad.plugins.shared.structs.RecoverableError";
 
+/// Of the handle that Nomad keeps for each run, and gives to every later driver. It holds the task's
+/// config as Nomad encoded it, so a new setting of [`TaskBlock`] must be optional.
+const HANDLE_VERSION: i32 = 1;
+
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -93,15 +97,14 @@ impl Driver for Service {
         let (plugin, task) = (self.0.clone(), request.into_inner().task.unwrap_or_default());
         let started = uninterrupted(async move {
             let order = Order::new(task).map_err(hopeless)?;
-            let allocations = plugin.allocations().await.map_err(|why| StartFailure {
-                cause: format!("the driver is unhealthy: {why}"),
-                recoverable: true,
-            })?;
+            let allocations = plugin.allocations().await;
+            let allocations =
+                allocations.map_err(|cause| StartFailure { cause, recoverable: true })?;
             allocations.start(&order).await.map(|()| order.given)
         });
         let mut task = started.await.map_err(start_status)?;
         let (msgpack, state) = (std::mem::take(&mut task.msgpack), RunState::Running.into());
-        let handle = Some(Handle { version: 1, task: Some(task), state, msgpack });
+        let handle = Some(Handle { version: HANDLE_VERSION, task: Some(task), state, msgpack });
         Ok(StartReply { handle }.into())
     }
 
@@ -199,9 +202,7 @@ impl Driver for Service {
 impl Service {
     /// For a call that someone waits on, who had better learn that the driver is unhealthy.
     async fn process(&self, id: &str) -> Result<crate::driver::Process, Status> {
-        let unhealthy =
-            |why| Status::failed_precondition(format!("the driver is unhealthy: {why}"));
-        self.0.allocations().await.map_err(unhealthy)?;
+        self.0.allocations().await.map_err(Status::failed_precondition)?;
         Ok(self.0.run(id).await?.process.clone())
     }
 }

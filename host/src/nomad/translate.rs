@@ -31,9 +31,12 @@ impl Order {
     pub fn new(given: TaskConfig) -> Result<Self, Box<dyn std::error::Error>> {
         let is_dev = |mount: &Mount| mount.host_path == "/dev" && mount.task_path == "/dev";
         if given.env.contains_key("CSI_ENDPOINT") && given.mounts.iter().any(is_dev) {
-            Err("a csi_plugin task is not supported; run the plugin with another driver")?;
-        } else if !given.devices.is_empty() {
-            Err("a task with a `device` block is not supported; use another driver")?;
+            return Err(
+                "a csi_plugin task is not supported; run the plugin with another driver".into()
+            );
+        }
+        if !given.devices.is_empty() {
+            return Err("a task with a `device` block is not supported; use another driver".into());
         }
         let config = TaskBlock::decode(&given.msgpack)?;
         let driver = if config.container.is_some() { DriverKind::Docker } else { DriverKind::Exec };
