@@ -17,6 +17,7 @@
 //! |---|---|---|
 //! | `server` | Yes | `Builder::serve`: the gRPC API and the metrics endpoint |
 //! | `cli` | Yes | The `piton` command |
+//! | `nomad` | Yes | `piton nomad-driver` |
 
 // The lower layers serve every way in, and are not cut up by feature.
 #![cfg_attr(not(all(feature = "cli", feature = "nomad")), allow(dead_code, unused_imports))]
@@ -46,14 +47,15 @@ mod tls;
 mod volumes;
 
 pub use api::{Agent, Builder, Error, ErrorKind, JobSource, Result, Updates};
-pub use hook::HookCall;
+pub use hook::{HookContext, Interface};
 pub use os::{RootlessError, enter_user_namespace};
-/// The version that [`Builder::interface`] works with. It can change in any minor release.
-pub use wasmtime;
 
 /// What an agent reports. These are the gRPC API's messages, and serialize as `--json` prints them.
 ///
 /// Times are Unix nanoseconds, where 0 means "not yet". Durations are nanoseconds.
+///
+/// Later releases keep their fields, and `Clone`, `Debug`, `Default`, `PartialEq` and `Serialize`.
+/// Any other trait is an accident of code generation, and may go.
 pub mod status {
     pub use crate::proto::api::{
         Allocation, Claim, ControllerInfo, Event, Exit, Hook, Job, Lifecycle, NodeInfo, Plugin,

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::jobs::JobRecord;
 use super::{Agent, AgentError, Result};
 use crate::driver::Driver;
-use crate::hook::{Extension, Hooks, Installed, SavedResources, Services};
+use crate::hook::{Hooks, Installed, Interface, SavedResources, Services};
 use crate::image::Images;
 use crate::os::{self, Context};
 use crate::report::Bus;
@@ -29,7 +29,7 @@ pub struct Options {
     pub config: Config,
     /// Where compiled hooks are kept, if not in the data directory. Agents may share one.
     pub cache_dir: Option<PathBuf>,
-    pub extensions: Vec<Extension>,
+    pub interfaces: Vec<Interface>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -122,7 +122,7 @@ pub struct OwnedNode {
 
 impl OwnedNode {
     pub async fn open(options: Options) -> Result<(Self, Work)> {
-        let Options { data_dir, config, cache_dir, extensions } = options;
+        let Options { data_dir, config, cache_dir, interfaces } = options;
         let (data_dir, lock, mut saved, store) = blocking(move || -> Result<_> {
             let (data_dir, lock) = take_directory(&data_dir)?;
             let file = data_dir.join("state.redb");
@@ -151,7 +151,7 @@ impl OwnedNode {
             if let Some(batch) = rebooted {
                 store.commit(batch).await?;
             }
-            let hooks = Hooks::new(services, &extensions)?;
+            let hooks = Hooks::new(services, &interfaces)?;
             hooks.restore(&config.hooks, saved.hooks.unwrap_or_default()).await?;
             Ok(hooks)
         };

@@ -3,13 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use wasmtime::component::Linker;
-
 use super::error::Result;
 use super::handle::{Agent, Shared};
 use super::settings::{Origin, Settings};
 use crate::agent::{self, Options};
-use crate::hook::{Extension, HookCall};
+use crate::hook::Interface;
 use crate::spec::hook::Source;
 
 /// The settings of an agent that has yet to start. See [`Agent::builder`].
@@ -18,7 +16,7 @@ pub struct Builder {
     data_dir: PathBuf,
     cache_dir: Option<PathBuf>,
     settings: Settings,
-    extensions: Vec<Extension>,
+    interfaces: Vec<Interface>,
     #[cfg(feature = "server")]
     serve: bool,
 }
@@ -30,7 +28,7 @@ impl Agent {
             data_dir: data_dir.into(),
             cache_dir: None,
             settings: Settings::default(),
-            extensions: Vec::new(),
+            interfaces: Vec::new(),
             #[cfg(feature = "server")]
             serve: false,
         }
@@ -64,38 +62,9 @@ impl Builder {
         self
     }
 
-    /// Offers hooks a WIT interface of your own, which `add_to_linker` defines.
-    ///
-    /// `name` has no version, as in `acme:inventory/lookup`. Only a hook whose block has
-    /// `grant { interfaces = ["acme:inventory/lookup"] }` may import it. A host function that waits
-    /// must be async, or the hook's timeout cannot end it.
-    ///
-    /// ```no_run
-    /// # async fn example() -> piton::Result<()> {
-    /// let agent = piton::Agent::builder("/var/lib/my-app")
-    ///     .interface("acme:inventory/lookup", |linker| {
-    ///         let mut lookup = linker.instance("acme:inventory/lookup@1.0.0")?;
-    ///         lookup.func_wrap("owner", |_call, (job,): (String,)| Ok((format!("team-{job}"),)))
-    ///     })
-    ///     .hook_file("owner", "owner.wasm")
-    ///     .config(r#"hook "owner" {
-    ///       grant {
-    ///         env        = true
-    ///         interfaces = ["acme:inventory/lookup"]
-    ///       }
-    ///     }"#)
-    ///     .start()
-    ///     .await?;
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub fn interface(
-        mut self,
-        name: impl Into<String>,
-        add_to_linker: impl Fn(&mut Linker<HookCall>) -> wasmtime::Result<()> + Send + Sync + 'static,
-    ) -> Self {
-        let (interface, add_to_linker) = (name.into(), Arc::new(add_to_linker));
-        self.extensions.push(Extension { interface, add_to_linker });
+    /// Offers hooks a WIT interface of your own, under a grant.
+    pub fn interface(mut self, interface: Interface) -> Self {
+        self.interfaces.push(interface);
         self
     }
 
@@ -117,9 +86,9 @@ impl Builder {
     /// Opens or creates the data directory, loads the hooks, and resumes the jobs that it holds.
     /// It needs a Tokio runtime with I/O and time enabled.
     pub async fn start(self) -> Result<Agent> {
-        let Self { data_dir, cache_dir, settings, extensions, .. } = self;
+        let Self { data_dir, cache_dir, settings, interfaces, .. } = self;
         let config = settings.load()?;
-        let core = agent::Agent::open(Options { data_dir, config, cache_dir, extensions }).await?;
+        let core = agent::Agent::open(Options { data_dir, config, cache_dir, interfaces }).await?;
         let shared = Arc::new(Shared { core, settings, servers: Default::default() });
         let agent = Agent { shared, namespace: String::new() };
         #[cfg(feature = "server")]

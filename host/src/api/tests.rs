@@ -1,15 +1,17 @@
 //! The library, as an embedder uses it.
 
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use crate::os::testing::in_private_mounts_async;
-use crate::{Agent, Builder, ErrorKind, JobSource};
+use crate::{Agent, Builder, ErrorKind, Interface, JobSource};
 
-/// An `admit` hook that passes 42 to the embedder's `note`, and admits the job.
+const LOG: &str = "acme:audit/log@1.0.0";
+const GRANT: &str = r#"grant { interfaces = ["acme:audit/log"] }"#;
+
+/// An `admit` hook that calls the embedder's `double(double(21))`, and admits the job.
 const AUDITOR: &str = r#"(component
-  (import "acme:audit/log@1.0.0" (instance $log (export "note" (func (param "n" u32)))))
+  (import "acme:audit/log@1.0.0"
+    (instance $log (export "double" (func (param "n" u32) (result u32)))))
   (import "piton:hook/spec@1.0.0" (instance $spec (export "job" (type (sub resource)))))
   (import "piton:hook/types@1.0.0" (instance $types
     (type $r (record (field "reason" string) (field "delay-ms" u32)))
@@ -18,18 +20,18 @@ const AUDITOR: &str = r#"(component
     (export "error" (type (eq $e)))))
   (alias export $spec "job" (type $job))
   (alias export $types "error" (type $error))
-  (core func $note (canon lower (func $log "note")))
+  (core func $double (canon lower (func $log "double")))
   (core func $drop (canon resource.drop $job))
   (core module $guest
-    (import "" "note" (func $note (param i32)))
+    (import "" "double" (func $double (param i32) (result i32)))
     (import "" "drop" (func $drop (param i32)))
     (memory (export "memory") 1)
     (func (export "run") (param $job i32) (result i32)
-      (call $note (i32.const 42))
+      (drop (call $double (call $double (i32.const 21))))
       (call $drop (local.get $job))
       (i32.const 0)))
   (core instance $guest (instantiate $guest
-    (with "" (instance (export "note" (func $note)) (export "drop" (func $drop))))))
+    (with "" (instance (export "double" (func $double)) (export "drop" (func $drop))))))
   (alias core export $guest "memory" (core memory $memory))
   (alias core export $guest "run" (core func $core-run))
   (func $run (param "job" (borrow $job)) (result (result (error $error)))
@@ -122,32 +124,60 @@ fn a_shutdown_ends_streams_and_leaves_the_task_to_the_next_agent() {
     });
 }
 
+fn audited(dir: &Path, log: Interface) -> Builder {
+    let config = format!("{BARE}hook \"auditor\" {{\n{GRANT}\n}}");
+    let builder = Agent::builder(dir).hook("auditor", wat::parse_str(AUDITOR).unwrap());
+    builder.interface(log).config(config)
+}
+
 #[test]
 fn an_embedders_interface_takes_a_grant() {
     in_private_mounts_async(async || {
-        let (dir, noted) = (tempfile::tempdir().unwrap(), Arc::new(AtomicU32::new(0)));
-        let builder = || {
-            let noted = noted.clone();
-            let builder = bare(dir.path()).hook("auditor", wat::parse_str(AUDITOR).unwrap());
-            builder.interface("acme:audit/log", move |linker| {
-                let noted = noted.clone();
-                linker.instance("acme:audit/log@1.0.0")?.func_wrap("note", move |call, (n,)| {
-                    assert_eq!(call.data().hook_name(), "auditor");
-                    noted.store(n, SeqCst);
-                    Ok(())
-                })
-            })
-        };
-        let grant = r#"grant { interfaces = ["acme:audit/log"] }"#;
-        let refusal = builder().start().await.err().unwrap().to_string();
-        assert!(refusal.contains(grant), "{refusal}");
+        let dir = tempfile::tempdir().unwrap();
+        let (note, noted) = std::sync::mpsc::channel();
+        let log = Interface::new(LOG).function("double", move |context, (n,): (u32,)| {
+            note.send((context.hook, n)).unwrap();
+            async move { 2 * n }
+        });
+        let ungranted = audited(dir.path(), log.clone()).config(BARE).start().await;
+        let refusal = ungranted.err().unwrap().to_string();
+        assert!(refusal.contains(GRANT), "{refusal}");
 
-        let config = format!("{BARE}hook \"auditor\" {{\n{grant}\n}}");
-        let agent = builder().config(config).start().await.unwrap();
+        let agent = audited(dir.path(), log).start().await.unwrap();
         agent.submit(job("true")).await.unwrap();
-        assert_eq!(noted.load(SeqCst), 42);
+        let noted: Vec<_> = noted.try_iter().collect();
+        assert_eq!(noted, [("auditor".into(), 21), ("auditor".into(), 42)]);
         agent.wait_for_job("j").await.unwrap();
         agent.shutdown().await;
+    });
+}
+
+#[test]
+fn an_embedders_function_that_misfits_or_panics_fails_only_the_call() {
+    in_private_mounts_async(async || {
+        let dir = tempfile::tempdir().unwrap();
+        let log = || Interface::new(LOG);
+        for (log, expected) in [
+            (log().function("double", async |_, _: (u32,)| "text"), "double in acme:audit/log"),
+            (log().function("double", async |_, (): ()| 1), "is not the host's"),
+            (log().function("double", async |_, (n,): (u32,)| assert_eq!(n, 0)), "panicked"),
+        ] {
+            let agent = audited(dir.path(), log).start().await.unwrap();
+            let refusal = agent.submit(job("true")).await.unwrap_err().to_string();
+            assert!(refusal.contains(expected), "{refusal}");
+            agent.shutdown().await;
+        }
+    });
+}
+
+#[test]
+fn an_interface_that_no_grant_would_guard_is_refused() {
+    in_private_mounts_async(async || {
+        let dir = tempfile::tempdir().unwrap();
+        for name in ["log", "wasi:logging/logging@0.1.0"] {
+            let started = bare(dir.path()).interface(Interface::new(name)).start().await;
+            assert!(started.err().unwrap().to_string().contains("a package of your own"));
+        }
     });
 }
 

@@ -23,7 +23,7 @@ use crate::report::{Event, EventKind, Spans};
 use crate::spec::secret::{Secret, Secrets, redact};
 use crate::volumes::Wake;
 
-/// One call of a hook. An embedder's host functions get it as their store's data.
+/// One call of a hook: the data of its wasmtime store.
 pub struct HookCall {
     pub(super) hooks: Arc<Hooks>,
     pub(super) hook: Arc<Hook>,
@@ -59,21 +59,6 @@ pub struct Effects {
 }
 
 impl HookCall {
-    /// The label of the hook's block.
-    pub fn hook_name(&self) -> &str {
-        self.hook.name()
-    }
-
-    /// The allocation that the call is for, if it is for one.
-    pub fn allocation_id(&self) -> Option<&str> {
-        self.subject.alloc().map(|alloc| &*alloc.id)
-    }
-
-    /// The task that the call is for, if it is for one.
-    pub fn task_name(&self) -> Option<&str> {
-        self.subject.task_name().map(|name| &**name)
-    }
-
     pub(super) fn new(
         hooks: &Arc<Hooks>,
         hook: &Arc<Hook>,

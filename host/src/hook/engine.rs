@@ -10,21 +10,12 @@ use wasmtime::component::Linker;
 use wasmtime::{Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig};
 
 use super::call::HookCall;
+use super::extension::Interface;
 use super::host;
 use super::limits::{MAX_CALLS, MAX_CORE_INSTANCES, MAX_MEMORIES, MAX_TABLE_ELEMENTS, MAX_TABLES};
 
 /// How long a guest runs before it has to yield.
 const TIME_SLICE: Duration = Duration::from_millis(5);
-
-type AddToLinker = dyn Fn(&mut Linker<HookCall>) -> wasmtime::Result<()> + Send + Sync;
-
-/// An embedder's own WIT interface. Only hooks whose `interfaces` grant lists it may import it.
-#[derive(Clone)]
-pub struct Extension {
-    /// As in `acme:inventory/lookup`, without a version.
-    pub interface: String,
-    pub add_to_linker: Arc<AddToLinker>,
-}
 
 pub struct Runtime {
     pub engine: Engine,
@@ -64,7 +55,7 @@ fn pool() -> PoolingAllocationConfig {
 }
 
 impl Runtime {
-    pub fn new(extensions: &[Extension]) -> wasmtime::Result<Self> {
+    pub fn new(interfaces: &[Interface]) -> wasmtime::Result<Self> {
         let mut pooled = compiler_config();
         pooled.allocation_strategy(InstanceAllocationStrategy::Pooling(pool()));
         let engine = Engine::new(&pooled).or_else(|error| {
@@ -73,12 +64,7 @@ impl Runtime {
         })?;
         let mut linker = Linker::new(&engine);
         host::add_to_linker(&mut linker)?;
-        for Extension { interface, add_to_linker } in extensions {
-            if host::is_offered_to_all(interface) {
-                wasmtime::bail!("no grant would guard {interface}; give it a package of your own");
-            }
-            add_to_linker(&mut linker)?;
-        }
+        interfaces.iter().try_for_each(|interface| interface.add_to_linker(&mut linker))?;
 
         let clock = Arc::<Clock>::default();
         let ticking = (clock.clone(), engine.clone());

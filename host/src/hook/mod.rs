@@ -11,6 +11,7 @@ mod credentials;
 mod definition;
 mod dispatch;
 mod engine;
+mod extension;
 mod grant;
 mod host;
 mod invoke;
@@ -34,10 +35,9 @@ use tokio_util::task::TaskTracker;
 
 #[cfg(feature = "cli")]
 pub use builtin::defaults as default_hooks;
-pub use call::HookCall;
 pub use compile::{COMPILER_NAME, compiler_main};
 pub use dispatch::Failure;
-pub use engine::Extension;
+pub use extension::{HookContext, Interface};
 pub use load::{Hook, LoadError};
 #[cfg(feature = "cli")]
 pub use load::{builtin as builtin_component, read_file as read_component};
@@ -78,10 +78,10 @@ pub struct Hooks {
 
 impl Hooks {
     /// No hook is installed yet: [`Hooks::restore`] and [`Hooks::install`] come next.
-    pub fn new(services: Services, extensions: &[Extension]) -> Result<Arc<Self>, LoadError> {
+    pub fn new(services: Services, interfaces: &[Interface]) -> Result<Arc<Self>, LoadError> {
         Ok(Arc::new(Self {
             services,
-            runtime: engine::Runtime::new(extensions).map_err(LoadError::engine)?,
+            runtime: engine::Runtime::new(interfaces).map_err(LoadError::engine)?,
             registry: ArcSwap::default(),
             installing: tokio::sync::Mutex::default(),
             background: TaskTracker::new(),

@@ -140,7 +140,7 @@ impl Plugin {
         let (data_dir, start_wait) = (settings.data_dir(), settings.start_wait()?);
         let config = blocking(move || settings.read_config()).await?;
         let options =
-            Options { data_dir, config, cache_dir: self.cache_dir.clone(), extensions: Vec::new() };
+            Options { data_dir, config, cache_dir: self.cache_dir.clone(), interfaces: Vec::new() };
         Allocations::open(options, start_wait).await.map_err(|error| error.to_string())
     }
 }

@@ -15,7 +15,7 @@ pub type Snapshot = Arc<SavedResources>;
 impl HookCall {
     /// The grant that reading a key needs, unless the key is this hook's own.
     fn need_to_read<'a>(&self, key: &'a str) -> Option<Need<'a>> {
-        owner(key).filter(|owner| *owner != self.hook_name()).map(Need::Resources)
+        owner(key).filter(|owner| **owner != **self.hook.name()).map(Need::Resources)
     }
 
     fn require_readable(&mut self, key: &str) -> Result<(), Error> {

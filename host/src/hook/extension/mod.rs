@@ -1,0 +1,147 @@
+//! An embedder's own WIT interfaces.
+//!
+//! Values cross by way of serde, so that no type of wasmtime's is part of the library's API.
+
+mod values;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use wasmtime::component::{Linker, Val, types};
+use wasmtime::{bail, format_err};
+
+use super::call::HookCall;
+use super::host;
+
+type Function =
+    dyn Fn(HookContext, Value) -> BoxFuture<'static, serde_json::Result<Value>> + Send + Sync;
+
+/// A WIT interface of your own, through which hooks call your program.
+///
+/// Only a hook whose block grants it, by its name without the version, may import it.
+///
+/// ```no_run
+/// # async fn example() -> piton::Result<()> {
+/// // interface lookup { owner: func(job: string) -> string; }
+/// let lookup = piton::Interface::new("acme:inventory/lookup@1.0.0")
+///     .function("owner", async |_context, (job,): (String,)| format!("team-{job}"));
+///
+/// let agent = piton::Agent::builder("/var/lib/my-app")
+///     .interface(lookup)
+///     .hook_file("owner", "owner.wasm")
+///     .config(r#"hook "owner" {
+///       grant { interfaces = ["acme:inventory/lookup"] }
+///     }"#)
+///     .start()
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// | WIT | Rust, through serde |
+/// |---|---|
+/// | Numbers, `bool`, `char`, `string`, `list`, `tuple`, `option`, `result` | Their like. A float must be finite, and `some(none)` becomes `None`. |
+/// | `record`; `variant` and `enum` | A struct; an enum. Give either `#[serde(rename_all = "kebab-case")]`. |
+/// | `flags` | A `Vec` of the names that are set |
+///
+/// Resources cannot cross. A value that does not fit fails the hook's call, with the reason.
+#[derive(Clone)]
+#[must_use]
+pub struct Interface {
+    name: String,
+    functions: Vec<(String, Arc<Function>)>,
+}
+
+/// Which call of which hook is calling an [`Interface`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct HookContext {
+    /// The label of the hook's block.
+    pub hook: String,
+    /// The id of the allocation that the call is for, if it is for one.
+    pub allocation: Option<String>,
+    /// The task that the call is for, if it is for one.
+    pub task: Option<String>,
+}
+
+impl Interface {
+    /// `name` is the one that hooks import, as in `acme:inventory/lookup@1.0.0`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), functions: Vec::new() }
+    }
+
+    /// Adds a function, which takes its arguments as one tuple.
+    ///
+    /// Its future runs on the agent's runtime, so it must not block. It is dropped if the hook's
+    /// call ends first, as at the hook's timeout.
+    pub fn function<Arguments, Output>(
+        mut self,
+        name: impl Into<String>,
+        function: impl Fn(HookContext, Arguments) -> Output + Send + Sync + 'static,
+    ) -> Self
+    where
+        Arguments: DeserializeOwned,
+        Output: Future<Output: Serialize> + Send + 'static,
+    {
+        let untyped = move |context, arguments| -> BoxFuture<'static, _> {
+            let called = serde_json::from_value(arguments).map(|it| function(context, it));
+            Box::pin(async move { serde_json::to_value(called?.await) })
+        };
+        self.functions.push((name.into(), Arc::new(untyped)));
+        self
+    }
+
+    pub(super) fn add_to_linker(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
+        if !self.name.contains(':') || host::is_offered_to_all(&self.name) {
+            bail!(
+                "no grant would guard the interface {:?}; put it in a package of your own, as in \
+                 acme:inventory/lookup@1.0.0",
+                self.name
+            );
+        }
+        let mut instance = linker.instance(&self.name)?;
+        for (name, function) in &self.functions {
+            let (path, function) = (format!("{name} in {}", self.name), function.clone());
+            instance.func_new_async(name, move |store, signature, arguments, results| {
+                let (path, function, context) =
+                    (path.clone(), function.clone(), HookContext::of(store.data()));
+                Box::new(async move {
+                    let called = call(&*function, context, signature, arguments, results).await;
+                    called.map_err(|why| format_err!("its type for {path} is not the host's: {why}"))
+                })
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl HookContext {
+    fn of(call: &HookCall) -> Self {
+        Self {
+            hook: call.hook.name().to_string(),
+            allocation: call.subject.alloc().map(|alloc| alloc.id.to_string()),
+            task: call.subject.task_name().map(ToString::to_string),
+        }
+    }
+}
+
+async fn call(
+    function: &Function,
+    context: HookContext,
+    signature: types::ComponentFunc,
+    arguments: &[Val],
+    results: &mut [Val],
+) -> wasmtime::Result<()> {
+    let arguments = match arguments {
+        [] => Value::Null,
+        _ => values::all_to_json(arguments)?,
+    };
+    let output = function(context, arguments).await?;
+    for (result, kind) in results.iter_mut().zip(signature.results()) {
+        *result = values::from_json(&output, &kind)?;
+    }
+    Ok(())
+}
