@@ -1,4 +1,4 @@
-"""The figures that are measured on Piton alone. Each function returns a table, its header first."""
+"""The figures that are measured on Piton alone."""
 
 import json
 import os
@@ -11,11 +11,10 @@ import jobs
 from agents import PITON, RELEASE, Piton
 from compare import SETTLE_S, time_to_ring, time_to_usable
 from system import IDLE, Doorbell, cgroups, cpu_s, pss_mib, timed_ms, wait
-
-Table = list[list[str]]
+from tables import Table, shown, summary
 
 CALLS = 2000
-IDLE_S = 30
+IDLE_S = 10
 
 
 def spawn_us() -> float:
@@ -25,18 +24,26 @@ def spawn_us() -> float:
     return statistics.median(timed_ms(spawn) for _ in range(CALLS)) * 1000
 
 
-def hook_calls(folder: Path) -> Table:
+def added_mib(agent: Piton, hook: Path) -> float:
+    """What loading a component adds to an idle agent."""
+    before = pss_mib()
+    with (agent.folder / "agent.hcl").open("a") as config:
+        config.write(f'hook "{hook.name}" {{ source = "{hook}/hook.wasm" }}\n')
+    agent.cli("hook", "reload")
+    return pss_mib() - before
+
+
+def hook_calls(agent: Piton) -> Table:
     """The hook that `piton hook new` makes, in each language, through the real dispatcher."""
-    table = [["Hook", "Call (µs)", "Spawning `/bin/true` (µs)", "Ratio"]]
+    table = [["Hook", "Call (µs)", "Spawning `/bin/true` (µs)", "Ratio", "Memory (MiB)"]]
     for language in ("rust", "c", "js", "python"):
-        hook = str(folder / language)
-        timing = ["test", hook, "--bench", str(CALLS), "--json"]
-        for args in (["new", hook, "--lang", language], ["build", hook], timing):
+        hook = agent.folder / language
+        timing = ["test", str(hook), "--bench", str(CALLS), "--json"]
+        for args in (["new", str(hook), "--lang", language], ["build", str(hook)], timing):
             ran = subprocess.run([PITON, "hook", *args], check=True, stdout=subprocess.PIPE)
         call_us, baseline_us = json.loads(ran.stdout)[0]["MedianNanos"] / 1000, spawn_us()
-        table.append(
-            [language, f"{call_us:.1f}", f"{baseline_us:.0f}", f"{call_us / baseline_us:.3f}"]
-        )
+        figures = call_us, baseline_us, call_us / baseline_us, added_mib(agent, hook)
+        table.append([language, *map(shown, figures)])
     return table
 
 
@@ -79,32 +86,30 @@ def volumes_with_a_bell(agent: Piton, count: int) -> Doorbell:
     return bell
 
 
-def scale(agent: Piton) -> Table:
-    """100 and then 1,000 `exec` allocations, each with a volume."""
+def start_and_stop(agent: Piton, bell: Doorbell, count: int) -> list[float]:
+    """One sample of each column of `scale`."""
+    time.sleep(SETTLE_S)
+    before = pss_mib()
+    job = jobs.job("job", f"echo > /data/bell; {IDLE}", count=count, volume="data")
+    start_ms = time_to_ring(agent, job, bell, count)
+    time.sleep(SETTLE_S)
+    memory_mib, cpu_before = pss_mib() - before, cpu_s()
+    time.sleep(IDLE_S)
+    idle_percent = max(cpu_s() - cpu_before, 0) / IDLE_S * 100
+    stop_ms = timed_ms(lambda: agent.stop("job"))
+    return [start_ms / count, memory_mib / count, stop_ms / count, idle_percent]
+
+
+def scale(agent: Piton, rounds: int) -> Table:
+    """100 and 1,000 `exec` allocations in turn, each with a volume."""
     bell = volumes_with_a_bell(agent, 1000)
-    table = [
-        [
-            "Allocations",
-            "Start, each (ms)",
-            "Memory, each (MiB)",
-            "Stop, each (ms)",
-            "Idle (% of a core)",
-        ]
-    ]
-    for count in (100, 1000):
-        time.sleep(SETTLE_S)
-        before = pss_mib()
-        job = jobs.job("job", f"echo > /data/bell; {IDLE}", count=count, volume="data")
-        start_ms = time_to_ring(agent, job, bell, count)
-        time.sleep(SETTLE_S)
-        memory_mib, cpu_before = pss_mib() - before, cpu_s()
-        time.sleep(IDLE_S)
-        idle = max(cpu_s() - cpu_before, 0) / IDLE_S
-        stop_ms = timed_ms(lambda: agent.stop("job"))
-        each = [f"{figure / count:.2f}" for figure in (start_ms, memory_mib, stop_ms)]
-        table.append([str(count), *each, f"{idle * 100:.3f}"])
+    samples: dict[int, list[list[float]]] = {100: [], 1000: []}
+    for count in [*samples] * rounds:
+        samples[count].append(start_and_stop(agent, bell, count))
     agent.stop("plugin")
-    return table
+    each = ["Start, each (ms)", "Memory, each (MiB)", "Stop, each (ms)"]
+    rows = [[str(count), *map(summary, zip(*taken, strict=True))] for count, taken in samples.items()]
+    return [["Allocations", *each, "Idle (% of a core)"], *rows]
 
 
 def churn(agent: Piton) -> Table:

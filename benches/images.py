@@ -13,9 +13,10 @@ from pathlib import Path
 
 import jobs
 from agents import Piton
-from alone import Table, volumes_with_a_bell
+from alone import volumes_with_a_bell
 from compare import time_to_ring
 from system import IDLE
+from tables import Table
 
 OCI = "application/vnd.oci.image"
 STARTS = 20

@@ -16,8 +16,8 @@ import chart
 import compare
 import images
 from agents import CHECKOUT, Agent, Nomad, Piton
-from alone import Table
 from system import cgroups, wait
+from tables import Table, markdown, summary
 
 A = TypeVar("A", bound=Agent)
 
@@ -52,13 +52,6 @@ def fresh(kind: type[A]) -> Iterator[A]:
             agent.process.wait()
 
 
-def summary(samples: list[float]) -> str:
-    def shown(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-    return f"{shown(statistics.median(samples))} ({shown(min(samples))} to {shown(max(samples))})"
-
-
 def side_by_side(rounds: int) -> Table:
     samples: dict[tuple[str, str], list[float]] = defaultdict(list)
     kinds: list[type[Agent]] = [Piton, Nomad]
@@ -81,19 +74,14 @@ def on_piton(measure: Callable[[Piton], Table]) -> Table:
         return measure(agent)
 
 
-def hook_calls() -> Table:
-    with scratch() as folder:
-        return alone.hook_calls(folder)
-
-
 def main() -> None:
     parts: dict[str, Callable[[], Table]] = {
         "compare": lambda: side_by_side(args.rounds),
-        "hooks": hook_calls,
+        "hooks": lambda: on_piton(alone.hook_calls),
         "resources": alone.resource_reads,
         "images": lambda: on_piton(images.images),
         "commits": lambda: on_piton(alone.commits),
-        "scale": lambda: on_piton(alone.scale),
+        "scale": lambda: on_piton(lambda agent: alone.scale(agent, args.rounds)),
         "churn": lambda: on_piton(alone.churn),
     }
     parser = argparse.ArgumentParser(prog="scripts/bench")
@@ -101,15 +89,13 @@ def main() -> None:
         "parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default"
     )
     parser.add_argument(
-        "--rounds", type=int, default=3, help="fresh agents of each kind in the comparison"
+        "--rounds", type=int, default=3, help="how often compare and scale are repeated"
     )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")
     for name in args.parts or parts:
-        header, *rows = parts[name]()
-        lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
-        print(f"\n## {name}\n", *lines, sep="\n", flush=True)
+        print(f"\n## {name}\n\n{markdown(parts[name]())}", flush=True)
 
 
 if __name__ == "__main__":
