@@ -3,10 +3,14 @@
 
 mod authoring;
 mod cli;
+#[expect(dead_code, reason = "compiling it is the check")]
+#[path = "../fixtures/frozen/embedder.rs"]
+mod embedder;
 mod harness;
 mod hooks;
 mod images;
 mod jobs;
+mod layers;
 #[cfg(feature = "nomad")]
 mod nomad;
 mod run;
