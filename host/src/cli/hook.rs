@@ -47,7 +47,7 @@ fn draw_list(page: &mut Page, hooks: &[Hook]) {
             hook.digest.get(..SHORT_DIGEST_BYTES).unwrap_or(&hook.digest),
             hook.calls,
             hook.failures,
-            units::duration(hook.mean_latency),
+            units::duration(hook.total_latency / hook.calls.max(1).cast_signed()),
             units::duration(hook.max_latency),
         ]
     });

@@ -135,7 +135,7 @@ fn the_list_shows_digests_points_grants_and_calls() {
     // `admit` comes before the allocation.
     assert_eq!((&hook["Calls"], &hook["Failures"]), (&json!(traced + 1), &json!(1)));
     let nanos = |field: &str| Value::as_u64(&hook[field]).unwrap();
-    assert!(0 < nanos("MeanLatency") && nanos("MeanLatency") <= nanos("MaxLatency"));
+    assert!(0 < nanos("MaxLatency") && nanos("MaxLatency") <= nanos("TotalLatency"));
     let table = agent.cli(&["hook", "list"]).ok();
     assert!(table.contains("builtin:csi") && table.contains("csi = true"), "{table}");
 }

@@ -13,8 +13,6 @@ use crate::spec::hook::Grants;
 
 pub fn hook(hook: &Hook) -> api::Hook {
     let (definition, stats) = (&hook.definition, &hook.stats);
-    let calls = stats.calls.load(Relaxed);
-    let total_nanos = stats.total_nanos.load(Relaxed);
     api::Hook {
         name: definition.name.to_string(),
         source: definition.source.clone(),
@@ -22,10 +20,9 @@ pub fn hook(hook: &Hook) -> api::Hook {
         order: definition.order,
         points: hook.points().map(|point| point.to_string()).collect(),
         grants: grant_lines(&definition.grants),
-        calls,
+        calls: stats.calls.load(Relaxed),
         failures: stats.failures.load(Relaxed),
-        mean_latency: nanos(Duration::from_nanos(total_nanos / calls.max(1))),
-        total_latency: nanos(Duration::from_nanos(total_nanos)),
+        total_latency: nanos(Duration::from_nanos(stats.total_nanos.load(Relaxed))),
         max_latency: nanos(Duration::from_nanos(stats.max_nanos.load(Relaxed))),
     }
 }
