@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Agent, AgentError, Result};
 use crate::runner::check_policy;
-use crate::spec::id::{Namespaced, VolumeId, VolumeKey};
+use crate::spec::id::VolumeKey;
 use crate::spec::job::{Group, Job};
 
 impl Agent {
@@ -22,12 +22,8 @@ impl Agent {
             }
             let first = self.first_allocation(job, group).map_err(AgentError::Invalid)?;
             for request in first.groups.iter().flat_map(|it| it.volumes.values()) {
-                let source = &request.source;
-                if request.csi.is_none() && !config.host_volumes.contains_key(source) {
-                    return Err(AgentError::Refused(format!(
-                        "there is no host volume {source:?}; add to the agent's config: \
-                         host_volume {source:?} {{ path = \"PATH\" }}"
-                    )));
+                if request.csi.is_none() && !config.host_volumes.contains_key(&request.source) {
+                    return Err(AgentError::Refused(request.no_such_host_volume()));
                 }
             }
             for key in csi_volumes(&first).filter(|key| self.node.catalog.get(key).is_none()) {
@@ -52,7 +48,5 @@ impl Agent {
 /// The CSI volumes that a resolved job names.
 pub fn csi_volumes(job: &Job) -> impl Iterator<Item = VolumeKey> {
     let requests = job.groups.iter().flat_map(|group| group.volumes.values());
-    let ids =
-        requests.filter(|it| it.csi.is_some()).filter_map(|it| VolumeId::new(&*it.source).ok());
-    ids.map(|id| Namespaced { namespace: job.header.namespace.clone(), id })
+    requests.filter_map(|request| job.header.csi_volume(request))
 }

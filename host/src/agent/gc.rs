@@ -1,19 +1,16 @@
 //! Collects finished allocations and jobs, ownerless claims, and unused plugins, images and hooks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
 
 use super::Agent;
-use super::jobs::Entry;
-use crate::runner::{Alloc, Placement, SavedAlloc, Stage, Stop};
-use crate::spec::id::{AllocId, GroupName, JobKey};
-use crate::spec::job::{CsiRequest, Group, Job, JobHeader, JobKind, VolumeRequest};
-use crate::store::Batch;
+use super::entry::Entry;
+use crate::runner::{Alloc, Stage};
+use crate::spec::id::JobKey;
 use crate::sync::{Unpoisoned, uninterrupted};
-use crate::volumes::{Claim, Volume};
 
 /// How many allocations are destroyed at once.
 const CONCURRENCY: usize = 16;
@@ -110,34 +107,6 @@ impl Agent {
         });
         is_done && self.settle(&entry, None, || ()).await.is_ok()
     }
-
-    /// Gives each claim whose allocation is gone a stand-in that has ended, so that the claim is
-    /// released like any other. Returns how many there were.
-    pub(super) async fn adopt_ownerless_claims(self: &Arc<Self>) -> usize {
-        // In this order, since an allocation is listed from before its claims until after them.
-        let volumes = self.node.catalog.list();
-        let known: BTreeSet<_> = self.allocs().iter().map(|alloc| alloc.id().clone()).collect();
-        let mut ownerless = BTreeMap::<&AllocId, Vec<_>>::new();
-        for volume in &volumes {
-            let claims = volume.claims.iter().filter(|claim| claim.node == self.node.catalog.node);
-            for claim in claims.filter(|claim| !known.contains(&claim.alloc)) {
-                ownerless.entry(&claim.alloc).or_default().push((&**volume, claim));
-            }
-        }
-        for (id, claims) in &ownerless {
-            let Some(job) = stand_in(claims) else { continue };
-            let (entry, _changing) = self.lock_entry(&job.header.key()).await;
-            let placement = Placement { id: (*id).clone(), ..self.draft(&Arc::new(job), 0) };
-            let mut saved = SavedAlloc::new(&placement);
-            (saved.state.stage, saved.state.finished) = (Stage::Ended, Some(placement.created));
-            saved.state.stop = Some(Stop { reason: "its claims had no owner".into(), next: None });
-            self.node.store.commit_later(Batch::of(&placement).put(&saved));
-            let alloc = Alloc::new(&self.node, placement, Some(saved), None);
-            entry.add(&alloc);
-            self.start(&alloc, Vec::new());
-        }
-        ownerless.values().map(Vec::len).sum()
-    }
 }
 
 fn is_released_by(alloc: &Alloc, time: SystemTime) -> bool {
@@ -169,32 +138,4 @@ fn images_in_use(allocs: &[Arc<Alloc>]) -> BTreeSet<String> {
         alloc.state().tasks.values().filter_map(|task| task.run.image.clone()).collect()
     };
     live.flat_map(images).collect()
-}
-
-/// A job with no tasks that asks for just these claims.
-fn stand_in(claims: &[(&Volume, &Claim)]) -> Option<Job> {
-    let JobKey { namespace, id } = claims.first()?.1.job.clone();
-    let mut group =
-        Group::minimal(GroupName::new("(ownerless claims)").ok()?, JobKind::Batch, Vec::new());
-    for (volume, claim) in claims {
-        let usage = volume.usage.clone()?;
-        let (access_mode, attachment_mode) =
-            (usage.capability.access_mode, usage.capability.attachment_mode);
-        let csi =
-            Some(CsiRequest { access_mode, attachment_mode, mount_options: usage.mount_options });
-        let (source, read_only) = (volume.spec.id.to_string(), claim.read_only);
-        group.volumes.insert(
-            claim.label.clone(),
-            VolumeRequest { source, read_only, per_alloc: false, csi },
-        );
-    }
-    let header =
-        JobHeader { name: id.to_string(), id, namespace, kind: JobKind::Batch, meta: [].into() };
-    Some(Job {
-        header,
-        datacenters: Vec::new(),
-        priority: 0,
-        constraints: Vec::new(),
-        groups: vec![group],
-    })
 }

@@ -3,24 +3,30 @@
 //! | To | See |
 //! |---|---|
 //! | open, shut down, reload hooks | here, and `open` |
-//! | submit, stop and find jobs; drain | `jobs` |
+//! | find, submit, stop and drain jobs | `entry`, `jobs` and `drain` |
+//! | follow a job to its allocations | `plan`, and then `place` |
 //! | create and delete volumes and snapshots | `volumes` |
 //! | collect garbage | `gc` |
-//! | signal, restart or enter a task | [`Alloc`] |
+//! | signal, restart or enter a task | [`crate::runner::Alloc`] |
 //! | read volumes, plugins, hooks and events | `node.catalog`, `node.hooks` and `node.bus` |
 //!
 //! Besides one task for each allocation, two run for the agent's life: one reconciles a job when
 //! an allocation of it ends or a reschedule falls due, and one collects garbage.
 
 mod checks;
+mod drain;
+mod entry;
 mod gc;
 mod jobs;
 mod local;
+mod node;
 mod open;
+mod ownerless;
 mod place;
 mod plan;
 mod plugins;
 mod ports;
+mod saved;
 mod volumes;
 
 use std::collections::BTreeMap;
@@ -29,10 +35,9 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
 
-pub use jobs::JobView;
-#[cfg(feature = "cli")]
+pub use entry::JobView;
 pub use local::JOB_ID as LOCAL_PLUGIN_JOB;
-pub use open::{Options, OwnedNode};
+pub use node::{Options, OwnedNode};
 
 use crate::hook::{LoadError, Point};
 use crate::report::{Event, EventKind};
@@ -40,7 +45,6 @@ use crate::runner::{Alloc, Node, Stage};
 use crate::spec::hook::HookSpec;
 use crate::spec::id::JobKey;
 use crate::store::StoreError;
-use crate::sync::Unpoisoned;
 use crate::volumes::VolumeError;
 
 #[derive(Debug, thiserror::Error)]
@@ -63,6 +67,12 @@ pub enum AgentError {
     Io(#[from] std::io::Error),
 }
 
+impl AgentError {
+    pub fn no_such_job(JobKey { namespace, id }: &JobKey) -> Self {
+        Self::NotFound(format!("there is no job {id} in namespace {namespace}"))
+    }
+}
+
 type Result<T, E = AgentError> = std::result::Result<T, E>;
 
 /// Every method that changes something runs to its end, even if its caller is dropped.
@@ -70,7 +80,7 @@ pub struct Agent {
     pub node: Arc<Node>,
     owned: OwnedNode,
     /// It also has the jobs that were purged, while allocations of theirs remain.
-    jobs: Mutex<BTreeMap<JobKey, Arc<jobs::Entry>>>,
+    jobs: Mutex<BTreeMap<JobKey, Arc<entry::Entry>>>,
     /// Asks for a job to be reconciled.
     attention: mpsc::UnboundedSender<JobKey>,
     /// Held from choosing ports until the allocation that has them is listed.
@@ -81,11 +91,6 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Every allocation, by job and then oldest first.
-    pub fn allocs(&self) -> Vec<Arc<Alloc>> {
-        self.entries().iter().flat_map(|entry| entry.allocs()).collect()
-    }
-
     /// Swaps in these hooks. If anything is wrong with them, the old ones stay.
     pub async fn reload_hooks(&self, blocks: Vec<HookSpec>) -> Result<()> {
         let node = self.node.clone();
@@ -116,10 +121,6 @@ impl Agent {
         };
         futures::future::join_all(live.map(tell)).await;
         self.owned.close().await;
-    }
-
-    fn entries(&self) -> Vec<Arc<jobs::Entry>> {
-        self.jobs.locked().values().cloned().collect()
     }
 }
 

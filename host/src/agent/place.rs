@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::mpsc;
 
-use super::jobs::{Entry, JobRecord, Pending};
+use super::entry::{Entry, JobRecord, Pending};
 use super::plan::{Fit, Holder, Life, Place, plan};
 use super::plugins::plugins;
 use super::ports::{PortsInUse, is_in_the_way};

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use futures::stream;
 
-use super::error::{ErrorKind, Result};
+use super::error::{Error, Result};
 use super::{Agent, JobSource, Updates, status};
+use crate::agent::AgentError;
 use crate::proto::api::{Job, SubmitJobResponse};
 use crate::runner::Stage;
 use crate::spec::id::JobKey;
@@ -37,12 +38,12 @@ impl Agent {
 
     /// Begins to stop a job. [`Agent::wait_for_job`] waits for the end.
     pub async fn stop_job(&self, id: &str) -> Result<()> {
-        Ok(self.core()?.stop_job(self.key(id)?, false).await.map(drop)?)
+        Ok(self.core()?.stop_job(self.key(id)?, false).await?)
     }
 
     /// Begins to stop a job, and forgets it. Its allocations stay until they are collected.
     pub async fn purge_job(&self, id: &str) -> Result<()> {
-        Ok(self.core()?.stop_job(self.key(id)?, true).await.map(drop)?)
+        Ok(self.core()?.stop_job(self.key(id)?, true).await?)
     }
 
     /// The namespace's jobs.
@@ -59,7 +60,7 @@ impl Agent {
     }
 
     /// The job now, and whenever it changes; a slow reader skips to the latest. After a purge, it
-    /// ends with [`ErrorKind::NotFound`] once the job's allocations are released.
+    /// ends with [`NotFound`](crate::ErrorKind::NotFound) once the job's allocations are released.
     pub fn watch_job(&self, id: &str) -> Updates<Result<Job>> {
         let start = (self.clone(), id.to_owned(), self.node().bus.changes(), None, Duration::ZERO);
         self.until_shutdown(stream::try_unfold(start, async |state| {
@@ -103,6 +104,6 @@ impl Agent {
     }
 }
 
-fn missing(JobKey { namespace, id }: &JobKey) -> super::Error {
-    ErrorKind::NotFound.because(format!("there is no job {id} in namespace {namespace}"))
+fn missing(key: &JobKey) -> Error {
+    AgentError::no_such_job(key).into()
 }

@@ -4,7 +4,6 @@
 
 use std::hash::{Hash, Hasher};
 use std::io::{Read, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -13,6 +12,7 @@ use tokio::io::AsyncWriteExt;
 use wasmtime::component::Component;
 use wasmtime::{Engine, bail, format_err};
 
+use super::draft::Draft;
 use super::engine::{Runtime, compiler_config};
 use crate::sync::blocking;
 
@@ -49,7 +49,7 @@ pub async fn load(
     if let Ok(component) = cached() {
         return Ok(component);
     }
-    if let Err(error) = compile_to(&path, cache_dir, component).await {
+    if let Err(error) = compile_to(&path, component).await {
         // The disk may be full, and the agent must still start. A bad component fails again here.
         tracing::debug!(%error, "compiling a hook in the agent's own process");
         let (engine, component) = (engine.clone(), component.clone());
@@ -69,13 +69,12 @@ fn check_header(bytes: &[u8]) -> wasmtime::Result<()> {
     }
 }
 
-async fn compile_to(path: &Path, cache_dir: &Path, component: &[u8]) -> wasmtime::Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(cache_dir)?;
-    let code = tempfile::NamedTempFile::new_in(cache_dir)?;
+async fn compile_to(path: &Path, component: &[u8]) -> wasmtime::Result<()> {
+    let code = Draft::new(path)?;
     let mut compiler = tokio::process::Command::new("/proc/self/exe")
         .arg0(COMPILER_NAME)
         .stdin(Stdio::piped())
-        .stdout(code.reopen()?)
+        .stdout(code.file().try_clone()?)
         .stderr(Stdio::piped())
         .kill_on_drop(true)
         .spawn()?;
@@ -87,11 +86,5 @@ async fn compile_to(path: &Path, cache_dir: &Path, component: &[u8]) -> wasmtime
     if !output.status.success() {
         bail!("{}", String::from_utf8_lossy(&output.stderr));
     }
-    let path = path.to_owned();
-    blocking(move || {
-        code.as_file().sync_all()?;
-        code.persist(path)?;
-        Ok(())
-    })
-    .await
+    Ok(blocking(move || code.finish()).await?)
 }

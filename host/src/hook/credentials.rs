@@ -5,7 +5,8 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::Hooks;
-use super::invoke::{Answer, Attempt};
+use super::answer::Answer;
+use super::invoke::Attempt;
 use super::point::Point;
 use super::scope::{AllocScope, Subject};
 use crate::report::Spans;

@@ -10,19 +10,20 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::Hooks;
+use super::answer::Answer;
 use super::call::Effects;
-use super::invoke::{Answer, Attempt};
+use super::invoke::Attempt;
 use super::load::Hook;
 use super::point::Point;
-use super::scope::{Subject, TaskScope};
+use super::scope::Subject;
 use crate::report::{Event, EventKind};
 use crate::spec::hook::OnFailure;
 use crate::spec::id::HookName;
 use crate::spec::units::format_duration;
-use crate::sync::{Unpoisoned, backoff};
+use crate::sync::Unpoisoned;
 
 /// The shortest pause before a retry or a tick, so that no hook keeps the agent spinning.
-const MIN_DELAY: Duration = Duration::from_millis(1);
+pub const MIN_DELAY: Duration = Duration::from_millis(1);
 
 /// A hook's failure. It has been reported as an event already.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -65,58 +66,6 @@ impl Hooks {
             _ = self.settle(hook, Point::Postrun, subject, false).await;
         }
         !hooks.is_empty()
-    }
-
-    /// Makes the ticks that hooks ask for, for as long as the task's process runs. `changed` is
-    /// told when the set of hooks that wait for one differs.
-    pub async fn tick(self: &Arc<Self>, task: &Arc<TaskScope>, changed: impl Fn()) -> ! {
-        let waiting = || task.live.locked().ticks.keys().cloned().collect::<Vec<_>>();
-        let mut told = waiting();
-        loop {
-            let requested = task.requested.notified();
-            if told != waiting() {
-                told = waiting();
-                changed();
-            }
-            let next = task.live.locked().ticks.clone().into_iter().min_by_key(|(_, due)| *due);
-            match next {
-                None => requested.await,
-                Some((name, due)) if due <= Instant::now() => {
-                    self.tick_once(task, &name, due).await
-                }
-                Some((_, due)) => _ = tokio::time::timeout_at(due, requested).await,
-            }
-        }
-    }
-
-    /// Unlike other points, a tick that must wait gives way, so that it holds up no other tick.
-    async fn tick_once(self: &Arc<Self>, task: &Arc<TaskScope>, name: &HookName, due: Instant) {
-        let subject = Subject::of_task(task);
-        let mut again = None;
-        if let Some(hook) =
-            self.hooks_for(Point::Tick, &subject).iter().find(|it| it.name() == name)
-        {
-            let attempt = Attempt { number: 0, in_background: false };
-            let fail = |cause, detail: &str| {
-                self.fail(hook, (Point::Tick, &subject), cause, detail, true);
-                Some(backoff(u32::MAX))
-            };
-            again = match self.invoke(hook, Point::Tick, &subject, attempt).await {
-                Answer::Done(effects) => match keep(hook, &subject, effects).await {
-                    Ok(()) => None,
-                    Err((cause, _)) => fail(cause, ""),
-                },
-                Answer::Retry { delay, .. } => Some(delay.max(MIN_DELAY)),
-                Answer::Failed { cause, detail, .. } => fail(cause, &detail),
-            };
-        }
-        let ticks = &mut task.live.locked().ticks;
-        if ticks.get(name) == Some(&due) {
-            match again {
-                Some(delay) => ticks.insert(name.clone(), Instant::now() + delay),
-                None => ticks.remove(name),
-            };
-        }
     }
 
     pub(super) fn hooks_for(&self, point: Point, subject: &Subject) -> Vec<Arc<Hook>> {
@@ -214,10 +163,22 @@ impl Hooks {
         self.report(hook, subject, Event::new(EventKind::HookFailed, format!("{failure}{detail}")));
         failure
     }
+
+    /// Files an event with the subject's allocation, or with the agent if it has none.
+    pub(super) fn report(&self, hook: &Hook, subject: &Subject, event: Event) {
+        let mut event = event.of_task(subject.task_name());
+        event.hook = Some(hook.name().clone());
+        match (subject.alloc(), subject) {
+            (Some(alloc), _) => return alloc.journal.record(event),
+            (None, Subject::Job(job)) => event.job = Some(job.header.key()),
+            (None, _) => {}
+        }
+        self.services.bus.publish(Arc::new(event));
+    }
 }
 
 /// Applies a successful call's effects. An error says whether trying again can help.
-async fn keep(hook: &Hook, subject: &Subject, effects: Effects) -> Result<(), (String, bool)> {
+pub async fn keep(hook: &Hook, subject: &Subject, effects: Effects) -> Result<(), (String, bool)> {
     let mut outputs = None;
     if let Some(task) = subject.task().filter(|_| !effects.outputs.is_empty()) {
         let merged = outputs.insert(task.live.locked().outputs.clone());

@@ -2,40 +2,23 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use futures::FutureExt;
 use tracing::Instrument;
+use wasmtime::Store;
 use wasmtime::component::{ComponentExportIndex, Instance, Resource, TypedFunc};
-use wasmtime::{Store, Trap, WasmBacktrace};
 
 use super::Hooks;
-use super::call::{Effects, HookCall};
+use super::answer::{Answer, TimedOut, answer};
+use super::call::HookCall;
 use super::host::{self, Error};
-use super::limits::{MAX_ARGUMENT_BYTES, clip, clip_start};
+use super::limits::MAX_ARGUMENT_BYTES;
 use super::load::Hook;
 use super::point::{Argument, Point};
 use super::scope::Subject;
 use crate::report::Span;
-use crate::spec::secret::redact;
-use crate::spec::units::format_duration;
 use crate::spec::{Keyword, job::Job};
-use crate::volumes::Wake;
-
-pub enum Answer {
-    Done(Effects),
-    Retry {
-        reason: String,
-        delay: Duration,
-        wakes: Vec<Wake>,
-    },
-    /// `detail` holds the guest's stderr and backtrace, if there are any.
-    Failed {
-        cause: String,
-        detail: String,
-        recoverable: bool,
-    },
-}
 
 /// Which call this is.
 #[derive(Clone, Copy)]
@@ -146,10 +129,6 @@ impl Hooks {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("it timed out after {}; raise `timeout` in its hook block if it needs longer", format_duration(*.0))]
-struct TimedOut(Duration);
-
 type Run<T> = TypedFunc<(Resource<T>,), (Result<(), Error>,)>;
 
 fn typed<T: 'static>(
@@ -179,62 +158,5 @@ async fn call_point(
         Subject::Alloc(alloc) => call(store, (instance, run), alloc).await,
         Subject::Task(task, history) => call(store, (instance, run), (task, history)).await,
         Subject::VolumeCall(request, _) => call(store, (instance, run), request).await,
-    }
-}
-
-fn answer(call: &mut HookCall, outcome: wasmtime::Result<Result<(), Error>>) -> Answer {
-    for why in call.http.1.take_refusals() {
-        call.refusal(why);
-    }
-    let [stdout, stderr] = call.output.take().map(|text| redact(&text, &call.hidden));
-    if !stdout.is_empty() || !stderr.is_empty() {
-        tracing::info!(stdout, stderr, "hook output");
-    }
-    let mut detail = String::new();
-    if !stderr.trim().is_empty() {
-        detail = format!("\nstderr:\n{}", clip_start(stderr.trim_end()));
-    }
-    let (cause, recoverable) = match outcome {
-        Ok(Ok(())) => return Answer::Done(std::mem::take(&mut call.effects)),
-        Ok(Err(Error::Retry(retry))) => {
-            let delay = Duration::from_millis(retry.delay_ms.into());
-            let wakes = std::mem::take(&mut call.wakes);
-            return Answer::Retry { reason: call.presentable(&retry.reason), delay, wakes };
-        }
-        Ok(Err(Error::Failed(cause))) => (cause, false),
-        Ok(Err(Error::Recoverable(cause))) => (cause, true),
-        Err(error) => {
-            if let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() {
-                detail += &format!("\n{}", clip(&backtrace.to_string()));
-            }
-            let cause = match error.downcast_ref::<Trap>() {
-                Some(Trap::StackOverflow) => "it overflowed its stack".into(),
-                Some(trap) => format!("it trapped: {trap}"),
-                None => error.root_cause().to_string(),
-            };
-            (cause, error.is::<TimedOut>())
-        }
-    };
-    let mut cause = call.presentable(&cause);
-    // WASI answers a path that was not granted as it does a missing file, so the hook cannot know.
-    if let Some(need) = host::files::missing_grant(&[&cause, &stderr], &call.hook.definition.grants)
-        && !cause.contains("grant {")
-    {
-        cause += &format!(" (if it needs that path: {need})");
-    }
-    Answer::Failed { cause, detail, recoverable }
-}
-
-impl Hooks {
-    /// Files an event with the subject's allocation, or with the agent if it has none.
-    pub(super) fn report(&self, hook: &Hook, subject: &Subject, event: crate::report::Event) {
-        let mut event = event.of_task(subject.task_name());
-        event.hook = Some(hook.name().clone());
-        match (subject.alloc(), subject) {
-            (Some(alloc), _) => return alloc.journal.record(event),
-            (None, Subject::Job(job)) => event.job = Some(job.header.key()),
-            (None, _) => {}
-        }
-        self.services.bus.publish(Arc::new(event));
     }
 }

@@ -4,12 +4,14 @@
 //! fresh instance, within its limits), then `host` (one module for each WIT interface). The one
 //! long-running thread is the engine's clock, which sleeps while no hook runs.
 
+mod answer;
 mod builtin;
 mod call;
 mod compile;
 mod credentials;
 mod definition;
 mod dispatch;
+mod draft;
 mod engine;
 mod extension;
 mod grant;
@@ -19,6 +21,7 @@ mod limits;
 mod load;
 mod outputs;
 mod point;
+mod refs;
 mod registry;
 mod resources;
 mod scope;
@@ -26,6 +29,7 @@ mod select;
 #[cfg(test)]
 mod simulation;
 mod throttle;
+mod tick;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,18 +37,13 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio_util::task::TaskTracker;
 
-#[cfg(feature = "cli")]
 pub use builtin::defaults as default_hooks;
 pub use compile::{COMPILER_NAME, compiler_main};
 pub use dispatch::Failure;
 pub use extension::{HookContext, Interface};
-pub use load::{Hook, LoadError};
-#[cfg(feature = "cli")]
-pub use load::{builtin as builtin_component, read_file as read_component};
+pub use load::{Hook, LoadError, builtin as builtin_component, read_file as read_component};
 pub use outputs::Outputs;
-#[cfg(feature = "cli")]
-pub use point::Argument;
-pub use point::Point;
+pub use point::{Argument, Point};
 pub use registry::Installed;
 pub use resources::{Resources, SavedResources};
 pub use scope::{AllocScope, Condition, Ended, History, Restart, Subject, TaskScope};

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::definition::{self, Definition};
+use super::draft::Draft;
 use super::load::{Hook, LoadError, read_file};
 use super::point::Point;
 use super::scope::Subject;
@@ -198,12 +199,7 @@ fn keep(path: &Path, component: &[u8]) -> io::Result<()> {
     if path.exists() {
         return Ok(());
     }
-    let dir = path.parent().unwrap_or(path);
-    std::os::unix::fs::DirBuilderExt::mode(std::fs::DirBuilder::new().recursive(true), 0o700)
-        .create(dir)?;
-    let mut draft = tempfile::NamedTempFile::new_in(dir)?;
-    draft.write_all(component)?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    std::fs::File::open(dir)?.sync_all()
+    let draft = Draft::new(path)?;
+    draft.file().write_all(component)?;
+    draft.finish()
 }

@@ -9,15 +9,16 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use super::outputs::Outputs;
+use super::refs::{GroupRef, TaskRef};
 use super::resources::Resources;
 use crate::driver::{AllocDir, Exit, Process};
 use crate::report::Journal;
 use crate::spec::config::HostVolume;
 use crate::spec::facts::NodeFacts;
-use crate::spec::id::{AllocId, HookName, Namespaced, TaskName, VolumeId, VolumeKey};
-use crate::spec::job::{Group, Job, Task, Vars, VolumeRequest};
+use crate::spec::id::{AllocId, HookName, TaskName, VolumeKey};
+use crate::spec::job::{Job, Vars};
 use crate::sync::Unpoisoned;
-use crate::volumes::SecretsRequest;
+use crate::volumes::{Catalog, SecretsRequest};
 
 pub struct AllocScope {
     pub id: AllocId,
@@ -52,88 +53,32 @@ impl AllocScope {
     }
 
     pub fn group(&self) -> GroupRef {
-        GroupRef { job: self.job(), group: 0 }
+        GroupRef::only(self.job())
     }
 
     /// `job.group[index]`
     pub fn name(&self) -> String {
         let group = self.group();
-        format!("{}.{}[{}]", group.job.header.id, group.name, self.index)
-    }
-
-    /// The CSI volume that a request names.
-    pub fn volume_key(&self, request: &VolumeRequest) -> Option<VolumeKey> {
-        let id = VolumeId::new(&*request.source).ok().filter(|_| request.csi.is_some())?;
-        Some(Namespaced { namespace: self.job.load().header.namespace.clone(), id })
+        group.job.header.alloc_name(&group, self.index)
     }
 
     /// The group's CSI volumes with their labels, in the order in which they are claimed.
     pub fn csi_volumes(&self) -> Vec<(VolumeKey, String)> {
         let group = self.group();
-        let keyed =
-            |(label, request): (&String, _)| Some((self.volume_key(request)?, label.clone()));
+        let keyed = |(label, request): (&String, _)| {
+            Some((group.job.header.csi_volume(request)?, label.clone()))
+        };
         let mut volumes: Vec<_> = group.volumes.iter().filter_map(keyed).collect();
         volumes.sort();
         volumes
     }
-}
 
-/// A group within a shared job.
-#[derive(Clone)]
-pub struct GroupRef {
-    pub job: Arc<Job>,
-    group: usize,
-}
-
-impl GroupRef {
-    pub fn all(job: &Arc<Job>) -> impl Iterator<Item = Self> {
-        (0..job.groups.len()).map(|group| Self { job: job.clone(), group })
+    /// The labels for which it holds a claim, in claim order.
+    pub fn claimed(&self, catalog: &Catalog) -> Vec<String> {
+        let holds =
+            |key: &VolumeKey| catalog.get(key).is_some_and(|it| it.claim(&self.id).is_some());
+        self.csi_volumes().into_iter().filter(|(key, _)| holds(key)).map(|it| it.1).collect()
     }
-
-    pub fn task_refs(&self) -> impl Iterator<Item = TaskRef> + use<> {
-        let Self { job, group } = self.clone();
-        (0..self.tasks.len()).map(move |task| TaskRef { job: job.clone(), group, task })
-    }
-}
-
-impl std::ops::Deref for GroupRef {
-    type Target = Group;
-
-    fn deref(&self) -> &Group {
-        &self.job.groups[self.group]
-    }
-}
-
-/// A task within a shared job.
-#[derive(Clone)]
-pub struct TaskRef {
-    pub job: Arc<Job>,
-    group: usize,
-    task: usize,
-}
-
-impl TaskRef {
-    pub fn group(&self) -> &Group {
-        &self.job.groups[self.group]
-    }
-
-    pub fn merged_meta(&self) -> Vars {
-        merged_meta(&self.job, self.group(), Some(self))
-    }
-}
-
-impl std::ops::Deref for TaskRef {
-    type Target = Task;
-
-    fn deref(&self) -> &Task {
-        &self.group().tasks[self.task]
-    }
-}
-
-/// The innermost `meta` wins.
-pub fn merged_meta(job: &Job, group: &Group, task: Option<&Task>) -> Vars {
-    let layers = [&job.header.meta, &group.meta].into_iter().chain(task.map(|task| &task.meta));
-    layers.flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 pub struct TaskScope {
@@ -187,6 +132,11 @@ impl TaskScope {
 
     pub fn process(&self) -> Option<Process> {
         self.live.locked().process.clone()
+    }
+
+    /// The hooks that wait for a tick.
+    pub fn ticking(&self) -> Vec<HookName> {
+        self.live.locked().ticks.keys().cloned().collect()
     }
 
     /// The task's variables, without secrets.

@@ -2,7 +2,8 @@
 
 use wildmatch::WildMatch;
 
-use super::scope::{Subject, merged_meta};
+use super::refs::merged_meta;
+use super::scope::Subject;
 use crate::spec::Keyword;
 use crate::spec::hook::Select;
 use crate::spec::job::{Job, Task};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{Bus, Event, EventKind, Span};
 use crate::spec::id::{AllocId, JobKey, TaskName};
-use crate::sync::Unpoisoned;
+use crate::sync::{Unpoisoned, backoff};
 
 const MAX_EVENTS: usize = 64;
 const MAX_SPANS: usize = 128;
@@ -61,6 +61,23 @@ impl Journal {
             self.held_up(task).await;
         };
         tokio::select! { biased; outcome = work => Some(outcome), () = given_up => None }
+    }
+
+    /// Repeats what a task, or the allocation itself, cannot go on without, and shows why it fails.
+    pub async fn insist<T, E: ToString, F: Future<Output = Result<T, E>>>(
+        &self,
+        task: Option<&TaskName>,
+        attempt: impl Fn() -> F,
+    ) -> T {
+        let (wait, mut failures) = (self.wait(task), 0);
+        loop {
+            match attempt().await {
+                Ok(value) => return value,
+                Err(error) => wait.show(error.to_string()),
+            }
+            tokio::time::sleep(backoff(failures)).await;
+            failures += 1;
+        }
     }
 
     pub fn trace(&self, span: Span) {

@@ -21,7 +21,7 @@ use crate::report::{EventKind, Journal};
 use crate::spec::id::{AllocId, TaskName};
 use crate::spec::signal;
 use crate::store::Batch;
-use crate::sync::{Unpoisoned, backoff, blocking};
+use crate::sync::{Unpoisoned, blocking};
 
 pub struct Alloc {
     /// Its id, directory, journal and hook resources.
@@ -217,12 +217,7 @@ impl Alloc {
 
     /// Returns once every update so far is on disk, however long a full disk takes to clear.
     pub(super) async fn flush(&self) {
-        let (wait, mut failures) = (self.scope.journal.wait(None), 0);
-        while let Err(error) = self.node.store.commit(Batch::default()).await {
-            wait.show(error.to_string());
-            tokio::time::sleep(backoff(failures)).await;
-            failures += 1;
-        }
+        self.scope.journal.insist(None, || self.node.store.commit(Batch::default())).await;
     }
 
     /// Shows hooks and the catalog the part of the state that they go by.

@@ -28,7 +28,7 @@ pub fn of_alloc(
     let mut vars = nomad_vars([
         ("ALLOC_ID", placement.id.to_string()),
         ("SHORT_ALLOC_ID", placement.id.short().into()),
-        ("ALLOC_NAME", format!("{}.{}[{}]", job.id, group.name, placement.index)),
+        ("ALLOC_NAME", job.alloc_name(group, placement.index)),
         ("ALLOC_INDEX", placement.index.to_string()),
         ("GROUP_NAME", group.name.to_string()),
         ("JOB_ID", job.id.to_string()),

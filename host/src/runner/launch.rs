@@ -1,18 +1,18 @@
 //! From a task, and what hooks gave it, to what the driver is asked to run.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::isolation::isolation;
+use super::policy::check_policy;
 use super::state::RunFacts;
 use super::{Node, env};
-use crate::driver::{self, Isolation, Launch, Limits, Mount, Output, Privileges, Root};
+use crate::driver::{self, Launch, Limits, Output};
 use crate::hook::{Failure, Outputs, Point, Subject, TaskScope};
 use crate::image::Image;
 use crate::report::EventKind;
-use crate::spec::config::TaskPolicy;
 use crate::spec::hook::SecretSource;
-use crate::spec::job::{
-    Bind, Container, DriverKind, Propagation, Task, TaskConfig, Vars, check_destination,
-};
+use crate::spec::job::{Container, DriverKind, Task, TaskConfig, Vars};
 use crate::spec::secret::{Secret, redact};
 use crate::spec::signal;
 use crate::sync::Unpoisoned;
@@ -62,52 +62,10 @@ impl Prepared {
     }
 }
 
-/// Refuses a task that asks for more than the agent's config allows.
-pub fn check_policy(task: &Task, policy: &TaskPolicy) -> Result<(), String> {
-    let refuse = |what: &str, setting: &str| {
-        Err(format!(
-            "task {:?} {what}; to allow that, set in the agent's config: tasks {{ {setting} = true }}",
-            &*task.name
-        ))
-    };
-    let container = task.config.container.as_ref();
-    let privileged = container.is_some_and(|it| it.privileged || !it.devices.is_empty())
-        || task.config.cap_add.iter().any(|name| !driver::is_default_capability(name));
-    let binds_host = container
-        .iter()
-        .flat_map(|it| &it.binds)
-        .any(|bind| !bind.source.starts_with("${") && within_alloc(task, &bind.source).is_none());
-    if task.driver == DriverKind::RawExec && !policy.allow_raw_exec && !task.config.bundled {
-        refuse("uses the raw_exec driver, which is turned off", "allow_raw_exec")
-    } else if privileged && !policy.allow_privileged {
-        refuse("is privileged, or asks for devices or more capabilities", "allow_privileged")
-    } else if binds_host && !policy.allow_host_binds {
-        refuse("mounts a path from outside its allocation", "allow_host_binds")
-    } else {
-        Ok(())
-    }
-}
-
-/// The entry of the allocation's directory that a bind's source lies in, and the path beneath that.
-/// The directory itself does not count: a task that had it could redirect every path in there.
-fn within_alloc(task: &Task, source: &str) -> Option<(PathBuf, PathBuf)> {
-    let mut path = PathBuf::from(&*task.name);
-    for part in Path::new(source).components() {
-        match part {
-            Component::Normal(name) => path.push(name),
-            Component::CurDir => {}
-            Component::ParentDir if path.pop() => {}
-            _ => return None,
-        }
-    }
-    let mut parts = path.components();
-    Some((parts.next()?.as_os_str().into(), parts.as_path().into()))
-}
-
 /// Calls `prestart`, fetches the image and builds the launch.
 pub async fn prepare(
     node: &Node,
-    task: &std::sync::Arc<TaskScope>,
+    task: &Arc<TaskScope>,
     run_dir: PathBuf,
 ) -> Result<Prepared, StartFailure> {
     {
@@ -248,60 +206,4 @@ fn output(task: &Task, dir: PathBuf) -> Output {
         max_files: task.logs.max_files,
         max_file_bytes,
     }
-}
-
-fn isolation(
-    task: &TaskScope,
-    spec: &Task,
-    image: Option<&Image>,
-    outputs: Outputs,
-) -> Result<Isolation, String> {
-    let (alloc_dir, container) = (&task.alloc.dir, spec.config.container.as_ref());
-    let dir = alloc_dir.task(&spec.name);
-    let whole = |source: PathBuf, destination: PathBuf| Mount {
-        source,
-        subpath: PathBuf::new(),
-        destination,
-        read_only: false,
-        propagation: Propagation::Private,
-    };
-    // An image has a /tmp of its own.
-    let own = ["local", "secrets"].into_iter().chain(image.is_none().then_some("tmp"));
-    // As subpaths, since a container that binds the task's directory can put symlinks there.
-    let own = own.map(|name| Mount {
-        subpath: name.into(),
-        ..whole(dir.root().into(), Path::new("/").join(name))
-    });
-    let mut mounts: Vec<_> = own.chain([whole(alloc_dir.shared(), "/alloc".into())]).collect();
-    for device in container.iter().flat_map(|it| &it.devices) {
-        mounts.push(whole(
-            device.host_path.clone().into(),
-            check_destination(&device.container_path)?,
-        ));
-    }
-    for Bind { source, target, read_only, propagation } in container.iter().flat_map(|it| &it.binds)
-    {
-        let (source, subpath) = match within_alloc(spec, source) {
-            Some((entry, subpath)) => (alloc_dir.root().join(entry), subpath),
-            None => (dir.root().join(source), PathBuf::new()),
-        };
-        let (read_only, propagation) = (*read_only, *propagation);
-        mounts.push(Mount {
-            subpath,
-            read_only,
-            propagation,
-            ..whole(source, check_destination(target)?)
-        });
-    }
-    mounts.extend(outputs.mounts.into_values().map(|(_, mount)| mount));
-    // A mount must come before those inside it. Of two on one path, the later stays on top.
-    mounts.sort_by(|one, other| one.destination.cmp(&other.destination));
-    let (add, drop) = (spec.config.cap_add.clone(), spec.config.cap_drop.clone());
-    let privileged = container.is_some_and(|it| it.privileged);
-    Ok(Isolation {
-        root: image.map_or(Root::HostSystem, |image| Root::Layers(image.layers())),
-        read_only_root: container.is_some_and(|it| it.readonly_rootfs),
-        mounts,
-        privileges: if privileged { Privileges::Full } else { Privileges::Default { add, drop } },
-    })
 }

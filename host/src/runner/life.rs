@@ -61,23 +61,17 @@ impl Alloc {
             self.scope.journal.note(None, EventKind::Restored, "the agent restarted");
             // A stop ends the wait, and a failure harms no task: either way, poststop tasks can run.
             let subject = self.subject();
-            let given_up = async {
-                self.ending().await;
-                self.scope.journal.held_up(None).await;
-            };
-            tokio::select! {
-                () = self.node.hooks.call_all(Point::Restore, &subject) => {}
-                () = given_up => {}
-            }
+            let restore = self.node.hooks.call_all(Point::Restore, &subject);
+            self.scope.journal.unless_held_up(None, self.ending(), restore).await;
             return self.set_ready();
         }
         let placement = self.placement();
         let outcome = tokio::select! {
-                    biased;
-                    () = self.until(|state| !expects_a_start(placement.group(), state)) => return,
-                    outcome = self.prepare(earlier) => outcome,
-        why = self.out_of_patience() => Err(why),
-                };
+            biased;
+            () = self.until(|state| !expects_a_start(placement.group(), state)) => return,
+            outcome = self.prepare(earlier) => outcome,
+            why = self.out_of_patience() => Err(why),
+        };
         match outcome {
             Ok(()) => {
                 self.update(|state| (state.stage, state.prepared) = (Stage::Running, true));
@@ -169,11 +163,11 @@ impl Alloc {
         }
         let (wait, mut rounds) = (journal.wait(None), 0);
         let mut changed = self.node.catalog.next_change();
-        while let Some(label) = hooks.claimed(&self.scope).pop() {
+        while let Some(label) = self.scope.claimed(&self.node.catalog).pop() {
             if !hooks.repeat_release(&subject).await {
                 wait.show(format!("no hook has the csi grant to release volume {label:?}"));
             }
-            if !hooks.claimed(&self.scope).is_empty() {
+            if !self.scope.claimed(&self.node.catalog).is_empty() {
                 _ = tokio::time::timeout(backoff(rounds), changed).await;
                 changed = self.node.catalog.next_change();
                 rounds += 1;

@@ -6,10 +6,12 @@
 
 mod alloc;
 pub mod env;
+mod isolation;
 mod launch;
 mod life;
 mod order;
 mod placement;
+mod policy;
 mod restart;
 mod state;
 mod supervise;
@@ -22,15 +24,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use alloc::Alloc;
-pub use launch::check_policy;
+pub use launch::{StartFailure, hopeless, prepare};
 pub use placement::Placement;
+pub use policy::check_policy;
 pub use state::{SavedAlloc, Stage, Stop, TaskPhase, TaskState};
-#[cfg(feature = "nomad")]
-pub use {
-    launch::{StartFailure, hopeless, prepare},
-    supervise::{call_poststart, call_pre_kill},
-    task::{describe, history},
-};
+pub use supervise::{call_poststart, call_pre_kill};
+pub use task::{describe, history};
 
 use crate::driver::{AllocDir, Driver};
 use crate::hook::Hooks;

@@ -11,7 +11,6 @@ use crate::hook::{Hooks, Point, Restart, Subject, TaskScope};
 use crate::report::EventKind;
 use crate::spec::signal;
 use crate::spec::units::format_duration;
-use crate::sync::Unpoisoned;
 
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -23,7 +22,7 @@ impl TaskRunner<'_> {
         }
         let hooks = &self.alloc.node.hooks;
         let save_ticks = || {
-            let ticks = self.scope.live.locked().ticks.keys().cloned().collect();
+            let ticks = self.scope.ticking();
             self.update(|task| task.ticks = ticks);
         };
         // Ticks go on while the task is being stopped: a plugin may have releases to serve first.
@@ -36,7 +35,7 @@ impl TaskRunner<'_> {
     async fn poststart(&self, process: &Process) {
         let hooks = &self.alloc.node.hooks;
         let phase = call_poststart(hooks, self.scope, process, self.asked_to_end()).await;
-        let ticks = self.scope.live.locked().ticks.keys().cloned().collect();
+        let ticks = self.scope.ticking();
         self.update(|task| (task.phase, task.ticks) = (phase, ticks));
     }
 

@@ -16,7 +16,7 @@ use crate::hook::{Ended, History, Point, Restart, Subject, TaskScope};
 use crate::report::EventKind;
 use crate::spec::signal;
 use crate::spec::units::format_duration;
-use crate::sync::{Unpoisoned, backoff};
+use crate::sync::Unpoisoned;
 
 pub struct TaskRunner<'a> {
     pub(super) alloc: &'a Alloc,
@@ -39,7 +39,12 @@ impl<'a> TaskRunner<'a> {
         if !may_have_process {
             return this;
         }
-        match this.insist(|| alloc.node.driver.adopt(&run_dir)).await {
+        match alloc
+            .scope
+            .journal
+            .insist(Some(&scope.spec.name), || alloc.node.driver.adopt(&run_dir))
+            .await
+        {
             Some(process) if unstarted => {
                 // The process proves that `prerun` succeeded. It is repeated only after a reboot, or
                 // if the crash lost what it recorded.
@@ -210,40 +215,24 @@ impl<'a> TaskRunner<'a> {
     /// stays until the state that follows from it is on disk.
     async fn remove_runs(&self, keep: Option<u32>) {
         let kept = keep.map(|number| self.run_dir(number));
-        let dir = self.alloc.node.runs_dir(self.alloc.id()).join(&*self.scope.spec.name);
-        let runs = std::fs::read_dir(dir).into_iter().flatten().flatten().map(|it| it.path());
+        let runs =
+            std::fs::read_dir(self.runs_dir()).into_iter().flatten().flatten().map(|it| it.path());
         let runs: Vec<_> = runs.filter(|run| Some(run) != kept.as_ref()).collect();
         if !runs.is_empty() {
             self.alloc.flush().await;
         }
         for run in runs {
-            self.insist(|| self.alloc.node.driver.destroy(&run)).await;
+            let destroy = || self.alloc.node.driver.destroy(&run);
+            self.alloc.scope.journal.insist(Some(&self.scope.spec.name), destroy).await;
         }
     }
 
-    /// Repeats what the task cannot go on without, and shows why it fails.
-    async fn insist<T, F: Future<Output = std::io::Result<T>>>(
-        &self,
-        attempt: impl Fn() -> F,
-    ) -> T {
-        let wait = self.alloc.scope.journal.wait(Some(&self.scope.spec.name));
-        let mut failures = 0;
-        loop {
-            match attempt().await {
-                Ok(value) => return value,
-                Err(error) => wait.show(error.to_string()),
-            }
-            tokio::time::sleep(backoff(failures)).await;
-            failures += 1;
-        }
+    fn runs_dir(&self) -> PathBuf {
+        self.alloc.node.runs_dir(self.alloc.id()).join(&*self.scope.spec.name)
     }
 
     fn run_dir(&self, number: u32) -> PathBuf {
-        self.alloc
-            .node
-            .runs_dir(self.alloc.id())
-            .join(&*self.scope.spec.name)
-            .join(number.to_string())
+        self.runs_dir().join(number.to_string())
     }
 
     fn directive_now(&self) -> Directive {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::error::quoted;
-use super::id::{GroupName, JobId, JobKey, Namespace, TaskName};
+use super::id::{GroupName, JobId, JobKey, Namespace, TaskName, VolumeId, VolumeKey};
 use super::keywords;
 use super::secret::Secret;
 use super::volume::{AccessMode, AttachmentMode, MountOptions};
@@ -36,6 +36,17 @@ pub struct JobHeader {
 impl JobHeader {
     pub fn key(&self) -> JobKey {
         JobKey { namespace: self.namespace.clone(), id: self.id.clone() }
+    }
+
+    /// The name of one of the job's allocations: `job.group[index]`.
+    pub fn alloc_name(&self, group: &Group, index: u32) -> String {
+        format!("{}.{}[{index}]", self.id, group.name)
+    }
+
+    /// The volume that a request of this job names, unless it is for a host volume.
+    pub fn csi_volume(&self, request: &VolumeRequest) -> Option<VolumeKey> {
+        let id = VolumeId::new(&*request.source).ok().filter(|_| request.csi.is_some())?;
+        Some(VolumeKey { namespace: self.namespace.clone(), id })
     }
 }
 
@@ -117,6 +128,17 @@ pub struct VolumeRequest {
     pub per_alloc: bool,
     /// `None` for a host volume.
     pub csi: Option<CsiRequest>,
+}
+
+impl VolumeRequest {
+    /// The error for a host volume that the agent's config lacks.
+    pub fn no_such_host_volume(&self) -> String {
+        format!(
+            "there is no host volume {0:?}; add to the agent's config: \
+             host_volume {0:?} {{ path = \"PATH\" }}",
+            self.source
+        )
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

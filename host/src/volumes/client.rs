@@ -1,6 +1,6 @@
 //! Calls to one plugin instance.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use hyper_util::rt::TokioIo;
@@ -11,13 +11,10 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 use tracing::Instrument;
 
-use super::plugin::{Instance, Role};
-use super::{Caller, Catalog, Result, SecretsRequest, Volume, VolumeError, paths};
+use super::{Result, VolumeError};
 use crate::os;
 use crate::report::{Span, Spans};
-use crate::spec::id::PluginId;
-use crate::spec::job::Vars;
-use crate::spec::secret::{Secret, Secrets, redact};
+use crate::spec::secret::{Secret, redact};
 use crate::store::crash;
 
 /// A plugin's words are cut to this many characters, since they are stored and shown.
@@ -128,6 +125,11 @@ impl Client {
         reply.map(tonic::Response::into_inner)
     }
 
+    /// Keeps these out of the errors of later calls.
+    pub fn hide(&mut self, secrets: impl IntoIterator<Item = Secret>) {
+        self.hidden.extend(secrets);
+    }
+
     /// A plugin's words, made fit to store and show.
     pub fn redact(&self, words: &str) -> String {
         redact(words, &self.hidden).chars().take(MAX_MESSAGE_CHARS).collect()
@@ -139,73 +141,5 @@ impl Client {
         let code = if timed_out { Code::DeadlineExceeded } else { status.code() };
         let words = self.redact(status.message());
         VolumeError::Plugin { code, message: format!("{method} failed with {code:?}: {words}") }
-    }
-}
-
-/// A connection to the instance that serves a role.
-pub struct Link {
-    pub instance: Instance,
-    pub client: Client,
-    pub plugin: PluginId,
-    caller: Caller,
-}
-
-impl Catalog {
-    pub(super) async fn link(
-        &self,
-        plugin: &PluginId,
-        role: Role,
-        caller: &Caller,
-    ) -> Result<Link> {
-        let wake = self.plugins.next_change();
-        let instance = self.plugins.serving(plugin, role)?;
-        let socket = self.paths.socket_dir(&instance.key).join(paths::SOCKET);
-        let (timeout, closed) = (self.config.call_timeout, self.closed.clone());
-        match Client::connect(socket, timeout, closed, caller.spans.clone()).await {
-            Ok(client) => {
-                Ok(Link { instance, client, plugin: plugin.clone(), caller: caller.clone() })
-            }
-            Err(cause) => {
-                let why = format!("the {role} of plugin {plugin} does not answer: {cause}");
-                Err(VolumeError::Busy(why, Some(wake)))
-            }
-        }
-    }
-}
-
-impl Link {
-    /// Keeps the volume's secrets and mount flags out of this connection's errors.
-    pub fn about(mut self, volume: &Volume) -> Self {
-        let in_use = volume.usage.iter().map(|usage| &usage.mount_options);
-        let flags = in_use.chain([&volume.spec.mount_options]).flat_map(|it| &it.mount_flags);
-        self.client.hidden.extend(flags.chain(volume.spec.secrets.values()).cloned());
-        self
-    }
-
-    /// The secrets for one call about a volume: its file's, and those that hooks supply.
-    pub async fn secrets<R: Rpc>(&mut self, volume: &Volume) -> Result<Vars> {
-        let request = SecretsRequest {
-            method: R::METHOD,
-            plugin: self.plugin.clone(),
-            namespace: volume.spec.namespace.clone(),
-            volume: Some(volume.spec.id.clone()),
-            parameters: volume.spec.parameters.clone(),
-        };
-        self.secrets_over(volume.spec.secrets.clone(), request).await
-    }
-
-    pub async fn secrets_over(
-        &mut self,
-        mut base: Secrets,
-        request: SecretsRequest,
-    ) -> Result<Vars> {
-        base.extend(self.caller.credentials.supply(request).await?);
-        self.client.hidden.extend(base.values().cloned());
-        Ok(base.into_iter().map(|(key, value)| (key, value.expose().to_owned())).collect())
-    }
-
-    /// A path within the plugin's mount directory, as this instance sees it.
-    pub fn path(&self, relative: impl AsRef<Path>) -> String {
-        self.instance.base_dir.join(relative).to_string_lossy().into_owned()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::catalog::Locked;
+use super::lock::Locked;
 use super::plugin::{ControllerCan, NodeCan, Role};
 use super::record::{ClaimStep, Presence, Volume};
 use super::requests::{capacity_range, current_capability, volume_id};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::client::Client;
 use super::plugin::{ControllerCan, Identity, Instance, InstanceKey, NodeInfo, Role};
@@ -146,7 +146,6 @@ impl Candidate {
             identity,
             controller: self.controller.clone().filter(|_| is_controller),
             node: self.node.clone().filter(|_| is_node),
-            registered: SystemTime::now(),
             unhealthy: None,
         };
         self.catalog.plugins.change(&self.plugin, |plugin| {

@@ -7,6 +7,8 @@ mod catalog;
 mod client;
 mod expand;
 mod instance;
+mod link;
+mod lock;
 mod operator;
 mod paths;
 mod plugin;
@@ -24,8 +26,9 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-pub use catalog::{Catalog, Locked, missing};
+pub use catalog::{Catalog, missing};
 pub use instance::Candidate;
+pub use lock::Locked;
 pub use plugin::{ControllerCan, Expected, Instance, InstanceKey, NodeCan, Plugin, Role};
 pub use record::{Claim, ClaimRequest, ClaimStep, Phase, Presence, Usage, Volume};
 pub use snapshots::SnapshotRequest;

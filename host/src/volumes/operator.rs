@@ -5,7 +5,8 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use tonic::Code;
 
-use super::client::{Link, Rpc};
+use super::client::Rpc;
+use super::link::Link;
 use super::plugin::{ControllerCan, Role};
 use super::{Caller, Catalog, Result, VolumeError};
 use crate::spec::id::PluginId;

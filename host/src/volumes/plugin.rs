@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,9 +22,6 @@ pub struct Plugin {
     pub instances: Vec<Instance>,
     /// Whether a controller ever registered. Volumes then wait for one, instead of going without.
     pub has_controller: bool,
-    pub version: u64,
-    pub created: SystemTime,
-    pub modified: SystemTime,
 }
 
 impl Record for Plugin {
@@ -52,7 +48,6 @@ pub struct Instance {
     /// The numbers of its controller capabilities, so that those Piton does not know are kept.
     pub controller: Option<BTreeSet<i32>>,
     pub node: Option<NodeInfo>,
-    pub registered: SystemTime,
     /// Why it does not serve. Health is not stored: it has to be shown again after a restart.
     #[serde(skip, default = "not_probed")]
     pub unhealthy: Option<String>,
@@ -97,9 +92,7 @@ pub struct Expected {
 
 impl Plugin {
     pub fn new(id: PluginId) -> Self {
-        let now = SystemTime::now();
-        let instances = Vec::new();
-        Self { id, instances, has_controller: false, version: 0, created: now, modified: now }
+        Self { id, instances: Vec::new(), has_controller: false }
     }
 
     /// The healthy instances in a role, newest first.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
 use tokio::sync::{Notify, Semaphore, watch};
@@ -117,8 +116,6 @@ impl Plugins {
         if before.as_deref() == Some(&plugin) {
             return;
         }
-        plugin.version += 1;
-        plugin.modified = SystemTime::now();
         self.store.commit_later(Batch::of(&plugin));
         let mut records = BTreeMap::clone(&self.records.load());
         records.insert(id.clone(), Arc::new(plugin));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tonic::Code;
 
-use super::catalog::Locked;
-use super::client::Link;
+use super::link::Link;
+use super::lock::Locked;
 use super::plugin::{ControllerCan, Role};
 use super::record::{Phase, Volume};
 use super::requests::{capabilities, capacity_range, topologies, volume_id};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustix::mount::UnmountFlags;
 use tonic::Code;
 
-use super::catalog::Locked;
+use super::lock::Locked;
 use super::plugin::Role;
 use super::record::Presence::{Absent, Uncertain};
 use super::record::{Claim, ClaimStep};

@@ -1,9 +1,8 @@
 //! The steps that bring a volume to an allocation: claim, attach, stage and publish.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::catalog::Locked;
-use super::client::Link;
+use super::lock::Locked;
 use super::plugin::{ControllerCan, NodeCan, NodeInfo, Role};
 use super::record::Presence::{Absent, Present, Uncertain};
 use super::record::{Claim, ClaimRequest, ClaimStep, NodeUse, Usage, Volume};
@@ -241,28 +240,5 @@ impl Locked {
     fn node_info(&self, volume: &Volume) -> Result<NodeInfo> {
         let instance = self.catalog.plugins.serving(&volume.spec.plugin_id, Role::Node)?;
         instance.node.ok_or_else(|| VolumeError::Refused("the plugin has no node service".into()))
-    }
-
-    /// The records that a step works on, if the rules allow the step.
-    pub(super) fn permit(
-        &self,
-        alloc: &AllocId,
-        step: Step,
-    ) -> Result<(std::sync::Arc<Volume>, Claim, NodeUse)> {
-        let volume = self.volume()?;
-        let claim = rules::permit(&volume, alloc, step).map_err(VolumeError::Refused)?.clone();
-        let on_node = volume.nodes.get(&self.catalog.node).cloned().ok_or_else(|| {
-            VolumeError::Refused(format!("volume {} is claimed on another node", self.key.id))
-        })?;
-        Ok((volume, claim, on_node))
-    }
-
-    pub(super) async fn link(&self, volume: &Volume, role: Role, caller: &Caller) -> Result<Link> {
-        Ok(self.catalog.link(&volume.spec.plugin_id, role, caller).await?.about(volume))
-    }
-
-    /// A path within the plugin's mount directory, as the agent sees it.
-    pub(super) fn host_path(&self, volume: &Volume, relative: impl AsRef<Path>) -> PathBuf {
-        self.catalog.paths.mount_dir(&volume.spec.plugin_id).join(relative)
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tonic::Code;
 
-use super::client::{Link, Rpc};
+use super::client::Rpc;
+use super::link::Link;
 use super::plugin::ControllerCan;
 use super::record::Phase;
 use super::requests::volume_id;

@@ -34,6 +34,24 @@ fn a_release_shows_its_step_and_last_error_and_resumes_there_by_itself() {
 }
 
 #[test]
+fn a_plugin_stays_for_the_release_of_a_setup_that_kept_failing() {
+    let rig = Rig::with(&["data"], SINGLE);
+    rig.script.when(Publish).always().fail(Code::Internal, "no mount today");
+    let unpublish = rig.script.when(Unpublish).hold_before();
+    rig.launch(&user("job", "data", SINGLE));
+    rig.wait_for_claim_error("data", "no mount today");
+
+    rig.begin_stop("job");
+    unpublish.wait_until_reached();
+    assert_eq!(rig.volume("data")["Claims"][0]["LastError"], "");
+    rig.begin_stop(PLUGIN);
+    rig.wait_until_waiting(PLUGIN, "has yet to release volume data");
+    unpublish.release();
+    rig.wait_for_alloc("job", "complete");
+    rig.finish();
+}
+
+#[test]
 fn volume_detach_frees_a_stuck_claim_but_only_by_force_and_never_under_a_task() {
     let rig = Rig::with(&["data"], SINGLE);
     let alloc = rig.run(&user("job", "data", SINGLE));

@@ -57,7 +57,7 @@ pub fn allocation(alloc: &Alloc, job: Option<&JobView>) -> api::Allocation {
     });
     api::Allocation {
         id: placement.id.to_string(),
-        name: format!("{}.{}[{}]", header.id, group.name, placement.index),
+        name: alloc.scope.name(),
         index: placement.index,
         namespace: header.namespace.to_string(),
         job_id: header.id.to_string(),

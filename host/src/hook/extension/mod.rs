@@ -110,7 +110,8 @@ impl Interface {
                     (path.clone(), function.clone(), HookContext::of(store.data()));
                 Box::new(async move {
                     let called = call(&*function, context, signature, arguments, results).await;
-                    called.map_err(|why| format_err!("its type for {path} is not the host's: {why}"))
+                    called
+                        .map_err(|why| format_err!("its type for {path} is not the host's: {why}"))
                 })
             })?;
         }

@@ -8,7 +8,8 @@ use super::spec::JobRef;
 use super::wit::context as wit;
 use super::{Alloc, Answer, HookCall, Task, VolumeCall, getters, millis, pairs};
 use crate::hook::limits::{MAX_ARGUMENT_BYTES, MAX_CREDENTIALS_BYTES};
-use crate::hook::scope::{Ended, GroupRef, TaskRef};
+use crate::hook::refs::{GroupRef, TaskRef};
+use crate::hook::scope::Ended;
 use crate::spec::secret::Secret;
 use crate::sync::Unpoisoned;
 

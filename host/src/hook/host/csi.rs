@@ -75,7 +75,8 @@ impl HookCall {
                 "a call locks one volume at a time; drop the other".into(),
             ));
         }
-        let key = alloc.group().volumes.get(&label).and_then(|request| alloc.volume_key(request));
+        let group = alloc.group();
+        let key = group.volumes.get(&label).and_then(|it| group.job.header.csi_volume(it));
         let key = key.ok_or_else(|| {
             VolumeError::Refused(format!("the group has no CSI volume {label:?}"))
         })?;
@@ -119,7 +120,7 @@ impl HookCall {
     /// The request for this volume, if every volume that comes before it is claimed.
     fn claim_request(&self, volume: &LockedVolume) -> Result<ClaimRequest, VolumeError> {
         let LockedVolume { alloc, label, .. } = volume;
-        let claimed = self.hooks.claimed(alloc);
+        let claimed = alloc.claimed(&self.hooks.services.catalog);
         let mut earlier = alloc.csi_volumes().into_iter().take_while(|(_, other)| other != label);
         if let Some((_, skipped)) = earlier.find(|(_, other)| !claimed.contains(other)) {
             return Err(VolumeError::Refused(format!(
@@ -167,16 +168,6 @@ fn check_timing(alloc: &Alloc, step: &Step) -> Result<(), VolumeError> {
     }
 }
 
-impl crate::hook::Hooks {
-    /// The labels for which an allocation holds a claim, in claim order.
-    pub fn claimed(&self, alloc: &Alloc) -> Vec<String> {
-        let holds =
-            |key| self.services.catalog.get(key).is_some_and(|it| it.claim(&alloc.id).is_some());
-        let volumes = alloc.csi_volumes();
-        volumes.iter().filter(|(key, _)| holds(key)).map(|(_, label)| label.clone()).collect()
-    }
-}
-
 impl wit::Host for HookCall {
     async fn lock(&mut self, label: String) -> Answer<Resource<LockedVolume>, StepError> {
         let volume = self.lock_volume(label).map_err(|error| self.step_error(error));
@@ -184,7 +175,7 @@ impl wit::Host for HookCall {
     }
 
     async fn claimed(&mut self) -> Answer<Vec<String>, StepError> {
-        let claimed = self.csi_alloc().map(|alloc| self.hooks.claimed(&alloc));
+        let claimed = self.csi_alloc().map(|alloc| alloc.claimed(&self.hooks.services.catalog));
         Ok(claimed.map_err(|error| self.step_error(error)))
     }
 }

@@ -5,15 +5,16 @@
 
 mod call;
 mod context;
+mod control;
 mod csi;
 mod env;
+mod exec;
 pub mod files;
 pub mod http;
 mod mounts;
 pub mod output;
 mod ownership;
 mod plugins;
-mod process;
 mod resources;
 mod spec;
 pub mod wasi;
@@ -53,9 +54,9 @@ mod bindings {
         },
         with: {
             "piton:hook/spec.job": super::spec::JobRef,
-            "piton:hook/spec.group": crate::hook::scope::GroupRef,
+            "piton:hook/spec.group": crate::hook::refs::GroupRef,
             "piton:hook/spec.volume-request": super::spec::LabelledRequest,
-            "piton:hook/spec.task-spec": crate::hook::scope::TaskRef,
+            "piton:hook/spec.task-spec": crate::hook::refs::TaskRef,
             "piton:hook/spec.volume-mount": crate::spec::job::VolumeMount,
             "piton:hook/spec.csi-plugin": crate::spec::job::CsiPlugin,
             "piton:hook/spec.template": super::spec::TemplateRef,
@@ -65,7 +66,7 @@ mod bindings {
             "piton:hook/context.volume-call": super::VolumeCall,
             "piton:hook/hook-resources.snapshot": super::resources::Snapshot,
             "piton:hook/task-mounts.source": super::mounts::Source,
-            "piton:hook/task-exec.output": super::process::CommandOutput,
+            "piton:hook/task-exec.output": super::exec::CommandOutput,
             "piton:hook/csi.volume": super::csi::LockedVolume,
             "piton:hook/plugins.instance": super::plugins::PluginTask,
         },

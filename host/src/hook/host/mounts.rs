@@ -28,17 +28,11 @@ pub fn volume_source(catalog: &Catalog, alloc: &AllocScope, label: &str) -> Resu
     let group = alloc.group();
     let request =
         group.volumes.get(label).ok_or_else(|| format!("the group has no volume {label:?}"))?;
-    let (path, read_only) = match alloc.volume_key(request) {
+    let (path, read_only) = match group.job.header.csi_volume(request) {
         Some(key) => catalog.publication(&key, &alloc.id).map_err(|error| error.to_string())?,
         None => match alloc.host_volumes.load().get(&request.source) {
             Some(volume) => (volume.path.clone(), volume.read_only),
-            None => {
-                return Err(format!(
-                    "there is no host volume {0:?}; add to the agent's config: \
-                     host_volume {0:?} {{ path = \"PATH\" }}",
-                    request.source
-                ));
-            }
+            None => return Err(request.no_such_host_volume()),
         },
     };
     Ok(Source { path, read_only: read_only || request.read_only })

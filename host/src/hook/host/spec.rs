@@ -6,7 +6,7 @@ use wasmtime::component::Resource;
 
 use super::wit::spec as wit;
 use super::{HookCall, getters, millis, pairs};
-use crate::hook::scope::{GroupRef, TaskRef, merged_meta};
+use crate::hook::refs::{GroupRef, TaskRef, merged_meta};
 use crate::spec::job::{CsiPlugin, Job, Propagation, Template, VolumeMount, VolumeRequest};
 use crate::spec::volume::AttachmentMode;
 

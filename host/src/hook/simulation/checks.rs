@@ -32,7 +32,7 @@ impl World {
             if alloc.running {
                 uses.iter().try_for_each(|used| self.check_usable(alloc, used))?;
             }
-            let claimed = self.agent().hooks.claimed(&alloc.scope);
+            let claimed = alloc.scope.claimed(self.agent().catalog());
             let id = &alloc.scope.id;
             require!(!alloc.progress.released || claimed.is_empty(), "{id} keeps {claimed:?}");
         }

@@ -1,0 +1,92 @@
+//! What the state file holds when an agent starts, and what a reboot changes in it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::JobRecord;
+use crate::hook::{Installed, SavedResources};
+use crate::runner::{Placement, SavedAlloc, Stage};
+use crate::spec::id::{AllocId, NodeId};
+use crate::store::{Batch, Contents, Record, StoreError};
+use crate::volumes::{Plugin, Volume};
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    pub id: NodeId,
+    /// Differs from [`os::boot_epoch`] once the mounts that were made have vanished.
+    pub epoch: String,
+}
+
+impl Record for NodeRecord {
+    const TABLE: &'static str = "node";
+
+    fn key(&self) -> String {
+        "node".into()
+    }
+}
+
+/// Every record, decoded before the file is opened for writing.
+pub struct Saved {
+    pub node: Option<NodeRecord>,
+    pub hooks: Option<Installed>,
+    pub volumes: Vec<Volume>,
+    pub plugins: Vec<Plugin>,
+    pub work: Work,
+}
+
+/// The jobs and allocations that the last agent had.
+pub struct Work {
+    pub(super) jobs: Vec<JobRecord>,
+    pub(super) placements: Vec<Placement>,
+    pub(super) allocs: BTreeMap<AllocId, SavedAlloc>,
+    pub resources: BTreeMap<AllocId, SavedResources>,
+    /// The tables that an agent has no use for.
+    pub other: Contents,
+}
+
+impl Work {
+    pub fn has_jobs(&self) -> bool {
+        !self.jobs.is_empty() || !self.placements.is_empty()
+    }
+}
+
+impl Saved {
+    pub fn read(path: &Path) -> Result<Self, StoreError> {
+        let mut contents = Contents::read(path)?;
+        let (allocs, resources) =
+            (contents.take::<SavedAlloc>()?, contents.take::<SavedResources>()?);
+        let (node, hooks) = (contents.take()?.pop(), contents.take()?.pop());
+        let (volumes, plugins) = (contents.take()?, contents.take()?);
+        let work = Work {
+            jobs: contents.take()?,
+            placements: contents.take()?,
+            allocs: allocs.into_iter().map(|it| (it.id.clone(), it)).collect(),
+            resources: resources.into_iter().map(|it| (it.alloc.clone(), it)).collect(),
+            other: contents,
+        };
+        Ok(Self { node, hooks, volumes, plugins, work })
+    }
+
+    /// Records, in one batch with the new epoch, that what was set up before must be set up again.
+    pub fn note_reboot(&mut self, node: &NodeRecord) -> Batch {
+        let mut batch = Batch::of(node);
+        for volume in self.volumes.iter_mut().filter(|volume| volume.occupies(&node.id)) {
+            volume.doubt_effects(&node.id);
+            batch = batch.put(volume);
+        }
+        for placement in &self.work.placements {
+            let alloc = self
+                .work
+                .allocs
+                .entry(placement.id.clone())
+                .or_insert_with(|| SavedAlloc::new(placement));
+            if alloc.state.stage < Stage::Ended {
+                alloc.state.note_reboot();
+                batch = batch.put(alloc);
+            }
+        }
+        batch
+    }
+}
