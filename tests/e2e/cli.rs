@@ -221,25 +221,3 @@ fn completions_and_help_need_no_agent() {
     assert!(Ran::of(&mut machine.piton(&["completions", "bash"])).ok().contains("snapshot"));
     assert!(Ran::of(&mut machine.piton(&["job", "run", "--help"])).ok().contains("Examples:"));
 }
-
-#[test]
-fn the_bundled_plugin_comes_back_for_a_release_after_its_job_was_stopped() {
-    let agent = Agent::start("");
-    agent
-        .with_file(&["volume", "create"], &volume_file("v", "local", "single-node-writer", ""))
-        .ok();
-    agent.submit(&Job::service("job", "exec sleep 1000").volume("v", "single-node-writer").hcl());
-    agent.wait_for_alloc("job", "running");
-
-    agent.stop("piton-csi-local");
-    agent.stop("job");
-    agent.assert_drains_clean();
-}
-
-#[test]
-fn a_selector_that_would_narrow_nothing_is_refused() {
-    let agent = Agent::start("");
-    agent.configure("hook \"volume-owner\" {\nselect { volume = \"one\" }\n}");
-
-    agent.cli(&["hook", "reload"]).fails_with(&["volume-owner", "narrow nothing"]);
-}

@@ -5,7 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::saved::{NodeRecord, Saved, Work};
+use super::saved::{NodeRecord, Saved, Work, state_file};
 use super::{AgentError, Result};
 use crate::driver::Driver;
 use crate::hook::{Hooks, Interface, Services};
@@ -39,7 +39,7 @@ impl OwnedNode {
         let Options { data_dir, config, cache_dir, interfaces } = options;
         let (data_dir, lock, mut saved, store) = blocking(move || -> Result<_> {
             let (data_dir, lock) = take_directory(&data_dir)?;
-            let file = data_dir.join("state.redb");
+            let file = state_file(&data_dir);
             let saved = Saved::read(&file)?;
             Ok((data_dir, lock, saved, Store::open(&file)?))
         })

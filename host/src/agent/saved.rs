@@ -1,14 +1,15 @@
 //! What the state file holds when an agent starts, and what a reboot changes in it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::entry::JobRecord;
+use super::local;
 use crate::hook::{Installed, SavedResources};
 use crate::runner::{Placement, SavedAlloc, Stage};
-use crate::spec::id::{AllocId, NodeId};
+use crate::spec::id::{AllocId, JobId, NodeId};
 use crate::store::{Batch, Contents, Record, StoreError};
 use crate::volumes::{Plugin, Volume};
 
@@ -50,6 +51,17 @@ impl Work {
     pub fn has_jobs(&self) -> bool {
         !self.jobs.is_empty() || !self.placements.is_empty()
     }
+}
+
+pub fn state_file(data_dir: &Path) -> PathBuf {
+    data_dir.join("state.redb")
+}
+
+/// A user's job that an agent on this directory would resume. Nothing is locked or changed.
+pub fn job_to_resume(data_dir: &Path) -> Result<Option<JobId>, StoreError> {
+    let jobs: Vec<JobRecord> = Contents::read(&state_file(data_dir))?.take()?;
+    let mut wanted = jobs.iter().filter(|it| !it.stopped).map(|it| &it.job.header.id);
+    Ok(wanted.find(|id| ***id != *local::JOB_ID).cloned())
 }
 
 impl Saved {

@@ -11,8 +11,8 @@ use wasmparser::{Parser, Payload, ValidPayload, Validator, WasmFeatures};
 
 use super::project::COMPONENT_FILE;
 use super::{AuthorError, Result};
+use crate::hook::component::{check_header, is_foreign, points, unversioned};
 use crate::hook::{self, Point};
-use crate::spec::Keyword;
 
 /// An interface, the functions of it that count (all, if none is listed), the line of a `grant`
 /// block that they need, and when they need it.
@@ -86,20 +86,12 @@ impl Inspection {
     /// Refuses whatever is not a hook.
     pub fn of(component: &[u8]) -> Result<Self> {
         let refuse = |why: &str| AuthorError::Invalid(format!("this is not a hook: {why}"));
-        if Parser::is_core_wasm(component) {
-            return Err(refuse("it is a core module, not a component"));
-        } else if !Parser::is_component(component) {
-            return Err(refuse("it is not a WebAssembly component"));
-        }
+        check_header(component).map_err(refuse)?;
         let mut found = Self::read(component).map_err(|error| refuse(&error.to_string()))?;
-        let point = |name: &String| {
-            Point::from_word(name.strip_prefix("piton:hook/")?.split_once("@1.")?.0)
-        };
-        found.points = found.exports.iter().filter_map(point).collect();
+        let points =
+            points(found.exports.iter().map(String::as_str)).map_err(|why| refuse(&why))?;
+        found.points = points.into_iter().map(|(point, _)| point).collect();
         found.points.sort();
-        if found.points.is_empty() {
-            return Err(refuse("it exports no point of piton:hook@1.0.0"));
-        }
         found.grants = grants(&found.imports);
         found.digest = format!("sha256:{}", hex::encode(Sha256::digest(component)));
         found.size = component.len() as u64;
@@ -149,8 +141,7 @@ impl Inspection {
 }
 
 fn grants(imports: &BTreeMap<String, Vec<String>>) -> Vec<Grant> {
-    let imports =
-        imports.iter().map(|(name, it)| (name.split_once('@').map_or(&**name, |it| it.0), it));
+    let imports = imports.iter().map(|(name, it)| (unversioned(name), it));
     let mut grants = Vec::new();
     for (interface, wanted, setting, needed) in RULES {
         let counts = |function: &String| wanted.is_empty() || wanted.contains(&function.as_str());
@@ -161,12 +152,11 @@ fn grants(imports: &BTreeMap<String, Vec<String>>) -> Vec<Grant> {
             grants.push(grant);
         }
     }
-    let is_foreign = |name: &&str| {
-        name.contains(':') && !name.starts_with("wasi:") && !name.starts_with("piton:hook/")
-    };
-    grants.extend(imports.map(|(name, _)| name).filter(is_foreign).map(|name| Grant {
-        setting: format!("interfaces = [{name:?}]"),
-        needed: "to load at all, in a program that offers it",
+    grants.extend(imports.map(|(name, _)| name).filter(|name| is_foreign(name)).map(|name| {
+        Grant {
+            setting: format!("interfaces = [{name:?}]"),
+            needed: "to load at all, in a program that offers it",
+        }
     }));
     grants
 }

@@ -12,6 +12,7 @@ use tokio::io::AsyncWriteExt;
 use wasmtime::component::Component;
 use wasmtime::{Engine, bail, format_err};
 
+use super::component::check_header;
 use super::draft::Draft;
 use super::engine::{Runtime, compiler_config};
 use crate::sync::blocking;
@@ -38,7 +39,7 @@ pub async fn load(
     digest: &str,
     component: &Bytes,
 ) -> wasmtime::Result<Component> {
-    check_header(component)?;
+    check_header(component).map_err(wasmtime::Error::msg)?;
     let mut compatibility = std::hash::DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut compatibility);
     let path = cache_dir.join(format!("{digest}-{:016x}.cwasm", compatibility.finish()));
@@ -57,16 +58,6 @@ pub async fn load(
         return compiled.map_err(|error| error.context("it is truncated or invalid"));
     }
     cached()
-}
-
-fn check_header(bytes: &[u8]) -> wasmtime::Result<()> {
-    match bytes {
-        [0, b'a', b's', b'm', _, _, 1, 0, ..] => Ok(()),
-        [0, b'a', b's', b'm', _, _, 0, 0, ..] => {
-            bail!("it is a core module, not a component; build it with `piton hook build`")
-        }
-        _ => bail!("it is not a WebAssembly component; build one with `piton hook build`"),
-    }
 }
 
 async fn compile_to(path: &Path, component: &[u8]) -> wasmtime::Result<()> {

@@ -10,16 +10,17 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use wasmtime::component::{Component, ComponentExportIndex, InstancePre};
+use wasmtime::{bail, format_err};
 
 use super::builtin::BUILTINS;
 use super::call::HookCall;
 use super::definition::{Definition, describe};
+use super::grant::Need;
 use super::limits::{MAX_CALLS_PER_CSI_HOOK, MAX_CALLS_PER_HOOK};
 use super::point::Point;
 use super::throttle::Throttle;
-use super::{Hooks, compile, host};
+use super::{Hooks, compile, component};
 use crate::report::{Event, EventKind};
-use crate::spec::Keyword;
 use crate::spec::hook::{HookSpec, Source};
 use crate::spec::id::HookName;
 use crate::sync::blocking;
@@ -129,39 +130,26 @@ impl Hooks {
 
     fn link(&self, definition: Definition, component: &Component) -> wasmtime::Result<Hook> {
         let (engine, kind) = (&self.runtime.engine, component.component_type());
-        let unversioned = |name: &str| name.split('@').next().unwrap_or(name).to_owned();
+        let exports = kind.exports(engine).map(|(name, _)| name);
         let mut points = BTreeMap::new();
-        for (export, _) in kind.exports(engine) {
-            let Some(name) = export.strip_prefix("piton:hook/") else { continue };
-            let point = Point::from_word(&unversioned(name)).filter(|_| name.contains("@1."));
+        for (point, export) in component::points(exports).map_err(wasmtime::Error::msg)? {
             let interface = component.get_export_index(None, export);
             let run = interface.and_then(|it| component.get_export_index(Some(&it), "run"));
-            let (Some(point), Some(run)) = (point, run) else {
-                wasmtime::bail!(
-                    "it exports {export}, which this Piton does not know; upgrade Piton"
-                );
-            };
-            points.insert(point, run);
-        }
-        if points.is_empty() {
-            wasmtime::bail!(
-                "it is a component for another world: it exports no point of piton:hook@1.0.0"
-            );
+            points.insert(point, run.ok_or_else(|| format_err!("its {point} has no `run`"))?);
         }
         let select = &definition.select;
         let by_volume = !select.volume.is_empty() || !select.plugin.is_empty();
         if by_volume && !points.contains_key(&Point::Credentials) {
-            wasmtime::bail!(
-                "it has no credentials point, so selecting by volume or plugin would narrow nothing; select by job or task, or use its config"
+            bail!(
+                "it has no credentials point, so selecting by volume or plugin would narrow \
+                 nothing; select by job or task, or use its config"
             );
         }
-        let imports: Vec<_> = kind.imports(engine).map(|(name, _)| unversioned(name)).collect();
         let instance = self.runtime.linker.instantiate_pre(component)?;
-
-        let mut foreign =
-            imports.iter().filter(|name| name.contains(':') && !host::is_offered_to_all(name));
-        if let Some(name) = foreign.find(|name| !definition.grants.interfaces.contains(name)) {
-            wasmtime::bail!("{}", super::grant::Need::Interface(name));
+        let imports = kind.imports(engine).map(|(name, _)| component::unversioned(name));
+        let mut needs = imports.filter(|name| component::is_foreign(name)).map(Need::Interface);
+        if let Some(need) = needs.find(|need| !need.is_met_by(&definition.grants)) {
+            bail!("{need}");
         }
         let slots = if definition.grants.csi { MAX_CALLS_PER_CSI_HOOK } else { MAX_CALLS_PER_HOOK };
         let (slots, stats, throttle) =

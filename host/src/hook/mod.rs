@@ -8,6 +8,7 @@ mod answer;
 mod builtin;
 mod call;
 mod compile;
+pub mod component;
 mod credentials;
 mod definition;
 mod dispatch;

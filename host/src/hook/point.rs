@@ -34,6 +34,12 @@ pub enum Argument {
 }
 
 impl Point {
+    /// Setup runs in order, and stops at the first failure.
+    pub fn is_setup(self) -> bool {
+        use Point::*;
+        matches!(self, Admit | Prerun | TaskRestart | Prestart | Poststart | Credentials)
+    }
+
     /// Cleanup runs in reverse order, and reaches hooks that were removed too.
     pub fn is_cleanup(self) -> bool {
         use Point::*;

@@ -18,7 +18,7 @@ pub use mounts::{
 pub use remove::remove_tree;
 pub use rootless::{IdMap, RootlessError, enter_user_namespace};
 pub use runs::{connect_to_supervisor, data_dir_of, listen_for_supervisor};
-pub use socket::{listen, short_socket_path, take_over_listener};
+pub use socket::{MAX_SOCKET_PATH_BYTES, listen, short_socket_path, take_over_listener};
 pub use stat::{read_stat, start_ticks, stat_field};
 
 use std::fmt::Display;

@@ -11,7 +11,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use super::fd_path;
 
 /// What `sockaddr_un` holds, less the final NUL.
-const MAX_SOCKET_PATH_BYTES: usize = 107;
+pub const MAX_SOCKET_PATH_BYTES: usize = 107;
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = 4096;
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::placement::Placement;
 use crate::driver::AllocDir;
+use crate::os::DEFAULT_PATH;
 use crate::spec::config::NodeConfig;
 use crate::spec::facts::NodeFacts;
 use crate::spec::job::{Group, JobHeader, Task, Vars};
@@ -15,8 +16,6 @@ const NOT_INHERITED: &[&str] =
 
 /// Nor is a variable inherited if its name suggests a credential.
 const CREDENTIAL_WORDS: &[&str] = &["TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "_KEY", "_AUTH"];
-
-pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The variables that all of an allocation's tasks share.
 pub fn of_alloc(

@@ -10,6 +10,7 @@ use super::{Node, env};
 use crate::driver::{self, Launch, Limits, Output};
 use crate::hook::{Failure, Outputs, Point, Subject, TaskScope};
 use crate::image::Image;
+use crate::os::DEFAULT_PATH;
 use crate::report::EventKind;
 use crate::spec::hook::SecretSource;
 use crate::spec::job::{Container, DriverKind, Task, TaskConfig, Vars};
@@ -134,7 +135,7 @@ async fn build(
         image = Some(fetched);
     } else {
         launch.env = match spec.config.from_nomad {
-            true => [("PATH".into(), env::DEFAULT_PATH.into())].into(),
+            true => [("PATH".into(), DEFAULT_PATH.into())].into(),
             false => env::inherited(isolated, &secret_variables(node)),
         };
         launch.work_dir.extend(&spec.config.work_dir);

@@ -69,7 +69,7 @@ impl<'a> TaskRunner<'a> {
                 TaskPhase::Started | TaskPhase::Running | TaskPhase::Killing { .. } => {
                     let exit = match self.scope.process() {
                         Some(process) => self.supervise(&process).await,
-                        None => lost(),
+                        None => Exit::lost(),
                     };
                     self.exited(exit);
                 }
@@ -162,7 +162,7 @@ impl<'a> TaskRunner<'a> {
     fn judge(&self, restart: Option<Restart>) -> (Outcome, String) {
         let (state, task) = (self.state(), &self.scope.spec);
         let Ended { exit, requested } =
-            state.last_exit.unwrap_or(Ended { exit: lost(), requested: false });
+            state.last_exit.unwrap_or(Ended { exit: Exit::lost(), requested: false });
         let finishes = !is_sidecar(task)
             && (task.lifecycle.is_some() || task.job.header.kind.runs_to_completion());
         // An orderly shutdown signals the task first, and its supervisor may record that.
@@ -276,17 +276,6 @@ pub fn history(task: &TaskState) -> History {
         restarts: task.restarts,
         last_exit: task.last_exit.clone(),
         failure: task.failure.clone(),
-    }
-}
-
-/// The end of a run whose directory has vanished.
-fn lost() -> Exit {
-    Exit {
-        code: 128 + libc::SIGKILL,
-        signal: None,
-        out_of_memory: false,
-        lost: true,
-        at: SystemTime::now(),
     }
 }
 

@@ -5,22 +5,8 @@ use std::cell::Cell;
 use super::error::quoted;
 use super::facts::NodeFacts;
 use super::interpolate::interpolate;
-use super::job::{Constraint, Group, Job};
+use super::job::{Constraint, Group, Job, Operator};
 use super::version::Requirement;
-use super::{Keyword, keywords};
-
-keywords! {
-    /// How a constraint compares its attribute with its value.
-    Operator {
-        Eq = "=", EqEq = "==", Is = "is", Ne = "!=", Not = "not",
-        Lt = "<", Le = "<=", Gt = ">", Ge = ">=",
-        IsSet = "is_set", IsNotSet = "is_not_set",
-        Regexp = "regexp", Version = "version", Semver = "semver",
-        SetContains = "set_contains", SetContainsAll = "set_contains_all",
-        SetContainsAny = "set_contains_any",
-        DistinctHosts = "distinct_hosts", DistinctProperty = "distinct_property",
-    }
-}
 
 /// The most memory that one compiled pattern from a file may take.
 const MAX_REGEX_BYTES: usize = 1 << 20;
@@ -47,20 +33,19 @@ impl NodeFacts {
     }
 
     fn violation(&self, constraint: &Constraint, allocations: u64) -> Option<String> {
-        let Constraint { attribute, operator: word, value } = constraint;
+        let Constraint { attribute, operator, value } = constraint;
         let (left, right) = (self.resolve(attribute), self.resolve(value));
-        let operator = Operator::from_word(word);
-        if operator.is_some_and(|o| o.holds(left.as_deref(), right.as_deref(), allocations)) {
+        if operator.holds(left.as_deref(), right.as_deref(), allocations) {
             return None;
         }
         let reason = match (operator, left) {
-            (Some(Operator::DistinctHosts), _) | (Some(Operator::DistinctProperty), Some(_)) => {
+            (Operator::DistinctHosts, _) | (Operator::DistinctProperty, Some(_)) => {
                 format!("{allocations} allocations would share this one node")
             }
             (_, Some(found)) => format!("this node has {}", quoted(&found)),
             (_, None) => "this node does not have that attribute".into(),
         };
-        let written = quoted(format!("{attribute} {word} {value}").trim());
+        let written = quoted(format!("{attribute} {operator} {value}").trim());
         Some(format!("the constraint {written} is not met: {reason}"))
     }
 
@@ -116,6 +101,7 @@ fn order(left: &str, right: &str) -> std::cmp::Ordering {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::spec::Keyword;
 
     #[test]
     fn operators_compare_as_in_nomad() {

@@ -70,8 +70,21 @@ impl JobKind {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Constraint {
     pub attribute: String,
-    pub operator: String,
+    pub operator: Operator,
     pub value: String,
+}
+
+keywords! {
+    /// How a constraint compares its attribute with its value.
+    Operator {
+        Eq = "=", EqEq = "==", Is = "is", Ne = "!=", Not = "not",
+        Lt = "<", Le = "<=", Gt = ">", Ge = ">=",
+        IsSet = "is_set", IsNotSet = "is_not_set",
+        Regexp = "regexp", Version = "version", Semver = "semver",
+        SetContains = "set_contains", SetContainsAll = "set_contains_all",
+        SetContainsAny = "set_contains_any",
+        DistinctHosts = "distinct_hosts", DistinctProperty = "distinct_property",
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

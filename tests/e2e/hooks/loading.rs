@@ -147,3 +147,11 @@ fn a_replacement_for_a_built_in_takes_its_place_but_not_its_grants() {
     assert_eq!(agent.json(&["hook", "list"])[2]["Grants"], json!([]));
     assert_event(&run(&agent, &Job::batch("job", "true"), "complete"), &["prestart task=main"]);
 }
+
+#[test]
+fn a_selector_that_would_narrow_nothing_is_refused() {
+    let agent = Agent::start("");
+    agent.configure("hook \"volume-owner\" {\nselect { volume = \"one\" }\n}");
+
+    agent.cli(&["hook", "reload"]).fails_with(&["volume-owner", "narrow nothing"]);
+}

@@ -2,7 +2,7 @@
 
 use super::rig::{PLUGIN, Rig};
 use super::*;
-use crate::harness::{Machine, wait_until};
+use crate::harness::{Machine, volume_file, wait_until};
 use crate::scripted::Role;
 
 fn once(id: &str, volume: &str) -> Job {
@@ -165,4 +165,15 @@ fn a_plugin_sees_a_valid_authority_and_only_its_own_ids() {
         );
     }
     rig.finish();
+}
+
+#[test]
+fn the_bundled_plugin_comes_back_for_a_release_after_its_job_was_stopped() {
+    let rig = Rig::bare(Machine::new(), "");
+    rig.with_file(&["volume", "create"], &volume_file("data", "local", SINGLE, "")).ok();
+    rig.run(&user("job", "data", SINGLE));
+
+    rig.stop("piton-csi-local");
+    rig.stop("job");
+    rig.assert_drains_clean();
 }

@@ -5,14 +5,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures::{Stream, stream};
-use rustix::fs::Mode;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::SocketType;
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::os::{Context, if_found, short_socket_path};
+use crate::os::{Context, if_found, listen};
 
-/// The kernel lowers this to its own limit.
-const BACKLOG: i32 = 4096;
 /// How long to pause when accepting fails, as it does while descriptors run short.
 pub const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
@@ -20,15 +17,7 @@ pub const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub fn bind(path: &Path) -> io::Result<UnixListener> {
     let bind = || {
         if_found(std::fs::remove_file(path))?;
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-        // `bind` gives the file the socket's mode, so it is never open to others. A umask would do
-        // that too, but belongs to the whole process.
-        rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
-        let short = short_socket_path(path)?;
-        net::bind(&socket, &SocketAddrUnix::new(&*short)?)?;
-        net::listen(&socket, BACKLOG)?;
-        UnixListener::from_std(socket.into())
+        UnixListener::from_std(listen(path, SocketType::STREAM)?.into())
     };
     bind().context(format_args!("listen on {path:?}"))
 }

@@ -81,7 +81,6 @@ impl Tester {
 
     /// Calls a point in the way that the agent does.
     async fn dispatch(&self, point: Point, subject: &Subject) -> Answer {
-        use Point::{Admit, Poststart, Prerun, Prestart, TaskRestart};
         if let Subject::VolumeCall(request, _) = subject {
             return match self.hooks.operator().credentials.supply((**request).clone()).await {
                 Ok(secrets) => {
@@ -91,7 +90,7 @@ impl Tester {
                 Err(error) => Err((Outcome::Failed, error.to_string())),
             };
         }
-        if matches!(point, Admit | Prerun | TaskRestart | Prestart | Poststart) {
+        if point.is_setup() {
             self.hooks.setup(point, subject).await.map_err(|failure| {
                 let outcome =
                     if failure.recoverable { Outcome::Recoverable } else { Outcome::Failed };

@@ -14,7 +14,7 @@ use wasmtime::component::{Linker, Val, types};
 use wasmtime::{bail, format_err};
 
 use super::call::HookCall;
-use super::host;
+use super::component::is_foreign;
 
 type Function =
     dyn Fn(HookContext, Value) -> BoxFuture<'static, serde_json::Result<Value>> + Send + Sync;
@@ -95,7 +95,7 @@ impl Interface {
     }
 
     pub(super) fn add_to_linker(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
-        if !self.name.contains(':') || host::is_offered_to_all(&self.name) {
+        if !is_foreign(&self.name) {
             bail!(
                 "no grant would guard the interface {:?}; put it in a package of your own, as in \
                  acme:inventory/lookup@1.0.0",

@@ -131,7 +131,8 @@ mod tests {
         (field "shapes" (list $s))
         (field "rights" $r)
         (field "outcomes" (list (result (error string))))))
-      (import "thing" (type (eq $thing))))"#;
+      (import "thing" (type $t (eq $thing)))
+      (import "take" (func (param "it" $t))))"#;
 
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
     #[serde(rename_all = "kebab-case")]
@@ -169,8 +170,8 @@ mod tests {
     fn thing_type() -> Type {
         let engine = wasmtime::Engine::default();
         let component = Component::new(&engine, wat::parse_str(TYPES).unwrap()).unwrap();
-        match component.component_type().get_import(&engine, "thing").unwrap().ty {
-            ComponentItem::Type(kind) => kind,
+        match component.component_type().get_import(&engine, "take").unwrap().ty {
+            ComponentItem::ComponentFunc(take) => take.params().next().unwrap().1,
             other => panic!("{other:?}"),
         }
     }

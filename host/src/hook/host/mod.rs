@@ -79,11 +79,6 @@ pub fn add_to_linker(linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
     bindings::Imports::add_to_linker::<_, HasSelf<_>>(linker, |call| call)
 }
 
-/// Whether importing this interface needs no grant.
-pub fn is_offered_to_all(interface: &str) -> bool {
-    interface.starts_with("wasi:") || interface.starts_with("piton:hook/")
-}
-
 impl wit::types::Host for HookCall {}
 
 fn pairs(vars: Vars) -> Vec<(String, String)> {

@@ -10,11 +10,9 @@ use super::wit::csi::StepError;
 use super::wit::plugins as wit;
 use super::{Answer, Error, HookCall};
 use crate::hook::grant::Need;
+use crate::os::MAX_SOCKET_PATH_BYTES;
 use crate::spec::id::PluginId;
 use crate::volumes::{Candidate, InstanceKey, VolumeError};
-
-/// What a Unix socket's address holds.
-const MAX_SOCKET_PATH_BYTES: usize = 107;
 
 pub struct PluginTask {
     candidate: Candidate,

@@ -2,10 +2,10 @@
 
 use super::block::Block;
 use crate::spec::Keyword;
-use crate::spec::constraint::{Operator, compile_regex};
+use crate::spec::constraint::compile_regex;
 use crate::spec::error::{Result, quoted, refuse};
 use crate::spec::interpolate::has_reference;
-use crate::spec::job::Constraint;
+use crate::spec::job::{Constraint, Operator};
 use crate::spec::version::Requirement;
 
 /// Operators that may be written as `regexp = "…"`, in place of `operator` and `value`.
@@ -67,5 +67,5 @@ pub fn read(block: &mut Block) -> Result<Constraint> {
         }
         _ => {}
     }
-    Ok(Constraint { attribute, operator: operator.to_string(), value })
+    Ok(Constraint { attribute, operator, value })
 }
