@@ -17,11 +17,11 @@ struct Config {
 fn credentials(call: &VolumeCall) -> Result {
     let config: Config = piton_hook::config()?;
     // A call about snapshots alone has no volume whose secret could be read.
-    if call.volume().is_empty() && config.path.contains("{volume}") {
+    if call.volume().is_none() && config.path.contains("{volume}") {
         return Ok(());
     }
-    let names =
-        [("namespace", call.namespace()), ("plugin", call.plugin()), ("volume", call.volume())];
+    let volume = call.volume().unwrap_or_default();
+    let names = [("namespace", call.namespace()), ("plugin", call.plugin()), ("volume", volume)];
     let path = vault::path(&config.path, &names)?;
     for (key, value) in chosen(config.vault.read(&path)?, &path, config.keys)? {
         call.supply(&key, &value)?;

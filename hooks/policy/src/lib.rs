@@ -58,8 +58,9 @@ fn judge(config: &Config, task: &TaskSpec) -> impl Iterator<Item = String> {
         too_privileged.then(|| "privileged, devices and added capabilities are not allowed".into()),
         task.csi_plugin().and_then(|plugin| config.plugins.on_name("CSI plugin", &plugin.id())),
     ];
-    objections
-        .extend(task.binds().iter().map(|source| config.binds.on_path("bind source", source)));
+    objections.extend(
+        task.bind_sources().iter().map(|source| config.binds.on_path("bind source", source)),
+    );
     for mount in task.volume_mounts() {
         let destination = format!("/{}", mount.destination().trim_start_matches('/'));
         objections.push(config.destinations.on_path("mount destination", &destination));

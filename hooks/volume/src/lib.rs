@@ -37,12 +37,10 @@ fn prestart(task: &Task) -> Result {
 fn add(task: &Task, mount: &VolumeMount, request: &VolumeRequest) -> Result {
     let label = request.label();
     let mut read_only = mount.read_only() || request.read_only();
-    let source = if request.kind() == "csi" {
+    if request.kind() == "csi" {
         read_only |= published(hook_resources::get_json(CSI_MOUNTS)?, &label)?.read_only;
-        task_mounts::published_volume(&label)?
-    } else {
-        task_mounts::host_volume(&label)?
-    };
+    }
+    let source = task_mounts::volume(&label)?;
     source.mount("", &task.expand(&mount.destination()), read_only, mount.propagation())
 }
 

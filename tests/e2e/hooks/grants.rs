@@ -29,7 +29,7 @@ fn the_line_that_a_refusal_prints_allows_what_was_refused() {
     #[rustfmt::skip]
     let cases = [
         ("env = true", "prestart", json!({ "do": "env", "name": "A", "value": "1" })),
-        ("mounts = true", "prestart", json!({ "do": "mount", "source": "host", "name": "data", "destination": "/again" })),
+        ("mounts = true", "prestart", json!({ "do": "mount", "source": "volume", "name": "data", "destination": "/again" })),
         (&host_paths, "prestart", json!({ "do": "mount", "source": "granted", "name": path, "destination": "/again" })),
         ("files = \"read\"", "prestart", json!({ "do": "get-owner", "path": "/local" })),
         ("files = \"write\"", "prestart", json!({ "do": "set-mode", "path": "/local", "value": "755" })),
@@ -112,7 +112,7 @@ fn no_path_leads_out_of_a_granted_directory() {
         ["read-file", "write-file", "set-mode"]
             .map(|verb| json!({ "do": verb, "path": path, "value": "777" }))
     });
-    let mount = |subpath: &str| json!({ "do": "mount", "source": "host", "name": "data", "subpath": subpath, "destination": "/out" });
+    let mount = |subpath: &str| json!({ "do": "mount", "source": "volume", "name": "data", "subpath": subpath, "destination": "/out" });
     let tries: Vec<_> = tries.chain([mount("../outside"), mount("/etc")]).collect();
     let count = tries.len();
     let inside =

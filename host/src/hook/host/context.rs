@@ -91,7 +91,7 @@ impl wit::HostExit for HookCall {
 impl wit::HostVolumeCall for HookCall {
     getters!(VolumeCall, |call| {
         method -> String = call.method.into();
-        volume -> String = call.volume.as_deref().unwrap_or_default().into();
+        volume -> Option<String> = call.volume.as_deref().map(Into::into);
         namespace -> String = call.namespace.to_string();
         plugin -> String = call.plugin.to_string();
         parameters -> Vec<(String, String)> = pairs(call.parameters.clone());

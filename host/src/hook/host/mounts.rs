@@ -39,12 +39,9 @@ pub fn volume_source(catalog: &Catalog, alloc: &AllocScope, label: &str) -> Resu
 }
 
 impl HookCall {
-    fn volume(&mut self, label: &str, csi: bool) -> Result<Source, Error> {
+    fn volume_to_mount(&mut self, label: &str) -> Result<Source, Error> {
         self.require(Need::Mounts)?;
         let alloc = self.alloc()?;
-        if alloc.group().volumes.get(label).is_some_and(|it| it.csi.is_some() != csi) {
-            return self.refuse(format_args!("volume {label:?} is of the other type"));
-        }
         volume_source(&self.hooks.services.catalog, &alloc, label).map_err(Error::Failed)
     }
 
@@ -77,13 +74,8 @@ impl HookCall {
 }
 
 impl wit::Host for HookCall {
-    fn published_volume(&mut self, label: String) -> Answer<Resource<Source>> {
-        let source = self.volume(&label, true);
-        self.hand_over(source)
-    }
-
-    fn host_volume(&mut self, label: String) -> Answer<Resource<Source>> {
-        let source = self.volume(&label, false);
+    fn volume(&mut self, label: String) -> Answer<Resource<Source>> {
+        let source = self.volume_to_mount(&label);
         self.hand_over(source)
     }
 

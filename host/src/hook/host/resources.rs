@@ -70,10 +70,6 @@ impl wit::Host for HookCall {
 }
 
 impl wit::HostSnapshot for HookCall {
-    fn version(&mut self, snapshot: Resource<Snapshot>) -> wasmtime::Result<u64> {
-        Ok(self.table.get(&snapshot)?.version)
-    }
-
     fn get(&mut self, snapshot: Resource<Snapshot>, key: String) -> Answer<Option<wit::Entry>> {
         let readable = self.require_readable(&key);
         let entry = self.table.get(&snapshot)?.entries.get(&key);

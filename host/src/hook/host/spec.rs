@@ -87,7 +87,7 @@ impl wit::HostTaskSpec for HookCall {
         image -> Option<String> = task.config.container.as_ref().map(|it| it.image.clone());
         privileged -> bool = !task.config.cap_add.is_empty()
             || task.config.container.iter().any(|it| it.privileged || !it.devices.is_empty());
-        binds -> Vec<String> =
+        bind_sources -> Vec<String> =
             task.config.container.iter().flat_map(|it| &it.binds).map(|it| it.source.clone()).collect();
     });
 

@@ -30,6 +30,7 @@ pub struct Action {
     pub source: String,
     pub subpath: String,
     pub destination: String,
+    pub read_only: bool,
     pub secret: bool,
     pub follow: bool,
 }

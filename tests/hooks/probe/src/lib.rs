@@ -41,7 +41,7 @@
 //! | `env` | `name`, `value`, `secret` | Sets a variable. |
 //! | `secret` | `name` | The value of a `secret` block. |
 //! | `mark-secret` | `value` | Marks it. |
-//! | `mount` | `source`, `name`, `subpath`, `destination` | `source` is `host` or `granted`, with the label or path in `name`. |
+//! | `mount` | `source`, `name`, `subpath`, `destination`, `read_only` | `source` is `volume` or `granted`, with the label or path in `name`. |
 //! | `get`, `put`, `delete` | `key`, `value` | One resource. A missing one reads as `<none>`. |
 //! | `keys` | | The readable keys, joined by commas. |
 //! | `increment` | `key` or `keys`, `count` (1) | Adds 1 to all the keys in one compare-and-swap, `count` times. |
@@ -56,6 +56,7 @@
 //! | `signal` | `name` | |
 //! | `restart` | `message` | |
 //! | `request-tick` | `ms` (0) | |
+//! | `supply` | `name` | Adds a secret to the CSI call, whose value is the call's name. |
 //! | `csi` | `step`, `label` | See below. |
 //! | `endpoint` | | The address of the task's plugin. |
 //!

@@ -88,6 +88,10 @@ impl Probe<'_> {
             "signal" => task_control::signal(name)?,
             "restart" => task_control::restart(&message(), false)?,
             "request-tick" => self.task()?.request_tick(action.ms.unwrap_or(0)),
+            "supply" => match self.subject {
+                Subject::VolumeCall(call) => call.supply(name, &call.method())?,
+                _ => panic!("{} has no CSI call", self.point),
+            },
             other => panic!("{other:?} is not an action"),
         }
         Ok(())

@@ -62,7 +62,7 @@ pub fn check_equal(action: &Action) -> Result {
         let values = keys.iter().map(|key| Ok(snapshot.get(key)?.map(|entry| entry.value)));
         let values = values.collect::<Result<Vec<_>>>()?;
         if values.iter().any(|value| Some(value) != values.first()) {
-            return Err(format!("snapshot {} shows half a commit", snapshot.version()).into());
+            return Err("a snapshot shows half a commit".into());
         }
     }
     Ok(())

@@ -8,11 +8,11 @@ use crate::action::Action;
 
 pub fn mount(action: &Action) -> Result {
     let source = match action.source.as_str() {
-        "host" => task_mounts::host_volume(&action.name),
+        "volume" => task_mounts::volume(&action.name),
         "granted" => task_mounts::granted_path(&action.name),
         other => panic!("{other:?} is not a mount source"),
     }?;
-    source.mount(&action.subpath, &action.destination, false, Propagation::Private)
+    source.mount(&action.subpath, &action.destination, action.read_only, Propagation::Private)
 }
 
 pub fn csi_step(step: &str, label: &str, lock: &mut Option<Volume>) -> Result<String> {
