@@ -134,6 +134,13 @@ impl TaskScope {
         self.live.locked().process.clone()
     }
 
+    /// Drops the process that has exited, with the ticks and the restart that were meant for it.
+    pub fn forget_process(&self) {
+        let mut live = self.live.locked();
+        (live.process, live.restart) = (None, None);
+        live.ticks.clear();
+    }
+
     /// The hooks that wait for a tick.
     pub fn ticking(&self) -> Vec<HookName> {
         self.live.locked().ticks.keys().cloned().collect()

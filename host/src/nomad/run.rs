@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -11,12 +10,9 @@ use tokio_util::sync::CancellationToken;
 use super::allocation::Allocation;
 use super::saved::{Kill, SavedTask};
 use crate::driver::{Exit, Process};
-use crate::hook::{Ended, Point, Restart, Subject, TaskScope};
-use crate::runner::{TaskPhase, call_poststart, call_pre_kill, describe, history};
+use crate::hook::{Point, Restart, Subject, TaskScope};
+use crate::runner::{TaskPhase, call_poststart, call_pre_kill, describe, history, until_kill};
 use crate::sync::Unpoisoned;
-
-/// How long the kill signal waits for the state to reach the disk.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Run {
     /// Nomad's.
@@ -134,25 +130,13 @@ impl Run {
 
     /// Waits for the process to exit, and makes it do so when that is asked for.
     async fn await_exit(&self) -> Exit {
-        let (restart, warned) = match self.saved().state.phase {
-            TaskPhase::Killing { restart, warned } => (restart, warned),
-            _ => tokio::select! {
-                biased;
-                exit = self.process.wait() => return exit,
-                restart = self.asked_to_end() => (restart, false),
-            },
-        };
-        let killing = |warned| {
-            let phase = TaskPhase::Killing { restart: restart.clone(), warned };
-            self.update(|task| task.state.phase = phase);
-        };
-        if !warned {
-            killing(false);
-            call_pre_kill(&self.alloc.node.hooks, &self.scope, &self.process).await;
-            killing(true);
+        let (process, phase) = (&self.process, self.saved().state.phase);
+        let steps =
+            (self.asked_to_end(), call_pre_kill(&self.alloc.node.hooks, &self.scope, process));
+        let save = |phase| self.update(|task| task.state.phase = phase);
+        if let Some(exit) = until_kill(process, phase, steps, save, self.alloc.flush()).await {
+            return exit;
         }
-        // The next driver must know that the exit was asked for, unless the disk is full.
-        _ = tokio::time::timeout(FLUSH_PATIENCE, self.alloc.flush()).await;
         let SavedTask { kill, state, .. } = self.saved();
         let Kill { signal, timeout } =
             kill.unwrap_or(Kill { signal: None, timeout: self.scope.spec.kill_timeout });
@@ -161,25 +145,18 @@ impl Run {
     }
 
     fn exited(&self, exit: Exit) {
-        {
-            let mut live = self.scope.live.locked();
-            (live.process, live.restart) = (None, None);
-            live.ticks.clear();
-        }
+        self.scope.forget_process();
         self.update(|task| {
-            let (requested, restart) = match task.state.phase.clone() {
-                TaskPhase::Killing { restart, .. } => (true, restart),
-                _ => (false, None),
+            task.problem = match &task.state.phase {
+                TaskPhase::Killing { restart: Some(restart), .. } => Some(restart.reason.clone()),
+                _ => exit.lost.then(|| describe(&exit)),
             };
-            task.problem = restart.map(|it| it.reason).or(exit.lost.then(|| describe(&exit)));
-            task.state.phase = TaskPhase::Exited { restart: None };
-            (task.state.last_exit, task.state.ticks) =
-                (Some(Ended { exit, requested }), Vec::new());
+            task.state.note_exit(exit);
         });
     }
 
     fn save_ticks(&self) {
-        let ticks = self.scope.live.locked().ticks.keys().cloned().collect();
+        let ticks = self.scope.ticking();
         self.update(|task| task.state.ticks = ticks);
     }
 

@@ -28,7 +28,7 @@ pub use launch::{StartFailure, hopeless, prepare};
 pub use placement::Placement;
 pub use policy::check_policy;
 pub use state::{SavedAlloc, Stage, Stop, TaskPhase, TaskState};
-pub use supervise::{call_poststart, call_pre_kill};
+pub use supervise::{call_poststart, call_pre_kill, until_kill};
 pub use task::{describe, history};
 
 use crate::driver::{AllocDir, Driver};

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::restart::Window;
+use crate::driver::Exit;
 use crate::hook::{Ended, Restart};
 use crate::report::Event;
 use crate::spec::id::{AllocId, HookName, TaskName};
@@ -124,6 +125,17 @@ pub enum TaskPhase {
     /// It will not run again, and `stop` is owed.
     Finished,
     Dead,
+}
+
+impl TaskState {
+    pub fn note_exit(&mut self, exit: Exit) {
+        let (requested, restart) = match self.phase.clone() {
+            TaskPhase::Killing { restart, .. } => (true, restart),
+            _ => (false, None),
+        };
+        (self.phase, self.pid, self.ticks) = (TaskPhase::Exited { restart }, None, Vec::new());
+        self.last_exit = Some(Ended { exit, requested });
+    }
 }
 
 impl TaskPhase {

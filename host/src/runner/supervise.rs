@@ -50,26 +50,15 @@ impl TaskRunner<'_> {
 
     /// Waits for the process to exit, and makes it do so when that is asked for.
     async fn await_exit(&self, process: &Process) -> Exit {
-        let (restart, warned) = match self.state().phase {
-            TaskPhase::Killing { restart, warned } => (restart, warned),
-            _ => tokio::select! {
-                biased;
-                exit = process.wait() => return exit,
-                restart = self.asked_to_end() => (restart, false),
-            },
-        };
         let (task, node) = (&self.scope.spec, &self.alloc.node);
-        let killing = |warned| {
-            self.update(|it| it.phase = TaskPhase::Killing { restart: restart.clone(), warned })
-        };
-        if !warned {
-            killing(false);
-            Box::pin(self.warn(process)).await;
-            killing(true);
+        let save = |phase| self.update(|task| task.phase = phase);
+        // Boxed when they are due, since a task that only runs should not carry them.
+        let warn = async { Box::pin(self.warn(process)).await };
+        let flush = async { Box::pin(self.alloc.flush()).await };
+        let steps = (self.asked_to_end(), warn);
+        if let Some(exit) = until_kill(process, self.state().phase, steps, save, flush).await {
+            return exit;
         }
-        // After a crash, the exit must still be known as one that was asked for. But a full disk
-        // must not keep a task alive.
-        _ = tokio::time::timeout(FLUSH_PATIENCE, self.alloc.flush()).await;
         let number = self.state().run.kill_signal.or(task.kill_signal).unwrap_or(libc::SIGINT);
         let timeout = task.kill_timeout.min(node.config.tasks.max_kill_timeout);
         let (name, patience) = (signal::name(number), format_duration(timeout));
@@ -86,6 +75,34 @@ impl TaskRunner<'_> {
             _ = tokio::time::timeout(delay, process.wait()).await;
         }
     }
+}
+
+/// Returns the exit of a process that ends unasked, or else `None` once its kill signal is due:
+/// when it was `asked` to end, `warn` is over, and both are on disk.
+pub async fn until_kill(
+    process: &Process,
+    phase: TaskPhase,
+    (asked, warn): (impl Future<Output = Option<Restart>>, impl Future),
+    save: impl Fn(TaskPhase),
+    flush: impl Future,
+) -> Option<Exit> {
+    let (restart, warned) = match phase {
+        TaskPhase::Killing { restart, warned } => (restart, warned),
+        _ => tokio::select! {
+            biased;
+            exit = process.wait() => return Some(exit),
+            restart = asked => (restart, false),
+        },
+    };
+    if !warned {
+        save(TaskPhase::Killing { restart: restart.clone(), warned: false });
+        warn.await;
+        save(TaskPhase::Killing { restart, warned: true });
+    }
+    // After a crash, the exit must still be known as one that was asked for. But a full disk must
+    // not keep a task alive.
+    _ = tokio::time::timeout(FLUSH_PATIENCE, flush).await;
+    None
 }
 
 /// Returns the task's next phase. It runs even for a process that has exited already, so that

@@ -139,23 +139,12 @@ impl<'a> TaskRunner<'a> {
     }
 
     fn exited(&self, exit: Exit) {
-        {
-            let mut live = self.scope.live.locked();
-            (live.process, live.restart) = (None, None);
-            live.ticks.clear();
-        }
+        self.scope.forget_process();
         if exit.out_of_memory {
             self.note(EventKind::OutOfMemory, "raise `memory` in the task's resources");
         }
         self.note(EventKind::Terminated, describe(&exit));
-        self.update(|task| {
-            let (requested, restart) = match task.phase.clone() {
-                TaskPhase::Killing { restart, .. } => (true, restart),
-                _ => (false, None),
-            };
-            (task.phase, task.pid, task.ticks) = (TaskPhase::Exited { restart }, None, Vec::new());
-            task.last_exit = Some(Ended { exit, requested });
-        });
+        self.update(|task| task.note_exit(exit));
     }
 
     /// What the run's end means for the restart policy, and the words for it.
