@@ -38,7 +38,7 @@ use tokio::sync::mpsc;
 pub use entry::JobView;
 pub use local::JOB_ID as LOCAL_PLUGIN_JOB;
 pub use node::{Options, OwnedNode};
-pub use saved::job_to_resume;
+pub use saved::{Work, job_to_resume};
 
 use crate::hook::{LoadError, Point};
 use crate::report::{Event, EventKind};

@@ -35,12 +35,20 @@ pub struct OwnedNode {
 }
 
 impl OwnedNode {
-    pub async fn open(options: Options) -> Result<(Self, Work)> {
+    /// `misfit` says what the directory holds that is not the caller's to resume. That is refused
+    /// before anything changes: collecting images would take them from under the other's tasks.
+    pub async fn open(
+        options: Options,
+        misfit: fn(&Work) -> Option<&'static str>,
+    ) -> Result<(Self, Work)> {
         let Options { data_dir, config, cache_dir, interfaces } = options;
         let (data_dir, lock, mut saved, store) = blocking(move || -> Result<_> {
             let (data_dir, lock) = take_directory(&data_dir)?;
             let file = state_file(&data_dir);
             let saved = Saved::read(&file)?;
+            if let Some(what) = misfit(&saved.work) {
+                return Err(AgentError::Refused(format!("{} holds {what}", data_dir.display())));
+            }
             Ok((data_dir, lock, saved, Store::open(&file)?))
         })
         .await?;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::mpsc;
 
 use super::node::{Options, OwnedNode};
+use super::saved::Work;
 use super::{Agent, Result};
 use crate::runner::{Alloc, SavedAlloc};
 use crate::store::Batch;
@@ -12,7 +13,11 @@ use crate::store::Batch;
 impl Agent {
     /// Opens or creates the data directory, and resumes whatever it holds.
     pub async fn open(options: Options) -> Result<Arc<Self>> {
-        let (owned, mut work) = OwnedNode::open(options).await?;
+        let misfit = |work: &Work| {
+            let what = "allocations of Piton's Nomad driver; choose another with --data-dir";
+            (!work.other.is_empty()).then_some(what)
+        };
+        let (owned, mut work) = OwnedNode::open(options, misfit).await?;
         let (attention, asked) = mpsc::unbounded_channel();
         let agent = Arc::new(Self {
             node: owned.node.clone(),

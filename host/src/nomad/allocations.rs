@@ -12,7 +12,7 @@ use super::run::Run;
 use super::saved::{Saved, Stage};
 use super::start;
 use super::translate::Order;
-use crate::agent::{AgentError, Options, OwnedNode};
+use crate::agent::{AgentError, Options, OwnedNode, Work};
 use crate::hook::Point;
 use crate::runner::{Node, StartFailure};
 use crate::spec::id::AllocId;
@@ -33,16 +33,12 @@ pub struct Allocations {
 
 impl Allocations {
     pub async fn open(options: Options, start_wait: Duration) -> Result<Arc<Self>, AgentError> {
-        let (owned, mut work) = OwnedNode::open(options).await?;
-        let node = owned.node.clone();
-        let saved = match work.other.take::<Saved>() {
-            // Collecting images here would take them from under that agent's tasks.
-            Ok(_) if work.has_jobs() => Err(AgentError::Refused(format!(
-                "{} holds the jobs of a `piton agent`; give the driver a data_dir of its own",
-                node.data_dir.display()
-            ))),
-            saved => saved.map_err(AgentError::from),
+        let misfit = |work: &Work| {
+            let what = "the jobs of a `piton agent`; give the driver a data_dir of its own";
+            work.has_jobs().then_some(what)
         };
+        let (owned, mut work) = OwnedNode::open(options, misfit).await?;
+        let (node, saved) = (owned.node.clone(), work.other.take::<Saved>());
         if saved.is_err() {
             owned.halt().await;
             owned.close().await;

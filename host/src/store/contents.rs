@@ -38,6 +38,11 @@ impl Contents {
         Ok(Self { path: path.to_owned(), tables })
     }
 
+    /// Whether every record has been taken.
+    pub fn is_empty(&self) -> bool {
+        self.tables.values().all(Vec::is_empty)
+    }
+
     /// Decodes one table.
     pub fn take<R: Record>(&mut self) -> Result<Vec<R>, StoreError> {
         let rows = self.tables.remove(R::TABLE).unwrap_or_default();

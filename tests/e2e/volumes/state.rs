@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use super::rig::{PLUGIN, Rig};
 use super::*;
-use crate::harness::{Machine, eventually, in_checkout, volume_file, wait_until};
+use crate::harness::{Machine, Ran, eventually, in_checkout, volume_file, wait_until};
 use crate::scripted::Role;
 
 #[test]
@@ -77,6 +77,21 @@ fn a_damaged_truncated_empty_or_newer_state_file_is_refused_by_name_and_untouche
     rig.resume();
     rig.assert_unharmed(&alloc, "data");
     rig.finish();
+}
+
+#[test]
+fn a_data_directory_in_which_the_nomad_driver_has_work_is_refused_and_untouched() {
+    let mut rig = Rig::bare(Machine::new(), "");
+    rig.terminate();
+    let record = std::fs::read(in_checkout("host/src/nomad/testdata/saved-v1.json")).unwrap();
+    rig.edit_state(|state| {
+        let table = redb::TableDefinition::<&str, &[u8]>::new("nomad-allocs");
+        state.open_table(table).unwrap().insert("id", &record[..]).unwrap();
+    });
+    let before = std::fs::read(rig.data("state.redb")).unwrap();
+
+    Ran::of(&mut rig.command()).fails_with(&["Nomad driver", "--data-dir"]);
+    assert!(std::fs::read(rig.data("state.redb")).unwrap() == before);
 }
 
 const FIXTURE: &str = "tests/fixtures/state-v1.tar.gz";
