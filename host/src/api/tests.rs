@@ -159,7 +159,7 @@ fn an_embedders_function_that_misfits_or_panics_fails_only_the_call() {
         let log = || Interface::new(LOG);
         for (log, expected) in [
             (log().function("double", async |_, _: (u32,)| "text"), "double in acme:audit/log"),
-            (log().function("double", async |_, (): ()| 1), "is not the host's"),
+            (log().function("double", async |_, _: (bool,)| 1), "the host takes (bool,)"),
             (log().function("double", async |_, (n,): (u32,)| assert_eq!(n, 0)), "panicked"),
         ] {
             let agent = audited(dir.path(), log).start().await.unwrap();

@@ -4,6 +4,7 @@
 
 mod values;
 
+use std::any::type_name;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -17,7 +18,7 @@ use super::call::HookCall;
 use super::component::is_foreign;
 
 type Function =
-    dyn Fn(HookContext, Value) -> BoxFuture<'static, serde_json::Result<Value>> + Send + Sync;
+    dyn Fn(HookContext, Value) -> BoxFuture<'static, wasmtime::Result<Value>> + Send + Sync;
 
 /// A WIT interface of your own, through which hooks call your program.
 ///
@@ -26,8 +27,14 @@ type Function =
 /// ```no_run
 /// # async fn example() -> piton::Result<()> {
 /// // interface lookup { owner: func(job: string) -> string; }
+/// # struct Inventory;
+/// # impl Inventory { async fn owner_of(&self, job: &str) -> String { job.into() } }
+/// let inventory = std::sync::Arc::new(Inventory);
 /// let lookup = piton::Interface::new("acme:inventory/lookup@1.0.0")
-///     .function("owner", async |_context, (job,): (String,)| format!("team-{job}"));
+///     .function("owner", move |_context, (job,): (String,)| {
+///         let inventory = inventory.clone();
+///         async move { inventory.owner_of(&job).await }
+///     });
 ///
 /// let agent = piton::Agent::builder("/var/lib/my-app")
 ///     .interface(lookup)
@@ -43,11 +50,12 @@ type Function =
 ///
 /// | WIT | Rust, through serde |
 /// |---|---|
-/// | Numbers, `bool`, `char`, `string`, `list`, `tuple`, `option`, `result` | Their like. A float must be finite, and `some(none)` becomes `None`. |
+/// | Numbers, `bool`, `char`, `string`, `list`, `tuple`, `option`, `result` | Their like. Within an option, `none` and a float that is not finite become `None`. |
 /// | `record`; `variant` and `enum` | A struct; an enum. Give either `#[serde(rename_all = "kebab-case")]`. |
 /// | `flags` | A `Vec` of the names that are set |
 ///
-/// Resources cannot cross. A value that does not fit fails the hook's call, with the reason.
+/// Resources cannot cross. A call's arguments hold up to 8 MiB, in which each element of a list
+/// counts as about 50 bytes. A value that does not fit fails the hook's call, with the reason.
 #[derive(Clone)]
 #[must_use]
 pub struct Interface {
@@ -88,7 +96,10 @@ impl Interface {
     {
         let untyped = move |context, arguments| -> BoxFuture<'static, _> {
             let called = serde_json::from_value(arguments).map(|it| function(context, it));
-            Box::pin(async move { serde_json::to_value(called?.await) })
+            // Serde's own message would quote the argument, which may be a secret.
+            let called =
+                called.map_err(|_| format_err!("the host takes {}", type_name::<Arguments>()));
+            Box::pin(async move { Ok(serde_json::to_value(called?.await)?) })
         };
         self.functions.push((name.into(), Arc::new(untyped)));
         self
@@ -141,8 +152,8 @@ async fn call(
         _ => values::all_to_json(arguments)?,
     };
     let output = function(context, arguments).await?;
-    for (result, kind) in results.iter_mut().zip(signature.results()) {
-        *result = values::from_json(&output, &kind)?;
+    if let Some(result) = values::payload_from_json(&output, signature.results().next())? {
+        results.fill(*result);
     }
     Ok(())
 }

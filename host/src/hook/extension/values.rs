@@ -38,11 +38,17 @@ fn to_json(value: &Val) -> Result<Value> {
     })
 }
 
-/// Wasmtime checks the names of cases and flags as it hands the value over.
-pub fn from_json(json: &Value, kind: &Type) -> Result<Val> {
-    let payload = |json, kind: Option<Type>| -> Result<_> {
-        kind.map(|kind| from_json(json, &kind).map(Box::new)).transpose()
-    };
+/// A result or a case's payload, which a type may lack.
+pub fn payload_from_json(json: &Value, kind: Option<Type>) -> Result<Option<Box<Val>>> {
+    match kind {
+        Some(kind) => Ok(Some(Box::new(from_json(json, &kind)?))),
+        None if json.is_null() => Ok(None),
+        None => bail!("it expects no value where the host gives one"),
+    }
+}
+
+/// No error quotes the value, which may be a secret.
+fn from_json(json: &Value, kind: &Type) -> Result<Val> {
     Ok(match kind {
         Type::Bool => Val::Bool(plain(json)?),
         Type::S8 => Val::S8(plain(json)?),
@@ -57,8 +63,11 @@ pub fn from_json(json: &Value, kind: &Type) -> Result<Val> {
         Type::Float64 => Val::Float64(plain(json)?),
         Type::Char => Val::Char(plain(json)?),
         Type::String => Val::String(plain(json)?),
-        Type::Enum(_) => Val::Enum(plain(json)?),
-        Type::Flags(_) => Val::Flags(plain(json)?),
+        Type::Enum(cases) => Val::Enum(one_of(plain(json)?, cases.names())?),
+        Type::Flags(flags) => {
+            let set = plain::<Vec<&str>>(json)?.into_iter().map(|it| one_of(it, flags.names()));
+            Val::Flags(set.collect::<Result<_>>()?)
+        }
         Type::List(list) => {
             let kind = list.ty();
             Val::List(items(json)?.iter().map(|it| from_json(it, &kind)).collect::<Result<_>>()?)
@@ -80,19 +89,29 @@ pub fn from_json(json: &Value, kind: &Type) -> Result<Val> {
         Type::Variant(variant) => {
             let (name, it) = case(json)?;
             let kind = variant.cases().find(|case| case.name == name).and_then(|case| case.ty);
-            Val::Variant(name.to_owned(), payload(it, kind)?)
+            let name = one_of(name, variant.cases().map(|case| case.name))?;
+            Val::Variant(name, payload_from_json(it, kind)?)
         }
-        Type::Option(option) => Val::Option(payload(json, (!json.is_null()).then(|| option.ty()))?),
+        Type::Option(option) => {
+            Val::Option(payload_from_json(json, (!json.is_null()).then(|| option.ty()))?)
+        }
         Type::Result(result) => Val::Result(match case(json)? {
-            ("Ok", it) => Ok(payload(it, result.ok())?),
-            ("Err", it) => Err(payload(it, result.err())?),
+            ("Ok", it) => Ok(payload_from_json(it, result.ok())?),
+            ("Err", it) => Err(payload_from_json(it, result.err())?),
             _ => bail!("it expects a result"),
         }),
         _ => bail!("only plain values can be returned"),
     })
 }
 
-/// Serde's own message would quote the value, which may be a secret.
+fn one_of<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Result<String> {
+    let names: Vec<_> = names.collect();
+    if !names.contains(&name) {
+        bail!("it expects one of {}", names.join(", "));
+    }
+    Ok(name.into())
+}
+
 fn plain<'a, T: Deserialize<'a>>(json: &'a Value) -> Result<T> {
     T::deserialize(json).map_err(|_| format_err!("it expects {}", std::any::type_name::<T>()))
 }
@@ -194,5 +213,9 @@ mod tests {
         assert_eq!(error("shapes", json!([{ "line": "hunter2" }])), "it expects u64");
         assert_eq!(error("numbers", json!([1])), "it expects a tuple of 6");
         assert_eq!(error("outcomes", json!(["hunter2"])), "it expects a result");
+        assert!(error("outcomes", json!([{ "Ok": 1 }])).contains("expects no value"));
+        assert_eq!(error("shapes", json!(["hunter2"])), "it expects one of dot, line");
+        assert_eq!(error("main-colour", json!("hunter2")), "it expects one of dark-red, blue");
+        assert_eq!(error("rights", json!(["hunter2"])), "it expects one of read, write");
     }
 }
