@@ -9,13 +9,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::ImageError;
 use super::blob::{Blob, Compression, decompress};
 use super::digest::Digest;
 use super::error::printable;
 use super::manifest::{self, MAX_DOCUMENT_BYTES};
 use super::pull::{LayerSource, Plan};
-use crate::sync::blocking;
+use super::{ImageError, decoding};
 
 /// Bounds the memory that members' names take, which the tar reader does not.
 const MAX_HEADER_BYTES: usize = 16 << 20;
@@ -75,7 +74,7 @@ impl ArchiveFile {
     /// A compressed archive is first expanded, up to `max_bytes`, to a nameless file in `scratch`.
     pub async fn plan<'a>(self, scratch: PathBuf, max_bytes: u64) -> Result<Plan<'a>, ImageError> {
         let format = self.format;
-        let members = blocking(move || {
+        let members = decoding(move || {
             let file = expand(self.file, &scratch, max_bytes)
                 .map_err(ImageError::file("read", &self.path))?;
             let files = list(&file).map_err(|error| {
@@ -133,7 +132,7 @@ impl Members {
 
     async fn read(&self, name: &str) -> Result<Vec<u8>, ImageError> {
         let (blob, path, name) = (self.find(name)?, self.path.clone(), printable(name));
-        blocking(move || {
+        decoding(move || {
             let mut bytes = Vec::new();
             let mut limited = blob.take(MAX_DOCUMENT_BYTES + 1);
             limited.read_to_end(&mut bytes).map_err(ImageError::file("read", &path))?;

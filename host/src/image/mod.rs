@@ -34,7 +34,16 @@ pub use images::{Image, Images};
 pub use process::ImageProcess;
 
 /// Whether a task's `image` names a file on the host.
-#[cfg(feature = "nomad")]
 pub fn is_archive(image: &str) -> bool {
     archive::Format::of(image).is_some()
+}
+
+/// Runs a decoder on what an image's author wrote. A panic there fails the pull, and no more.
+async fn decoding<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ImageError> + Send + 'static,
+) -> Result<T, ImageError> {
+    let malformed = |_| ImageError::Invalid("it is malformed; build it again".into());
+    crate::sync::blocking(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)))
+        .await
+        .map_err(malformed)?
 }

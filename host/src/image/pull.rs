@@ -15,7 +15,7 @@ use super::manifest::{Descriptor, ImageFile};
 use super::progress::Progress;
 use super::registry::Registry;
 use super::unpack::{Limits, MAX_ENTRIES, Packed};
-use super::{Image, ImageError};
+use super::{Image, ImageError, decoding};
 use crate::sync::blocking;
 
 const PARALLEL_DOWNLOADS: usize = 3;
@@ -127,7 +127,7 @@ impl Pull<'_> {
         let _cancel_on_drop = cancelled.clone().drop_guard();
         let limits = Limits { bytes: self.max_layer_bytes, entries: MAX_ENTRIES, cancelled };
         let cache = self.cache.clone();
-        blocking(move || {
+        decoding(move || {
             let _lock = lock;
             let (below, slot) = (&pin.slots[..index], &pin.slots[index]);
             if slot.find().is_some() {
