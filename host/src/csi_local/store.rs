@@ -152,6 +152,7 @@ impl Store {
             Ok(Some(Format { version })) if version > FORMAT_VERSION => Err(Error::Precondition(
                 format!("{path:?} has format {version}; use the version of Piton that wrote it"),
             )),
+            Err(error) if error.kind() != io::ErrorKind::InvalidData => Err(error.into()),
             _ => Ok(()),
         }
     }

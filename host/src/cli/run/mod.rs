@@ -56,7 +56,7 @@ async fn session(host: &Host, plan: Plan) -> Outcome {
     // Not cut short by a signal, since it may resume tasks that then have to be stopped.
     let agent = host.start().await?.in_namespace("*");
     let outcome = async {
-        owner::own(&host.data_dir)?;
+        owner::own(&host.data_dir, &agent)?;
         let client = connect(&host.data_dir.join(SOCKET_NAME)).await?;
         let run = Run { agent: &agent, client, echo: Echo::start(&agent) };
         let outcome = tokio::select! {

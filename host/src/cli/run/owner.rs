@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::agent::job_to_resume;
+use crate::Agent;
+use crate::agent::{LOCAL_PLUGIN_JOB, job_to_resume};
 use crate::cli::failure::{Failure, Outcome};
 use crate::os::{Context, if_found};
 
@@ -15,22 +16,26 @@ pub(super) fn check(data_dir: &Path) -> Outcome {
     if data_dir.join(MARKER).exists() {
         return Ok(());
     }
-    // A file that cannot be read also keeps the agent from starting, which then says why.
-    match job_to_resume(data_dir).unwrap_or_default().as_deref() {
-        None => Ok(()),
-        Some(id) => Err(Failure::Other(format!(
-            "{data_dir:?} is an agent's data directory, and a run would remove its job {id:?}; \
-             choose another with --data-dir"
-        ))),
-    }
+    // A file that cannot be read now is left to the agent's start, and then to `own`.
+    refuse(data_dir, job_to_resume(data_dir).unwrap_or_default().as_deref())
 }
 
-/// Marks the directory as a run's. The caller's agent holds its lock.
-pub(super) fn own(data_dir: &Path) -> Outcome {
+fn refuse(data_dir: &Path, agents_job: Option<&str>) -> Outcome {
+    let Some(id) = agents_job else { return Ok(()) };
+    Err(Failure::Other(format!(
+        "{data_dir:?} is an agent's data directory, and a run would remove its job {id:?}; choose \
+         another with --data-dir"
+    )))
+}
+
+/// Marks the directory as a run's. It is checked again, now that `agent` holds its lock.
+pub(super) fn own(data_dir: &Path, agent: &Agent) -> Outcome {
     let marker = data_dir.join(MARKER);
     if marker.exists() {
         return Ok(());
     }
+    let job = agent.jobs().into_iter().find(|job| !job.stop && job.id != LOCAL_PLUGIN_JOB);
+    refuse(data_dir, job.as_ref().map(|job| &*job.id))?;
     let marked = std::fs::File::create(&marker).and_then(|file| file.sync_all());
     marked.context(format_args!("create {marker:?}")).map_err(Failure::other)
 }
