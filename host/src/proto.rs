@@ -21,6 +21,7 @@ fn as_base64<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok,
 #[cfg(test)]
 mod tests {
     use prost::Message;
+    use prost_types::field_descriptor_proto::Label;
 
     use super::{api, csi};
 
@@ -49,7 +50,13 @@ mod tests {
         for message in outer.flat_map(|it| std::iter::once(it).chain(&it.nested_type)) {
             lines.extend(message.field.iter().map(|field| {
                 let (name, number) = (field.name(), field.number());
-                let kind = format!("{:?} {:?}{}", field.label(), field.r#type(), field.type_name());
+                let label = match (field.label(), field.oneof_index) {
+                    (Label::Repeated, _) => "repeated ",
+                    (_, Some(_)) if field.proto3_optional() => "optional ",
+                    (_, Some(_)) => "one of ",
+                    (_, None) => "",
+                };
+                let kind = format!("{label}{:?}{}", field.r#type(), field.type_name());
                 format!("{}.{name} = {number}: {kind}", message.name())
             }));
         }

@@ -26,7 +26,7 @@ fn sources(path: &Path) -> Vec<PathBuf> {
 fn a_module_imports_only_those_that_come_after_it() {
     let (layers, root) = (layers(), in_checkout("host/src"));
     let rank = |name: &str| layers.iter().position(|layer| layer == name);
-    let import = Regex::new(r"\bcrate::\{?\s*(\w+)").unwrap();
+    let import = Regex::new(r"\bcrate::(\w+|\{[^;]*)").unwrap();
     for file in sources(&root) {
         let top = file.strip_prefix(&root).unwrap().iter().next().unwrap().to_str().unwrap();
         let own = match top.trim_end_matches(".rs") {
@@ -34,9 +34,12 @@ fn a_module_imports_only_those_that_come_after_it() {
             module => rank(module).unwrap_or_else(|| panic!("the table lacks {module}")),
         };
         for found in import.captures_iter(&fs::read_to_string(&file).unwrap()) {
-            // Whatever else the crate's root has is the library's API.
-            let used = rank(&found[1]).or(rank("api")).unwrap();
-            assert!(used >= own, "{file:?} uses {}, which is above it", &found[0]);
+            let paths = found[1].split([',', '{', '}']);
+            for name in paths.filter_map(|path| path.split("::").next()).map(str::trim) {
+                // Whatever else the crate's root has is the library's API.
+                let used = rank(name).or(rank("api")).unwrap();
+                assert!(name.is_empty() || used >= own, "{file:?} uses {name}, which is above it");
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::volumes::{Plugin, Volume};
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct NodeRecord {
     pub id: NodeId,
-    /// Differs from [`os::boot_epoch`] once the mounts that were made have vanished.
+    /// Differs from [`crate::os::boot_epoch`] once the mounts that were made have vanished.
     pub epoch: String,
 }
 

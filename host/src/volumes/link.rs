@@ -9,7 +9,6 @@ use crate::spec::id::PluginId;
 use crate::spec::job::Vars;
 use crate::spec::secret::Secrets;
 
-/// A connection to the instance that serves a role.
 pub struct Link {
     pub instance: Instance,
     pub client: Client,
