@@ -108,7 +108,9 @@ def scale(agent: Piton, rounds: int) -> Table:
         samples[count].append(start_and_stop(agent, bell, count))
     agent.stop("plugin")
     each = ["Start, each (ms)", "Memory, each (MiB)", "Stop, each (ms)"]
-    rows = [[str(count), *map(summary, zip(*taken, strict=True))] for count, taken in samples.items()]
+    rows = [
+        [str(count), *map(summary, zip(*taken, strict=True))] for count, taken in samples.items()
+    ]
     return [["Allocations", *each, "Idle (% of a core)"], *rows]
 
 
