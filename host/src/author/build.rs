@@ -28,11 +28,14 @@ struct Tool(&'static str, &'static str);
 const RUSTUP: &str = "install Rust from https://rustup.rs";
 const CARGO: Tool = Tool("cargo", RUSTUP);
 const RUSTC: Tool = Tool("rustc", RUSTUP);
-const COMPONENTIZE_PY: Tool = Tool("componentize-py", "pip install componentize-py==0.25.1");
+const COMPONENTIZE_PY: Tool = Tool(
+    "componentize-py",
+    "python3 -m venv .venv && .venv/bin/pip install componentize-py==0.25.1, in the hook's folder",
+);
 const COMPONENTIZE_JS: Tool = Tool(
     "componentize-js",
-    "npm install @bytecodealliance/componentize-js@0.19.3 @bytecodealliance/preview2-shim@0.17.5, \
-     in the hook's folder",
+    "npm install --prefix . @bytecodealliance/componentize-js@0.19.3 \
+     @bytecodealliance/preview2-shim@0.17.5, in the hook's folder",
 );
 const CLANG: Tool = Tool("clang", "apt install clang lld wasi-libc libclang-rt-dev-wasm32");
 const WIT_BINDGEN: Tool = Tool("wit-bindgen", "cargo install --locked wit-bindgen-cli@0.61.1");
@@ -59,6 +62,19 @@ pub fn build(dir: &Path) -> Result<(PathBuf, Inspection)> {
     let inspection = Inspection::of(&fs::read(&draft).context(format_args!("read {draft:?}"))?)?;
     fs::rename(&draft, &component).context(format_args!("write {component:?}"))?;
     Ok((component, inspection))
+}
+
+/// A source file of the project that has changed since the last build.
+pub fn newer_source(dir: &Path) -> Option<PathBuf> {
+    let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
+    let built = modified(&dir.join(COMPONENT_FILE))?;
+    let is_source = |path: &Path| {
+        path.extension()
+            .is_some_and(|it| ["rs", "py", "js", "c", "h", "wit"].iter().any(|known| it == *known))
+    };
+    let folders = [dir.to_owned(), dir.join("src"), dir.join("wit")].map(fs::read_dir);
+    let mut files = folders.into_iter().flatten().flatten().flatten().map(|entry| entry.path());
+    files.find(|path| is_source(path) && modified(path) > Some(built))
 }
 
 struct Project {
@@ -121,7 +137,11 @@ impl Project {
             args.extend((source.extension() == Some("c".as_ref())).then(|| source.into()));
         }
         self.show(CLANG, args).map_err(|error| {
-            AuthorError::Invalid(format!("{error}; if it lacks WASI's libraries: {}", CLANG.1))
+            // It prints the bare name of a file that it cannot find.
+            match self.run(CLANG, ["--target=wasm32-wasi", "-print-file-name=libc.a"]) {
+                Ok(path) if path.starts_with('/') => error,
+                _ => AuthorError::Missing { what: "WASI's C library", install: CLANG.1 },
+            }
         })
     }
 
@@ -163,5 +183,27 @@ impl Project {
             return Err(AuthorError::ToolFailed { program: tool.0, status: output.status });
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, SystemTime};
+
+    use super::*;
+
+    #[test]
+    fn only_a_source_that_is_newer_than_the_component_makes_it_stale() {
+        let dir = tempfile::tempdir().unwrap();
+        let write = |name: &str, second| {
+            let file = fs::File::create(dir.path().join(name)).unwrap();
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(second)).unwrap();
+        };
+        write("hook.c", 1);
+        write(COMPONENT_FILE, 2);
+        write("tests.hcl", 3);
+        assert_eq!(newer_source(dir.path()), None);
+        write("hook.c", 3);
+        assert_eq!(newer_source(dir.path()), Some(dir.path().join("hook.c")));
     }
 }

@@ -74,6 +74,11 @@ pub fn read_component(source: &Path) -> Result<Bytes> {
     if let Some(name) = source.to_str().and_then(|text| text.strip_prefix("builtin:")) {
         return hook::builtin_component(name).map_err(AuthorError::Invalid);
     }
+    if source.starts_with("oci:") {
+        return Err(AuthorError::invalid(
+            "a hook in a registry cannot be read here; name its file or folder",
+        ));
+    }
     let file = if source.is_dir() { source.join(COMPONENT_FILE) } else { source.into() };
     if source.is_dir() && !file.exists() {
         return Err(AuthorError::NotBuilt(file));

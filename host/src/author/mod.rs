@@ -7,7 +7,7 @@ mod testing;
 
 use std::path::PathBuf;
 
-pub use build::build;
+pub use build::{build, newer_source};
 pub use inspect::{Inspection, read_component};
 pub use project::{CASES_FILE, Language, create};
 pub use testing::{Tester, Verdict, read_cases};

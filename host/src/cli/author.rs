@@ -35,7 +35,7 @@ pub enum Command {
         after_help = "Examples:\n  piton hook test region\n  piton hook test region --bench 1000"
     )]
     Test(TestArgs),
-    /// List a component's points, and the grants that it needs
+    /// List a component's points, and the grants that it could use
     #[command(after_help = "Example:\n  piton hook inspect builtin:secrets")]
     Inspect {
         /// A component, a hook's folder, or builtin:NAME
@@ -98,6 +98,9 @@ pub fn run(command: Command, options: &Options) -> Outcome {
 
 async fn test(args: TestArgs, options: &Options) -> Outcome {
     let mut cases = author::read_cases(&args.path)?;
+    cases.warnings.extend(author::newer_source(&args.path).map(|source| {
+        format!("{source:?} is newer than the component that is tested; run `piton hook build`")
+    }));
     out::warn(&cases.warnings);
     if let Some(text) = &args.case {
         cases.value.retain(|case| case.name.contains(text));
