@@ -5,14 +5,19 @@ use std::sync::atomic::Ordering;
 
 use futures::future::join_all;
 
-use super::Agent;
 use super::entry::Entry;
+use super::{Agent, AgentError, Result};
 use crate::runner::{Alloc, Stage, Stop};
 use crate::sync::{Unpoisoned, uninterrupted};
 
 impl Agent {
     pub fn is_draining(&self) -> bool {
         self.draining.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn refuse_if_draining(&self) -> Result<()> {
+        let why = "the agent is draining; end that with `piton system drain --disable`";
+        if self.is_draining() { Err(AgentError::Refused(why.into())) } else { Ok(()) }
     }
 
     /// Stops every allocation, plugins last, and returns when all are released. Jobs stay, and get

@@ -23,10 +23,7 @@ impl Agent {
     pub async fn submit(self: &Arc<Self>, job: Job) -> Result<Submitted> {
         let (this, job) = (self.clone(), Arc::new(job));
         uninterrupted(async move {
-            if this.is_draining() {
-                let why = "the agent is draining; end that with `piton system drain --disable`";
-                return Err(AgentError::Refused(why.into()));
-            }
+            this.refuse_if_draining()?;
             this.node.store.check_space()?;
             let warnings = this.check(&job)?;
             if let Err(failure) =

@@ -142,7 +142,9 @@ fn take_directory(dir: &Path) -> Result<(PathBuf, File)> {
             created.and_then(|()| std::fs::set_permissions(dir, Permissions::from_mode(mode)));
         created.context(format_args!("create {}", dir.display()))
     };
-    create(dir, 0o711)?;
+    create(dir, 0o711).map_err(|error| {
+        std::io::Error::new(error.kind(), format!("{error}; choose another with --data-dir"))
+    })?;
     let dir = dir.canonicalize()?;
     if dir.to_str().is_none() {
         return Err(AgentError::Invalid(format!(

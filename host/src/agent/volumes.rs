@@ -60,12 +60,13 @@ impl Agent {
         let volume = self.volume(&key)?;
         let mut claims: Vec<_> = volume.claims.iter().map(|claim| claim.alloc.clone()).collect();
         claims.retain(|alloc| only.as_ref().is_none_or(|only| only == alloc));
-        if let Some(only) = only.filter(|_| claims.is_empty()) {
-            return Err(AgentError::NotFound(format!(
-                "allocation {} has no claim on volume {}",
-                only.short(),
-                key.id
-            )));
+        if claims.is_empty() {
+            return Err(AgentError::NotFound(match only {
+                Some(only) => {
+                    format!("allocation {} has no claim on volume {}", only.short(), key.id)
+                }
+                None => format!("volume {} has no claim to free", key.id),
+            }));
         }
         let allocs = self.allocs();
         if let Some(live) =
@@ -138,6 +139,10 @@ impl Agent {
     ) -> Result<T> {
         let this = self.clone();
         uninterrupted(async move {
+            // A plugin that a drain has stopped will not come, however long the call waits.
+            if this.node.catalog.plugins.get(&plugin).is_none_or(|it| it.instances.is_empty()) {
+                this.refuse_if_draining()?;
+            }
             this.ensure_plugin(&plugin).await?;
             Ok(work(this.node.catalog.clone(), this.node.hooks.operator()).await?)
         })

@@ -44,7 +44,7 @@ impl Catalog {
             });
             let woken = self.closed.run_until_cancelled(timeout_at(deadline, wake));
             if !coming || !matches!(woken.await, Some(Ok(()))) {
-                let why = format!("{why}; run its job, and check `piton plugin status {plugin}`");
+                let why = format!("{why}; check the id in `piton plugin status`, and run its job");
                 return Err(VolumeError::Busy(why, None));
             }
         }
@@ -86,7 +86,9 @@ impl Link {
 fn fix(code: Code) -> &'static str {
     match code {
         Code::InvalidArgument => "correct the request's source, parameters or capabilities",
-        Code::NotFound => "check that it exists, and is named by the plugin's own id for it",
+        Code::NotFound => {
+            "check that it exists, and is named (as in external_id) by the plugin's own id"
+        }
         Code::AlreadyExists => "that name is taken with other settings, so change either",
         Code::PermissionDenied | Code::Unauthenticated => "correct the secrets or their rights",
         Code::ResourceExhausted => "raise the quota or change the topology, then try again",

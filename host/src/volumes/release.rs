@@ -111,18 +111,18 @@ impl Locked {
         let (volume, claim, on_node) = self.permit(alloc, Step::Unpublish)?;
         let mut failures = Vec::new();
         if let Err(error) = self.unpublish(alloc, caller).await {
-            failures.push(error.to_string());
+            failures.push(format!("unpublish: {error}"));
             unmount_all(self.host_path(&volume, &claim.publish_dir)).await?;
             self.note(|volume| volume.change_claim(alloc, |claim| claim.publication = Absent))?;
         }
         if volume.other_users(&claim.node, alloc) == 0 {
             if let Err(error) = self.unstage(alloc, caller).await {
-                failures.push(error.to_string());
+                failures.push(format!("unstage: {error}"));
                 unmount_all(self.host_path(&volume, &on_node.staging_dir)).await?;
                 self.note(|volume| volume.change_node(&claim.node, |it| it.staging = Absent))?;
             }
             if let Err(error) = self.detach(alloc, caller).await {
-                failures.push(error.to_string());
+                failures.push(format!("detach: {error}"));
                 self.note(|volume| volume.change_node(&claim.node, |it| it.attachment = Absent))?;
             }
         }

@@ -81,8 +81,10 @@ fn volume_detach_unmounts_by_itself_when_the_plugin_is_gone() {
     rig.begin_stop("job");
     rig.wait_for_claim_error("data", "no job runs it");
 
-    rig.cli(&["volume", "detach", "--force", "data"]).ok();
+    let unconfirmed = rig.cli(&["volume", "detach", "--force", "data"]).ok();
+    assert!(unconfirmed.contains("unstage: ") && unconfirmed.contains("detach: "), "{unconfirmed}");
     rig.wait_for_alloc("job", "complete");
+    rig.cli(&["volume", "detach", "--force", "data"]).fails_with(&["no claim to free"]);
     assert_eq!(rig.read("data", "file"), "precious");
     rig.assert_drains_clean();
 }

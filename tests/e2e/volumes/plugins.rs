@@ -176,4 +176,5 @@ fn the_bundled_plugin_comes_back_for_a_release_after_its_job_was_stopped() {
     rig.stop("piton-csi-local");
     rig.stop("job");
     rig.assert_drains_clean();
+    rig.cli(&["volume", "delete", "data"]).fails_with(&["draining"]);
 }
