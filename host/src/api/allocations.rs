@@ -51,7 +51,14 @@ impl Agent {
     }
 
     pub(super) fn alloc(&self, id: &str) -> Result<Arc<Alloc>> {
-        prefix::find("allocation", id, self.shared.core.allocs(), |alloc| alloc.id())
+        prefix::find("allocation", id, self.shared.core.allocs(), |alloc| alloc.id()).map_err(
+            |error| match error.kind() {
+                kind @ ErrorKind::NotFound => {
+                    kind.because(format_args!("{error}; `piton job status JOB` lists a job's"))
+                }
+                _ => error,
+            },
+        )
     }
 
     pub(super) fn describe(&self, alloc: &Arc<Alloc>) -> Allocation {

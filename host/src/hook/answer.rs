@@ -65,8 +65,10 @@ pub fn answer(call: &mut HookCall, outcome: wasmtime::Result<Result<(), Error>>)
     };
     let mut cause = call.presentable(&cause);
     // WASI answers a path that was not granted as it does a missing file, so the hook cannot know.
+    // But a path that a command names is the task's, and no grant bears on it.
     if let Some(need) = host::files::missing_grant(&[&cause, &stderr], &call.hook.definition.grants)
         && !cause.contains("grant {")
+        && !call.ran_command
     {
         cause += &format!(" (if it needs that path: {need})");
     }

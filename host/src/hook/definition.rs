@@ -10,6 +10,7 @@ use super::limits::{DEFAULT_CLEANUP_WAIT, DEFAULT_MEMORY_BYTES, DEFAULT_TIMEOUT}
 use super::load::LoadError;
 use crate::spec::hook::{Grants, HookSpec, OnFailure, SecretSource, Select, Source};
 use crate::spec::id::HookName;
+use crate::spec::suggest;
 
 /// After volumes are mounted, and before templates are rendered.
 const DEFAULT_ORDER: i32 = 100;
@@ -75,7 +76,10 @@ pub fn merge(blocks: &[HookSpec]) -> Result<Vec<(HookSpec, Source)>, LoadError> 
         }
         let ships = builtin::BUILTINS.iter().any(|builtin| builtin.name == &*block.name);
         if block.source.is_none() && !ships {
-            return refuse("it has no source; set source to a file, builtin:NAME or oci://…");
+            let shipped = builtin::BUILTINS.iter().map(|builtin| builtin.name);
+            let fix =
+                suggest(&block.name, shipped, "set source to a file, builtin:NAME or oci://…");
+            return refuse(&format!("it has no source; {fix}"));
         }
         let mut spec = block.clone();
         spec.source.get_or_insert_with(|| Source::Builtin(block.name.to_string()));

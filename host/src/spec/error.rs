@@ -99,7 +99,7 @@ pub(super) fn typo_distance(written: &str, meant: &str) -> Option<usize> {
 }
 
 /// A fix that offers the nearest of the known names, or else says `otherwise`.
-pub(super) fn suggest<'a>(
+pub fn suggest<'a>(
     written: &str,
     known: impl IntoIterator<Item = &'a str>,
     otherwise: impl Into<String>,

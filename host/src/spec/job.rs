@@ -147,7 +147,7 @@ impl VolumeRequest {
     /// The error for a host volume that the agent's config lacks.
     pub fn no_such_host_volume(&self) -> String {
         format!(
-            "there is no host volume {0:?}; add to the agent's config: \
+            "there is no host volume {0:?}; add to the agent's config, and restart it: \
              host_volume {0:?} {{ path = \"PATH\" }}",
             self.source
         )

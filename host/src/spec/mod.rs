@@ -24,7 +24,7 @@ pub mod units;
 mod version;
 pub mod volume;
 
-pub use error::FileError;
+pub use error::{FileError, suggest};
 pub use keywords::Keyword;
 pub(crate) use keywords::keywords;
 #[cfg(feature = "cli")]

@@ -155,3 +155,11 @@ fn a_selector_that_would_narrow_nothing_is_refused() {
 
     agent.cli(&["hook", "reload"]).fails_with(&["volume-owner", "narrow nothing"]);
 }
+
+#[test]
+fn a_misspelt_shipped_hook_gets_a_suggestion() {
+    let agent = Agent::start("");
+    agent.configure("hook \"tempalte\" { enabled = false }");
+
+    agent.cli(&["hook", "reload"]).fails_with(&["did you mean", "template"]);
+}

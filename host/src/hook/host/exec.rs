@@ -24,6 +24,7 @@ impl HookCall {
         timeout: Duration,
     ) -> Result<CommandOutput, Error> {
         let process = self.process(Need::Exec)?;
+        self.ran_command = true;
         let run = async {
             let session = process.exec(ExecRequest { argv, tty: None }).await;
             let session = session.map_err(|error| Error::Failed(error.to_string()))?;

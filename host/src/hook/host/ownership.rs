@@ -43,7 +43,10 @@ impl HookCall {
                 .refuse(format_args!("{path:?} is in no directory that this call may reach"));
         };
         if root.access < access {
-            return self.refuse(format_args!("{} is read-only", root.guest));
+            return self.refuse(format_args!(
+                "{} is read-only; a job should mount it with read_only = true",
+                root.guest
+            ));
         }
         let abandoned = CancellationToken::new();
         let _on_drop = abandoned.clone().drop_guard();
@@ -61,7 +64,8 @@ impl HookCall {
             }
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
                 Err(Error::Failed(format!(
-                    "{path:?}: that user or group is not mapped; an agent without root has only id 0"
+                    "{path:?}: that user or group is not mapped; an agent without root has only id 0, \
+                     so leave it out, or run Piton as root"
                 )))
             }
             Err(error) => Err(Error::Failed(format!("{path:?}: {error}"))),

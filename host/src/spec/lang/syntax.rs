@@ -60,6 +60,10 @@ fn explain(text: &str, error: &hcl_edit::parser::Error) -> Problem {
         ("`${…}` does not hold a valid expression", "write `$${` to pass it on to a shell")
     } else if after.trim().is_empty() && message.contains("`}`") {
         ("the file ends inside a block", "add the missing `}`")
+    } else if after.starts_with(',') && message.contains("newline") {
+        ("commas do not separate the settings of a block", "put each on a line of its own")
+    } else if after.starts_with('{') && line.contains('{') && message.ends_with("`=`") {
+        ("a block on one line cannot hold another", "put the inner one on a line of its own")
     } else if after.starts_with('"') && line.trim().is_empty() && message.contains("block body") {
         ("a name in a block cannot be quoted", "remove the quotes, or write `NAME = { … }`")
     } else {

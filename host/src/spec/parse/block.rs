@@ -293,7 +293,7 @@ impl Block<'_> {
 fn only_one<T>(name: &str, all: Vec<T>, at: impl Fn(&T) -> usize) -> Result<Option<T>> {
     let mut all = all.into_iter();
     match (all.next(), all.next()) {
-        (_, Some(second)) => refuse!(at(&second), "`{name}` is given twice", "keep one of them"),
+        (_, Some(second)) => refuse!(at(&second), "`{name}` is given twice", "merge them into one"),
         (first, None) => Ok(first),
     }
 }

@@ -83,6 +83,15 @@ pub fn read(block: &mut Block, network: &Network) -> Result<Container> {
     if image.is_empty() {
         refuse!(block.place("image"), "`image` is empty", "name one, such as \"busybox:1\"");
     }
+    if let Some(("oci-archive" | "docker-archive", path)) = image.split_once(':')
+        && !path.starts_with(['/', '$'])
+    {
+        refuse!(
+            block.place("image"),
+            "an archive's path is relative",
+            "write its whole path, from `/`"
+        );
+    }
     let mut binds = block.each("mount", mount)?;
     binds.extend(block.each("mounts", mount)?);
     for text in block.or_default::<Vec<String>>("volumes")? {

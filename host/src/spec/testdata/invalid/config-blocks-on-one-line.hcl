@@ -1,0 +1,1 @@
+hook "volume" { grant { mounts = true } }

@@ -1,0 +1,6 @@
+job "web" {
+  task "app" {
+    driver = "exec"
+    config { command = "/bin/true", work_dir = "/local" }
+  }
+}

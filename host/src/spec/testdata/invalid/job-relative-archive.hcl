@@ -1,0 +1,8 @@
+job "j" {
+  task "t" {
+    driver = "docker"
+    config {
+      image = "docker-archive:app.tar"
+    }
+  }
+}
