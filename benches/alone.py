@@ -14,7 +14,8 @@ from system import IDLE, Doorbell, cgroups, cpu_s, pss_mib, timed_ms, wait
 from tables import Table, shown, summary
 
 CALLS = 2000
-IDLE_S = 10
+# Long enough to take in a probe of the plugin.
+IDLE_S = 30
 
 
 def spawn_us() -> float:
@@ -95,7 +96,7 @@ def start_and_stop(agent: Piton, bell: Doorbell, count: int) -> list[float]:
     time.sleep(SETTLE_S)
     memory_mib, cpu_before = pss_mib() - before, cpu_s()
     time.sleep(IDLE_S)
-    idle_percent = max(cpu_s() - cpu_before, 0) / IDLE_S * 100
+    idle_percent = (cpu_s() - cpu_before) / IDLE_S * 100
     stop_ms = timed_ms(lambda: agent.stop("job"))
     return [start_ms / count, memory_mib / count, stop_ms / count, idle_percent]
 

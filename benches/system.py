@@ -49,9 +49,9 @@ def pss_mib() -> float:
 
 
 def cpu_s() -> float:
-    """The processor time that the agent and its helpers have used."""
-    threads = (thread for process in agent_processes() for thread in process.glob("task/*"))
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+    """The processor time that the agent and its helpers have used, in ended threads too."""
+    # This is the id that `clock_getcpuclockid` gives, which Python lacks.
+    return sum(time.clock_gettime(~int(process.name) << 3 | 2) for process in agent_processes())
 
 
 def cgroups() -> set[str]:
