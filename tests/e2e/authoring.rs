@@ -28,6 +28,13 @@ fn has_tools(tools: &[&str]) -> bool {
     missing.inspect(|it| skip(&format!("no {it}; run scripts/setup-hook-toolchains"))).is_none()
 }
 
+/// Everyone is root on a machine, and componentize-js keeps a cache in root's home.
+fn with_a_home() -> Machine {
+    let machine = Machine::new();
+    machine.sh("test -w ~root || mount -t tmpfs none ~root");
+    machine
+}
+
 fn hook(machine: &Machine, args: &[&str]) -> Ran {
     Ran::of(machine.piton(&["hook"]).args(args).env("PATH", path()))
 }
@@ -44,7 +51,7 @@ fn with_cases(cases: &str) -> Machine {
 }
 
 fn a_new_hook_passes_its_cases(language: &str, interpreter: Value) {
-    let (machine, name) = (Machine::new(), "-my $(hook) \"é\"");
+    let (machine, name) = (with_a_home(), "-my $(hook) \"é\"");
     hook(&machine, &["new", "--lang", language, "--", name]).ok();
     hook(&machine, &["test", "--", name]).fails_with(&["piton hook build"]);
     hook(&machine, &["build", "--", name]).ok();
@@ -105,7 +112,7 @@ fn a_javascript_hook_reads_what_python_and_c_hooks_wrote() {
     if !has_tools(&[PYTHON, JS, C].concat()) {
         return;
     }
-    let machine = Machine::new();
+    let machine = with_a_home();
     Ran::of(machine.command("cp").arg("-rT").arg(in_checkout("examples/hooks")).arg(".")).ok();
     for example in ["shards", "crash-count", "resource-env"] {
         hook(&machine, &["build", example]).ok();
