@@ -52,6 +52,8 @@ impl Catalog {
             volume.spec.external_id.clone().or(ExternalId::new(&*volume.spec.id).ok());
         volume.topologies = volume.spec.required_topologies.clone();
         volume.capacity_bytes = volume.spec.capacity_min_bytes;
+        // First, or the call could meet one that the other volume has in flight.
+        locked.refuse_twin(&volume)?;
         self.validate(&volume, caller).await?;
         locked.add(volume).await
     }
@@ -178,10 +180,18 @@ impl Catalog {
 }
 
 impl Locked {
-    /// Adds the record, unless another volume names the same storage. The two would each be staged,
-    /// and each be deleted under the other's users.
+    /// Adds the record, unless it has a twin.
     async fn add(&self, volume: Volume) -> Result<()> {
         let _naming = self.catalog.naming.lock().await;
+        self.refuse_twin(&volume)?;
+        self.replace(Some(volume)).await?;
+        self.catalog.changed.send_replace(());
+        Ok(())
+    }
+
+    /// Two volumes that named the same storage would each be staged, and each be deleted under the
+    /// other's users.
+    fn refuse_twin(&self, volume: &Volume) -> Result<()> {
         let is_twin = |other: &&Arc<Volume>| {
             let same_storage = || match &volume.external_id {
                 Some(id) => other.external_id.as_ref() == Some(id),
@@ -197,8 +207,6 @@ impl Locked {
                 twin.spec.key()
             )));
         }
-        self.replace(Some(volume)).await?;
-        self.catalog.changed.send_replace(());
         Ok(())
     }
 

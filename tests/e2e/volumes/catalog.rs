@@ -43,6 +43,7 @@ fn only_storage_that_the_plugin_confirms_is_registered_and_only_once() {
     assert!(rig.ids("volume").is_empty());
     rig.register("data", SINGLE, &file).ok();
     rig.register("twin", SINGLE, &file).fails_with(&["already names that storage"]);
+    assert_eq!(rig.calls(Validate).len(), 3, "the twin was refused before any call");
     rig.assert_unharmed(&rig.wait_for_alloc("job", "running"), "data");
     rig.finish();
 }
