@@ -137,8 +137,10 @@ impl Store {
     }
 
     pub fn find(&self, id: &Id) -> Result<Option<Record>> {
-        self.check_format(id)?;
-        Ok(read_json(&self.dir(id).join(RECORD))?)
+        match read_json::<Record>(&self.dir(id).join(RECORD)) {
+            Ok(found) if found.iter().all(|it| it.version <= FORMAT_VERSION) => Ok(found),
+            doubtful => self.check_format(id).and_then(|()| Ok(doubtful?)),
+        }
     }
 
     /// Refuses what a later version wrote, whatever its shape. Damage is left for others to find.
