@@ -15,15 +15,10 @@ use super::error::printable;
 use super::manifest::{self, MAX_DOCUMENT_BYTES};
 use super::pull::{LayerSource, Plan};
 use super::{ImageError, decoding};
+use crate::spec::archive::Format;
 
 /// Bounds the memory that members' names take, which the tar reader does not.
 const MAX_HEADER_BYTES: usize = 16 << 20;
-
-#[derive(Debug, Clone, Copy)]
-pub enum Format {
-    Oci,
-    Docker,
-}
 
 pub struct ArchiveFile {
     format: Format,
@@ -35,17 +30,6 @@ pub struct ArchiveFile {
 struct Members {
     path: PathBuf,
     files: HashMap<PathBuf, Blob>,
-}
-
-impl Format {
-    /// Splits `oci-archive:PATH` or `docker-archive:PATH`.
-    pub fn of(image: &str) -> Option<(Self, PathBuf)> {
-        match image.split_once(':')? {
-            ("oci-archive", path) => Some((Self::Oci, path.into())),
-            ("docker-archive", path) => Some((Self::Docker, path.into())),
-            _ => None,
-        }
-    }
 }
 
 impl ArchiveFile {
@@ -81,7 +65,7 @@ impl ArchiveFile {
                 let cause = printable(&error.to_string());
                 ImageError::Invalid(format!("not a valid tar file: {cause}"))
             })?;
-            Ok::<_, ImageError>(Members { path: self.path, files })
+            Ok(Members { path: self.path, files })
         })
         .await?;
         match format {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use tokio::sync::OnceCell;
 
-use super::archive::{ArchiveFile, Format};
+use super::archive::ArchiveFile;
 use super::cache::{Cache, Pin};
 use super::credentials::Credentials;
 use super::digest::Digest;
@@ -21,6 +21,7 @@ use super::reference::Reference;
 use super::registry::{Patience, Registry};
 use super::session::Session;
 use super::{ImageError, ImageProcess, gc};
+use crate::spec::archive::Format;
 use crate::spec::config::ImageConfig;
 use crate::spec::job::{Container, RegistryAuth, TaskConfig};
 use crate::sync::blocking;

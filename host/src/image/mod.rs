@@ -35,7 +35,7 @@ pub use process::ImageProcess;
 
 /// Whether a task's `image` names a file on the host.
 pub fn is_archive(image: &str) -> bool {
-    archive::Format::of(image).is_some()
+    crate::spec::archive::Format::of(image).is_some()
 }
 
 /// Runs a decoder on what an image's author wrote. A panic there fails the pull, and no more.

@@ -3,6 +3,7 @@
 //! The types here are stored in the state file as JSON. A new field needs `#[serde(default)]`,
 //! and no field is renamed without a migration.
 
+pub mod archive;
 #[cfg(feature = "cli")]
 pub mod cases;
 pub mod config;

@@ -5,6 +5,7 @@ use super::checked::destination;
 use super::convert::Strings;
 use super::mounts::NO_SELINUX;
 use super::network::{HOST_NETWORK, Network};
+use crate::spec::archive::Format;
 use crate::spec::error::{Problem, Result, quoted, refuse};
 use crate::spec::job::{Bind, Container, Device, Propagation, RegistryAuth};
 
@@ -83,8 +84,8 @@ pub fn read(block: &mut Block, network: &Network) -> Result<Container> {
     if image.is_empty() {
         refuse!(block.place("image"), "`image` is empty", "name one, such as \"busybox:1\"");
     }
-    if let Some(("oci-archive" | "docker-archive", path)) = image.split_once(':')
-        && !path.starts_with(['/', '$'])
+    if let Some((_, path)) = Format::of(&image)
+        && !path.to_string_lossy().starts_with(['/', '$'])
     {
         refuse!(
             block.place("image"),
