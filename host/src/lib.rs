@@ -30,6 +30,7 @@ mod author;
 #[doc(hidden)]
 pub mod cli;
 mod csi_local;
+mod data_dir;
 mod driver;
 mod hook;
 mod image;
@@ -47,8 +48,9 @@ mod tls;
 mod volumes;
 
 pub use api::{Agent, Builder, Error, ErrorKind, JobSource, Result, Updates};
+pub use data_dir::enter_user_namespace;
 pub use hook::{HookContext, Interface};
-pub use os::{RootlessError, enter_user_namespace};
+pub use os::RootlessError;
 
 /// What an agent reports. These are the gRPC API's messages, and serialize as `--json` prints them.
 ///

@@ -17,6 +17,10 @@ const HELPERS: &[Helper] = &[
 static CONSTRUCTOR: extern "C" fn() = divert;
 
 extern "C" fn divert() {
+    // Whoever runs a setuid program chooses its `argv[0]`, and a helper does as it is told.
+    if crate::os::has_borrowed_privileges() {
+        return;
+    }
     // musl passes no arguments to constructors, so they are read from /proc on every libc.
     let Ok(line) = std::fs::read("/proc/self/cmdline") else { return };
     let line = line.strip_suffix(b"\0").unwrap_or(&line);

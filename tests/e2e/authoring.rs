@@ -60,6 +60,9 @@ fn a_new_hook_passes_its_cases(language: &str, interpreter: Value) {
     assert_eq!(inspection["Points"], json!(["prestart"]));
     assert_eq!(inspection["Grants"][0]["Setting"], "env = true");
     assert_eq!(inspection["Interpreter"], interpreter);
+
+    machine.sh("find . -name hook.wasm -exec touch -d 2001-01-01 {} +");
+    hook(&machine, &["test", "--", name]).fails_with(&["is newer than the component"]);
 }
 
 #[test]

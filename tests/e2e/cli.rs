@@ -71,12 +71,13 @@ fn job_run_says_what_it_waits_for_and_wait_exits_with_the_jobs_status() {
 }
 
 #[test]
-fn following_a_finished_job_tells_no_old_events() {
+fn following_a_job_tells_no_events_of_an_earlier_run() {
     let agent = Agent::start("");
     let run = || agent.with_file(&["job", "run", "--wait"], &Job::batch("job", "true").hcl()).ok();
 
-    assert!(run().contains("Terminated"));
-    assert_eq!(run(), "Job \"job\" is unchanged (version 0)\nJob \"job\" is complete\n");
+    for _ in 0..2 {
+        assert_eq!(run().matches("Terminated").count(), 1);
+    }
     assert_eq!(agent.json(&["job", "stop", "--purge", "job"])["ID"], "job");
 }
 

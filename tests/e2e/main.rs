@@ -3,6 +3,7 @@
 
 mod authoring;
 mod cli;
+mod defaults;
 #[expect(dead_code, reason = "compiling it is the check")]
 #[path = "../fixtures/frozen/embedder.rs"]
 mod embedder;

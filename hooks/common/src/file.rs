@@ -31,6 +31,8 @@ pub fn replace(path: &str, contents: &[u8], access: Access) -> Result {
         }
         ownership::set_mode(&draft, access.mode)?;
         file.write_all(contents)?;
+        // A restart may keep the file, so a power cut must not leave it empty.
+        file.sync_all()?;
         Ok(fs::rename(&draft, path)?)
     };
     write().map_err(|error| {

@@ -38,7 +38,10 @@ fn prepare(task: &Task, plugin: &CsiPlugin, instance: &Instance) -> Result {
         // What the plugin mounts there must reach the host, and from there the consumers.
         let base = plugin.stage_publish_base_dir();
         instance.mount_directory()?.mount("", &base, false, Propagation::Bidirectional)?;
-        instance.devices()?.mount("", "/dev", false, Propagation::Private)?;
+        // The agent reports why it withholds them, and not every plugin needs them.
+        if let Ok(devices) = instance.devices() {
+            devices.mount("", "/dev", false, Propagation::Private)?;
+        }
     }
     Ok(())
 }

@@ -1,20 +1,23 @@
-//! Renders a task's `template` blocks before every start, in Go's template language.
+//! Renders a task's `template` blocks before each start, in Go's template language.
 
 mod env_file;
 mod functions;
 mod language;
 mod paths;
 mod value;
+mod written;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 use piton_hook::spec::Template;
 use piton_hook::{Result, Task, task_env};
 use piton_hook_common::file::{self, Access};
 
 use language::Options;
+use written::Written;
 
 piton_hook::export!(prestart = prestart);
 
@@ -32,12 +35,13 @@ fn prestart(task: &Task) -> Result {
     // Read once, so that no template depends on the variables that another one sets.
     let variables: BTreeMap<String, String> = task.env().into_iter().collect();
     let env = |name: &str| variables.get(name).cloned().or_else(|| node_fact(task, name));
+    let mut written = Written::load(task);
     for template in &templates {
-        render(task, template, &env).map_err(|error| {
+        render(task, template, &env, &mut written).map_err(|error| {
             error.context(format_args!("template {:?}", template.destination()))
         })?;
     }
-    Ok(())
+    written.save()
 }
 
 fn node_fact(task: &Task, name: &str) -> Option<String> {
@@ -49,7 +53,12 @@ fn node_fact(task: &Task, name: &str) -> Option<String> {
     Some(task.expand(&reference)).filter(|value| *value != reference)
 }
 
-fn render(task: &Task, template: &Template, env: &dyn Fn(&str) -> Option<String>) -> Result {
+fn render(
+    task: &Task,
+    template: &Template,
+    env: &dyn Fn(&str) -> Option<String>,
+    written: &mut Written,
+) -> Result {
     let resolve = |written: String| paths::resolve(&written, |text| task.expand(text));
     let destination = resolve(template.destination())?;
     let source = template.source().map(resolve).transpose()?;
@@ -71,7 +80,11 @@ fn render(task: &Task, template: &Template, env: &dyn Fn(&str) -> Option<String>
         })?;
 
     let access = Access { mode: template.perms(), uid: template.uid(), gid: template.gid() };
-    file::replace(&destination, &output, access)?;
+    // A secret is fetched anew for each start, and not even its digest may be stored.
+    let is_there = !is_secret && written.note(&output) && Path::new(&destination).exists();
+    if !is_there {
+        file::replace(&destination, &output, access)?;
+    }
 
     if template.env() {
         let set = if is_secret { task_env::set_secret } else { task_env::set };

@@ -1,18 +1,34 @@
 //! Stops everything, plugins last, and keeps the jobs.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 
 use super::entry::Entry;
 use super::{Agent, AgentError, Result};
 use crate::runner::{Alloc, Stage, Stop};
+use crate::store::{Batch, Record, StoreError};
 use crate::sync::{Unpoisoned, uninterrupted};
+
+/// The agent is draining for as long as this is stored.
+#[derive(Serialize, Deserialize)]
+pub struct DrainRecord {}
+
+const KEY: &str = "drain";
+
+impl Record for DrainRecord {
+    const TABLE: &'static str = "drain";
+
+    fn key(&self) -> String {
+        KEY.into()
+    }
+}
 
 impl Agent {
     pub fn is_draining(&self) -> bool {
-        self.draining.load(Ordering::SeqCst)
+        *self.draining.locked()
     }
 
     pub(super) fn refuse_if_draining(&self) -> Result<()> {
@@ -21,12 +37,45 @@ impl Agent {
     }
 
     /// Stops every allocation, plugins last, and returns when all are released. Jobs stay, and get
-    /// new allocations after [`Agent::resume`] or when the agent next starts.
-    pub async fn drain(self: &Arc<Self>) {
+    /// new allocations only after [`Agent::resume`], whatever becomes of the agent.
+    pub async fn drain(self: &Arc<Self>) -> Result<()> {
         let this = self.clone();
-        uninterrupted(async move { this.resume_local_plugin().await }).await;
-        self.draining.store(true, Ordering::SeqCst);
-        let (this, (done, drained)) = (self.clone(), tokio::sync::oneshot::channel::<()>());
+        let begin = async move {
+            this.resume_local_plugin().await;
+            let (was_draining, stored) = this.set_draining(true);
+            if let Err(error) = stored.await {
+                drop(this.set_draining(was_draining));
+                return Err(error);
+            }
+            Ok(this.stop_all())
+        };
+        _ = uninterrupted(begin).await?.await;
+        Ok(())
+    }
+
+    /// Returns the earlier value, and a future that resolves once the new one is on disk.
+    fn set_draining(
+        &self,
+        on: bool,
+    ) -> (bool, impl Future<Output = Result<(), StoreError>> + use<>) {
+        let mut draining = self.draining.locked();
+        let batch = if on {
+            Batch::of(&DrainRecord {})
+        } else {
+            Batch::default().delete::<DrainRecord>(KEY)
+        };
+        (std::mem::replace(&mut *draining, on), self.node.store.commit(batch))
+    }
+
+    /// Goes on with a drain that an earlier agent began. It comes before any allocation is started.
+    pub(super) fn restore_drain(&self) {
+        tracing::warn!("the agent is draining; end that with `piton system drain --disable`");
+        self.entries().iter().for_each(|entry| drop(self.drain_job(entry, false)));
+    }
+
+    /// The result is closed when every allocation is released.
+    pub(super) fn stop_all(self: &Arc<Self>) -> oneshot::Receiver<()> {
+        let (this, (done, drained)) = (self.clone(), oneshot::channel());
         self.node.spawn(async move {
             for plugins_too in [false, true] {
                 let mut stopped = Vec::new();
@@ -40,7 +89,7 @@ impl Agent {
             }
             drop(done);
         });
-        _ = drained.await;
+        drained
     }
 
     fn drain_job(&self, entry: &Entry, plugins_too: bool) -> Vec<Arc<Alloc>> {
@@ -56,9 +105,10 @@ impl Agent {
         allocs
     }
 
-    /// Ends a drain.
-    pub fn resume(&self) {
-        self.draining.store(false, Ordering::SeqCst);
+    /// Ends a drain at once. The future resolves when that is on disk, and need not be awaited.
+    pub fn resume(&self) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        let (_, stored) = self.set_draining(false);
         self.entries().iter().for_each(|entry| _ = self.attention.send(entry.key.clone()));
+        stored
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
 use super::Agent;
-use crate::runner::{Alloc, Stage};
+use crate::runner::{Alloc, Lineage, Stage};
 use crate::spec::id::{AllocId, GroupName, JobKey};
 use crate::spec::job::Job;
 use crate::store::Record;
@@ -20,6 +20,11 @@ pub struct JobRecord {
     pub job: Arc<Job>,
     /// From 0.
     pub version: u64,
+    /// Allocations of earlier versions belong to a run that had finished, and count for nothing.
+    #[serde(default)]
+    pub run_since_version: u64,
+    #[serde(default)]
+    pub lineage: Lineage,
     pub stopped: bool,
     pub submitted: SystemTime,
     /// When it was last submitted or stopped.

@@ -1,6 +1,6 @@
 //! Collects finished allocations and jobs, ownerless claims, and unused plugins, images and hooks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +9,7 @@ use futures::StreamExt;
 use super::Agent;
 use super::entry::Entry;
 use crate::runner::{Alloc, Stage};
-use crate::spec::id::JobKey;
+use crate::spec::id::{AllocId, JobKey};
 use crate::sync::{Unpoisoned, uninterrupted};
 
 /// How many allocations are destroyed at once.
@@ -24,6 +24,8 @@ pub struct Collected {
     pub claims: usize,
     pub plugins: usize,
     pub layers: usize,
+    /// Why each thing that was due could not be removed.
+    pub failures: Vec<String>,
 }
 
 impl Agent {
@@ -44,7 +46,10 @@ impl Agent {
             let surplus = finished.into_iter().rev().nth(config.max_finished);
             let old =
                 SystemTime::now().checked_sub(config.keep_for).unwrap_or(SystemTime::UNIX_EPOCH);
-            agent.collect(surplus.map_or(old, |at| at.max(old)), config.keep_for).await;
+            let collected = agent.collect(surplus.map_or(old, |at| at.max(old)), config.keep_for);
+            for error in collected.await.failures {
+                tracing::warn!(error, "GC will try again");
+            }
         }
     }
 
@@ -65,7 +70,10 @@ impl Agent {
         let destroyed: Vec<_> =
             garbage.into_iter().map(|(entry, alloc)| destroy(entry, alloc)).collect();
         let destroyed = futures::stream::iter(destroyed).buffer_unordered(CONCURRENCY);
-        collected.allocs = destroyed.collect::<Vec<_>>().await.into_iter().filter(|it| *it).count();
+        for outcome in destroyed.collect::<Vec<_>>().await {
+            collected.allocs += usize::from(outcome.is_ok());
+            collected.failures.extend(outcome.err());
+        }
         for entry in self.entries().iter().filter(|entry| entry.record.load().is_none()) {
             let (entry, _changing) = self.lock_entry(&entry.key).await;
             if entry.record.load().is_none() && entry.allocs.locked().is_empty() {
@@ -83,11 +91,11 @@ impl Agent {
         let allocs = self.allocs();
         let oldest = allocs.iter().map(|alloc| alloc.scope.generation).fold(generation, u64::min);
         if let Err(error) = node.hooks.collect(oldest).await {
-            tracing::warn!(%error, "cannot collect removed hooks");
+            collected.failures.push(format!("cannot collect removed hooks: {error}"));
         }
         match node.images.collect(&images_in_use(&allocs), images_unused_for).await {
             Ok(layers) => collected.layers = layers,
-            Err(error) => tracing::warn!(%error, "cannot collect images"),
+            Err(error) => collected.failures.push(format!("cannot collect images: {error}")),
         }
         node.bus.changed();
         collected
@@ -119,17 +127,40 @@ fn collectable(entry: &Entry, finished_by: SystemTime) -> Vec<Arc<Alloc>> {
     let mut allocs = entry.allocs();
     // One that has not begun may be about to inherit a sticky disk.
     let inheriting = allocs.iter().any(|alloc| alloc.state().stage == Stage::Placed);
+    let awaited = awaited_disks(entry, &allocs);
     allocs.retain(|it| !inheriting && is_released_by(it, finished_by) && it.state().stop.is_some());
+    allocs.retain(|it| !it.is_being_read() && !awaited.contains(it.id()));
     allocs
 }
 
-async fn destroy(entry: Arc<Entry>, alloc: Arc<Alloc>) -> bool {
-    if let Err(error) = alloc.destroy().await {
-        tracing::warn!(alloc = alloc.id().short(), %error, "cannot collect an allocation");
-        return false;
+/// The allocations whose sticky disk the job will want again, as after a drain: in each place, the
+/// newest one that has a disk.
+fn awaited_disks(entry: &Entry, allocs: &[Arc<Alloc>]) -> BTreeSet<AllocId> {
+    let Some(record) = entry.record.load_full().filter(|record| !record.stopped) else {
+        return BTreeSet::new();
+    };
+    let mut newest = BTreeMap::new();
+    for alloc in allocs {
+        let placement = alloc.placement();
+        let group = record.job.groups.iter().find(|it| it.name == placement.group().name);
+        if let Some(group) =
+            group.filter(|it| it.ephemeral_disk.sticky && placement.index < it.count)
+            && alloc.has_disk_of(record.lineage)
+        {
+            newest.insert((&group.name, placement.index), alloc.id().clone());
+        }
     }
-    entry.allocs.locked().retain(|other| other.id() != alloc.id());
-    true
+    newest.into_values().collect()
+}
+
+async fn destroy(entry: Arc<Entry>, alloc: Arc<Alloc>) -> Result<(), String> {
+    let id = alloc.id();
+    alloc
+        .destroy()
+        .await
+        .map_err(|error| format!("cannot collect allocation {}: {error}", id.short()))?;
+    entry.allocs.locked().retain(|other| other.id() != id);
+    Ok(())
 }
 
 fn images_in_use(allocs: &[Arc<Alloc>]) -> BTreeSet<String> {

@@ -7,7 +7,7 @@ use super::entry::JobRecord;
 use super::{Agent, AgentError, Result};
 use crate::hook::{Point, Subject};
 use crate::report::{Event, EventKind};
-use crate::runner::Alloc;
+use crate::runner::{Alloc, Lineage, Stage};
 use crate::spec::id::JobKey;
 use crate::spec::job::Job;
 use crate::sync::uninterrupted;
@@ -41,22 +41,34 @@ impl Agent {
         .await
     }
 
-    /// Makes a new version, unless the job is the same and has nothing failed to run again.
+    /// Makes a new version, unless the job is the same, has not finished and has nothing failed.
     pub(super) async fn store_job(self: &Arc<Self>, job: Arc<Job>) -> Result<Submitted> {
         let key = job.header.key();
         let (entry, _changing) = self.lock_entry(&key).await;
-        let has_failed = |alloc: &Arc<Alloc>| {
-            let state = alloc.state();
-            state.stop.is_none() && state.word() == "failed"
-        };
-        let before = entry.record.load_full();
+        let has_failed = |alloc: &Arc<Alloc>| alloc.state().word() == "failed";
+        let (before, mut holders) = (entry.record.load_full(), entry.allocs());
+        holders.retain(|alloc| alloc.state().stop.is_none());
+        let has_finished =
+            !holders.is_empty() && holders.iter().all(|it| it.state().stage >= Stage::Ended);
         if let Some(before) = before.as_ref().filter(|it| it.job == job && !it.stopped)
-            && !entry.allocs().iter().any(has_failed)
+            && !has_finished
+            && !holders.iter().any(has_failed)
         {
             return Ok(Submitted { version: before.version, changed: false, warnings: Vec::new() });
         }
-        let (version, now) = (before.map_or(0, |before| before.version + 1), SystemTime::now());
-        let record = JobRecord { job, version, stopped: false, submitted: now, modified: now };
+        let (version, now) = (before.as_ref().map_or(0, |it| it.version + 1), SystemTime::now());
+        let record = JobRecord {
+            job,
+            version,
+            run_since_version: match &before {
+                Some(before) if !has_finished => before.run_since_version,
+                _ => version,
+            },
+            lineage: before.map_or_else(Lineage::random, |before| before.lineage),
+            stopped: false,
+            submitted: now,
+            modified: now,
+        };
         let announce =
             || self.announce(&key, EventKind::JobSubmitted, &format!("version {version}"));
         self.settle(&entry, Some(Arc::new(record)), announce).await?;
@@ -85,7 +97,7 @@ impl Agent {
         .await
     }
 
-    fn announce(&self, job: &JobKey, kind: EventKind, message: &str) {
+    pub(super) fn announce(&self, job: &JobKey, kind: EventKind, message: &str) {
         self.node
             .bus
             .publish(Arc::new(Event { job: Some(job.clone()), ..Event::new(kind, message) }));

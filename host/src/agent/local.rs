@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::checks::csi_volumes;
 use super::{Agent, AgentError, Result};
+use crate::data_dir::DataDir;
 use crate::spec::job::Job;
 use crate::spec::{JobInputs, SourceFile, parse_job};
 use crate::sync::blocking;
@@ -47,7 +48,7 @@ impl Agent {
             with_volumes.filter_map(|group| self.first_allocation(job, group).ok());
         let is_local =
             |key| self.node.catalog.get(&key).is_some_and(|it| *it.spec.plugin_id == *PLUGIN_ID);
-        allocations.any(|job| csi_volumes(&job).any(is_local))
+        allocations.any(|placement| csi_volumes(&placement.job).any(is_local))
     }
 
     /// Starts the bundled plugin if this is its id.
@@ -72,7 +73,7 @@ impl Agent {
         let mut job = parsed.map_err(|error| AgentError::Invalid(error.to_string()))?.value;
         for task in job.groups.iter_mut().flat_map(|group| &mut group.tasks) {
             // It runs in the data directory, so the job survives a move of that.
-            task.config.args = vec!["--root".into(), "csi-local".into()];
+            task.config.args = vec!["--root".into(), DataDir::local_volumes().into()];
             task.config.bundled = true;
         }
         self.store_job(Arc::new(job)).await.map(drop)

@@ -40,6 +40,7 @@ pub use local::JOB_ID as LOCAL_PLUGIN_JOB;
 pub use node::{Options, OwnedNode};
 pub use saved::{Work, job_to_resume};
 
+use crate::data_dir::DataDirError;
 use crate::hook::{LoadError, Point};
 use crate::report::{Event, EventKind};
 use crate::runner::{Alloc, Node, Stage};
@@ -68,6 +69,16 @@ pub enum AgentError {
     Io(#[from] std::io::Error),
 }
 
+impl From<DataDirError> for AgentError {
+    fn from(error: DataDirError) -> Self {
+        match error {
+            DataDirError::Io(error) => Self::Io(error),
+            DataDirError::NotText(_) => Self::Invalid(error.to_string()),
+            DataDirError::InUse(_) | DataDirError::Foreign(_) => Self::Refused(error.to_string()),
+        }
+    }
+}
+
 impl AgentError {
     pub fn no_such_job(JobKey { namespace, id }: &JobKey) -> Self {
         Self::NotFound(format!("there is no job {id} in namespace {namespace}"))
@@ -87,7 +98,8 @@ pub struct Agent {
     /// Held from choosing ports until the allocation that has them is listed.
     ports: tokio::sync::Mutex<()>,
     collecting: tokio::sync::Mutex<()>,
-    draining: AtomicBool,
+    /// Locked while its record is queued, so that the two change in the same order.
+    draining: Mutex<bool>,
     shut_down: AtomicBool,
 }
 
@@ -112,10 +124,17 @@ impl Agent {
         .await
     }
 
-    /// Leaves tasks running, and frees the data directory for the next agent.
-    pub async fn shutdown(&self) {
+    /// Leaves tasks running, and frees the data directory for the next agent. With `end_drain`,
+    /// that one starts the jobs again.
+    pub async fn shutdown(&self, end_drain: bool) {
         let first = !self.shut_down.swap(true, Ordering::SeqCst);
         self.owned.halt().await;
+        if first
+            && end_drain
+            && let Err(error) = self.resume().await
+        {
+            tracing::error!(%error, "the next agent will find itself draining");
+        }
         let live = self.allocs().into_iter().filter(|it| first && it.state().stage < Stage::Ended);
         let tell = |alloc: Arc<Alloc>| async move {
             self.node.hooks.call_all(Point::Shutdown, &alloc.subject()).await;

@@ -1,16 +1,18 @@
 //! Takes over a data directory, and sets up the services that allocations share.
 
-use std::fs::{DirBuilder, File, Permissions, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use super::saved::{NodeRecord, Saved, Work, state_file};
+use rustix::process::{getegid, geteuid, getgid, getuid};
+
+use super::saved::{NodeRecord, Saved, Work};
 use super::{AgentError, Result};
-use crate::driver::Driver;
+use crate::data_dir::DataDir;
+use crate::driver::{Controller, Driver};
 use crate::hook::{Hooks, Interface, Services};
 use crate::image::Images;
-use crate::os::{self, Context};
+use crate::os;
 use crate::report::Bus;
 use crate::runner::Node;
 use crate::spec::config::Config;
@@ -42,12 +44,18 @@ impl OwnedNode {
         misfit: fn(&Work) -> Option<&'static str>,
     ) -> Result<(Self, Work)> {
         let Options { data_dir, config, cache_dir, interfaces } = options;
+        refuse_borrowed_privileges()?;
         let (data_dir, lock, mut saved, store) = blocking(move || -> Result<_> {
-            let (data_dir, lock) = take_directory(&data_dir)?;
-            let file = state_file(&data_dir);
-            let saved = Saved::read(&file)?;
+            let (data_dir, lock) = DataDir::lock(&data_dir)?;
+            let file = data_dir.state_file();
+            let mut saved = Saved::read(&file)?;
             if let Some(what) = misfit(&saved.work) {
-                return Err(AgentError::Refused(format!("{} holds {what}", data_dir.display())));
+                let dir = data_dir.root().display();
+                return Err(AgentError::Refused(format!("{dir} holds {what}")));
+            }
+            data_dir.secure()?;
+            if let Some(migration) = saved.work.other.migration.take() {
+                Store::migrate(&file, &migration)?;
             }
             Ok((data_dir, lock, saved, Store::open(&file)?))
         })
@@ -57,17 +65,16 @@ impl OwnedNode {
         let rebooted = (saved.node.as_ref() != Some(&record)).then(|| saved.note_reboot(&record));
 
         let (bus, facts) = (Bus::default(), Arc::new(NodeFacts::detect(&config, &id)));
-        let records = (saved.volumes, saved.plugins);
         let catalog =
-            Catalog::new(store.clone(), id, data_dir.join("csi"), config.csi.clone(), records);
-        let images = Arc::new(Images::new(data_dir.join("images"), config.images.clone()));
+            Catalog::new(store.clone(), id, data_dir.csi(), config.csi.clone(), saved.catalog);
+        let images = Arc::new(Images::new(data_dir.images(), config.images.clone()));
         let services = Services {
             store: store.clone(),
             catalog: catalog.clone(),
             images: images.clone(),
             bus: bus.clone(),
-            components_dir: data_dir.join("hooks"),
-            cache_dir: cache_dir.unwrap_or_else(|| data_dir.join("hooks")),
+            components_dir: data_dir.hooks(),
+            cache_dir: cache_dir.unwrap_or_else(|| data_dir.hooks()),
         };
         let set_up = async {
             if let Some(batch) = rebooted {
@@ -103,8 +110,9 @@ impl OwnedNode {
             closing,
             tasks,
         };
-        if let Some(why) = node.driver.limits_unavailable() {
-            tracing::warn!(why, "tasks run without CPU and memory limits");
+        let controllers = [Controller::Memory, Controller::Cpu, Controller::Pids];
+        if let Err(why) = controllers.into_iter().try_for_each(|it| node.driver.can_limit(it)) {
+            tracing::warn!(why, "default limits do not apply, and jobs that set one are refused");
         }
         Ok((Self { node: Arc::new(node), lock: Mutex::new(Some(lock)) }, saved.work))
     }
@@ -129,40 +137,15 @@ impl OwnedNode {
     }
 }
 
-/// Creates the directory, and locks it. Returns its absolute path.
-fn take_directory(dir: &Path) -> Result<(PathBuf, File)> {
-    // Tasks of other users pass through it to their own directories, but cannot list it.
-    let create = |dir: &Path, mode| {
-        if dir.is_dir() {
-            return Ok(());
-        }
-        // The mode is set apart, so that the umask has no say in it.
-        let created = DirBuilder::new().recursive(true).mode(mode).create(dir);
-        let created =
-            created.and_then(|()| std::fs::set_permissions(dir, Permissions::from_mode(mode)));
-        created.context(format_args!("create {}", dir.display()))
-    };
-    create(dir, 0o711).map_err(|error| {
-        std::io::Error::new(error.kind(), format!("{error}; choose another with --data-dir"))
-    })?;
-    let dir = dir.canonicalize()?;
-    if dir.to_str().is_none() {
-        return Err(AgentError::Invalid(format!(
-            "{dir:?} is not UTF-8; choose another data directory"
-        )));
+/// Such a program does not serve as Piton's helper processes, so its own `main` would run instead.
+fn refuse_borrowed_privileges() -> Result<()> {
+    let is_root_throughout = getuid().is_root() && geteuid().is_root() && getgid() == getegid();
+    if !os::has_borrowed_privileges() || is_root_throughout {
+        return Ok(());
     }
-    let path = dir.join("agent.lock");
-    let lock = File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
-    let lock = lock.context(format_args!("open {}", path.display()))?;
-    lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => AgentError::Refused(format!(
-            "another agent is already using the data directory {}; stop it, or choose another \
-             with --data-dir",
-            dir.display()
-        )),
-        TryLockError::Error(error) => error.into(),
-    })?;
-    create(&dir.join("alloc"), 0o711)?;
-    create(&dir.join("run"), 0o700)?;
-    Ok((dir, lock))
+    Err(AgentError::Refused(
+        "an agent cannot run in a program that is setuid or has file capabilities; start it as \
+         root, or as an ordinary user without those"
+            .into(),
+    ))
 }

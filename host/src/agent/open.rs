@@ -1,5 +1,6 @@
 //! Starts an agent where the last one on its data directory left off.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
@@ -8,6 +9,7 @@ use super::node::{Options, OwnedNode};
 use super::saved::Work;
 use super::{Agent, Result};
 use crate::runner::{Alloc, SavedAlloc};
+use crate::spec::id::AllocId;
 use crate::store::Batch;
 
 impl Agent {
@@ -26,7 +28,7 @@ impl Agent {
             attention,
             ports: Default::default(),
             collecting: Default::default(),
-            draining: Default::default(),
+            draining: Mutex::new(work.draining),
             shut_down: Default::default(),
         });
         for record in work.jobs {
@@ -53,16 +55,42 @@ impl Agent {
         for entry in agent.entries() {
             agent.reconcile(&entry.key).await;
         }
+        if work.draining {
+            agent.restore_drain();
+        }
+        agent.close_gates();
+        agent.report_refused_jobs();
         for (earlier, alloc) in restored {
+            alloc.renew_bundled_plugin();
             agent.start(&alloc, earlier);
         }
         agent.adopt_ownerless_claims().await;
         agent.resume_local_plugin().await;
+        if work.draining {
+            drop(agent.stop_all());
+        }
         agent.node.spawn(Self::attend(Arc::downgrade(&agent), asked));
         agent.node.spawn(Self::collect_periodically(
             Arc::downgrade(&agent),
             agent.node.config.gc.interval,
         ));
         Ok(agent)
+    }
+
+    /// Keeps other users out of the allocations' directories, whatever modes they were found with.
+    fn close_gates(&self) {
+        let allocs: BTreeMap<_, _> =
+            self.allocs().into_iter().map(|it| (it.id().clone(), it)).collect();
+        let close = |id: &AllocId| {
+            let users = || allocs.get(id).map(|alloc| alloc.host_users()).unwrap_or_default();
+            self.node.data_dir.alloc(id).close(users)
+        };
+        let outcomes = match self.node.data_dir.allocs() {
+            Ok(ids) => ids.iter().map(close).collect(),
+            Err(error) => vec![Err(error)],
+        };
+        for error in outcomes.into_iter().filter_map(std::io::Result::err) {
+            tracing::error!(%error, "other users can read an allocation until it is collected");
+        }
     }
 }

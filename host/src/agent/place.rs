@@ -12,7 +12,7 @@ use super::plugins::plugins;
 use super::ports::{PortsInUse, is_in_the_way};
 use super::{Agent, Result};
 use crate::report::EventKind;
-use crate::runner::{Alloc, Placement, Stop};
+use crate::runner::{Alloc, Lineage, Placement, Stop};
 use crate::spec::id::{AllocId, JobKey};
 use crate::spec::job::Job;
 use crate::spec::units::format_duration;
@@ -139,7 +139,8 @@ impl Agent {
         let (placement, job) = (alloc.placement(), &record.job);
         let name = &placement.group().name;
         let outdated = placement.job_version != record.version;
-        let group = job.groups.iter().find(|group| outdated && group.name == *name);
+        let may_stay = outdated && placement.job_version >= record.run_since_version;
+        let group = job.groups.iter().find(|group| may_stay && group.name == *name);
         let resolved = group.and_then(|it| {
             placement.resolve(job, it, &self.node.facts, &self.node.config.node).ok()
         });
@@ -170,6 +171,7 @@ impl Agent {
             index,
             job: job.clone(),
             job_version: 0,
+            lineage: Lineage::default(),
             ports: BTreeMap::new(),
             previous: None,
             reschedules: Vec::new(),
@@ -190,6 +192,7 @@ impl Agent {
         }
         let mut placement = Placement {
             job_version: record.version,
+            lineage: record.lineage,
             previous: previous.map(|alloc| alloc.id().clone()),
             reschedules: place.reschedules,
             ..self.draft(&record.job, place.index)

@@ -26,7 +26,9 @@ impl Agent {
         for alloc in self.allocs().iter().filter(|alloc| alloc.state().stage < Stage::Ended) {
             let placement = alloc.placement();
             let name = place_name(&placement.job, placement.group(), placement.index);
-            in_use.extend(placement.ports.values().map(|port| (*port, name.clone())));
+            let exclusive = placement.group().ports.iter().filter(|port| !port.ignore_collision);
+            let numbers = exclusive.filter_map(|port| placement.ports.get(&port.label));
+            in_use.extend(numbers.map(|number| (*number, name.clone())));
         }
         in_use
     }
@@ -54,6 +56,10 @@ impl Agent {
                 .fixed
                 .or_else(|| range.clone().cycle().skip(start).take(range.len()).find(is_free));
             let number = number.ok_or("no dynamic port is free; widen the node's dynamic_ports")?;
+            if port.ignore_collision {
+                chosen.insert(port.label.clone(), number);
+                continue;
+            }
             match in_use.entry(number).or_insert_with(|| place.clone()) {
                 holder if holder != place => {
                     return Err(format!("port {number} is taken by {holder}"));

@@ -1,17 +1,19 @@
 //! What the state file holds when an agent starts, and what a reboot changes in it.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::drain::DrainRecord;
 use super::entry::JobRecord;
 use super::local;
+use crate::data_dir::DataDir;
 use crate::hook::{Installed, SavedResources};
 use crate::runner::{Placement, SavedAlloc, Stage};
 use crate::spec::id::{AllocId, JobId, NodeId};
 use crate::store::{Batch, Contents, Record, StoreError};
-use crate::volumes::{Plugin, Volume};
+use crate::volumes;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct NodeRecord {
@@ -32,13 +34,13 @@ impl Record for NodeRecord {
 pub struct Saved {
     pub node: Option<NodeRecord>,
     pub hooks: Option<Installed>,
-    pub volumes: Vec<Volume>,
-    pub plugins: Vec<Plugin>,
+    pub catalog: volumes::Records,
     pub work: Work,
 }
 
 /// The jobs and allocations that the last agent had.
 pub struct Work {
+    pub(super) draining: bool,
     pub(super) jobs: Vec<JobRecord>,
     pub(super) placements: Vec<Placement>,
     pub(super) allocs: BTreeMap<AllocId, SavedAlloc>,
@@ -53,13 +55,9 @@ impl Work {
     }
 }
 
-pub fn state_file(data_dir: &Path) -> PathBuf {
-    data_dir.join("state.redb")
-}
-
 /// A user's job that an agent on this directory would resume. Nothing is locked or changed.
-pub fn job_to_resume(data_dir: &Path) -> Result<Option<JobId>, StoreError> {
-    let jobs: Vec<JobRecord> = Contents::read(&state_file(data_dir))?.take()?;
+pub fn job_to_resume(data_dir: &DataDir) -> Result<Option<JobId>, StoreError> {
+    let jobs: Vec<JobRecord> = Contents::read(&data_dir.state_file())?.take()?;
     let mut wanted = jobs.iter().filter(|it| !it.stopped).map(|it| &it.job.header.id);
     Ok(wanted.find(|id| ***id != *local::JOB_ID).cloned())
 }
@@ -70,21 +68,22 @@ impl Saved {
         let (allocs, resources) =
             (contents.take::<SavedAlloc>()?, contents.take::<SavedResources>()?);
         let (node, hooks) = (contents.take()?.pop(), contents.take()?.pop());
-        let (volumes, plugins) = (contents.take()?, contents.take()?);
+        let catalog = volumes::Records::take(&mut contents)?;
         let work = Work {
+            draining: !contents.take::<DrainRecord>()?.is_empty(),
             jobs: contents.take()?,
             placements: contents.take()?,
             allocs: allocs.into_iter().map(|it| (it.id.clone(), it)).collect(),
             resources: resources.into_iter().map(|it| (it.alloc.clone(), it)).collect(),
             other: contents,
         };
-        Ok(Self { node, hooks, volumes, plugins, work })
+        Ok(Self { node, hooks, catalog, work })
     }
 
     /// Records, in one batch with the new epoch, that what was set up before must be set up again.
     pub fn note_reboot(&mut self, node: &NodeRecord) -> Batch {
         let mut batch = Batch::of(node);
-        for volume in self.volumes.iter_mut().filter(|volume| volume.occupies(&node.id)) {
+        for volume in self.catalog.volumes.iter_mut().filter(|volume| volume.occupies(&node.id)) {
             volume.doubt_effects(&node.id);
             batch = batch.put(volume);
         }

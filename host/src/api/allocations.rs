@@ -7,7 +7,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::error::{ErrorKind, Result};
 use super::{Agent, Updates, prefix, status};
-use crate::driver::{LogStream, logs};
+use crate::driver::LogStream;
+use crate::driver::logs::{self, Piece, Reading};
 use crate::proto::api::Allocation;
 use crate::runner::{Alloc, Stage, TaskPhase};
 use crate::spec::id::TaskName;
@@ -18,14 +19,29 @@ impl Agent {
         Ok(self.describe(&self.alloc(id)?))
     }
 
-    /// What a task has written to stdout and goes on to write, until it has ended for good.
+    /// What a task has written to stdout and goes on to write, until it has ended for good. If
+    /// rotation overtakes the reader, an error stands for the missing part, and the rest follows.
     pub fn stdout(&self, allocation: &str, task: &str) -> Result<Updates<Result<Vec<u8>>>> {
-        self.logs(allocation, task, LogStream::Stdout, true, None)
+        self.output(allocation, task, LogStream::Stdout, Reading::Whole)
     }
 
     /// Like [`Agent::stdout`], for stderr.
     pub fn stderr(&self, allocation: &str, task: &str) -> Result<Updates<Result<Vec<u8>>>> {
-        self.logs(allocation, task, LogStream::Stderr, true, None)
+        self.output(allocation, task, LogStream::Stderr, Reading::Whole)
+    }
+
+    pub(crate) fn output(
+        &self,
+        allocation: &str,
+        task: &str,
+        stream: LogStream,
+        reading: Reading,
+    ) -> Result<Updates<Result<Vec<u8>>>> {
+        let pieces = self.logs(allocation, task, stream, true, reading)?;
+        Ok(Updates::new(pieces.map(|piece| match piece? {
+            Piece::Data(data) => Ok(data.into()),
+            Piece::Gap => Err(ErrorKind::NotFound.because(Piece::GAP_ADVICE)),
+        })))
     }
 
     pub(super) fn logs(
@@ -34,20 +50,21 @@ impl Agent {
         task: &str,
         stream: LogStream,
         follow: bool,
-        tail_lines: Option<u64>,
-    ) -> Result<Updates<Result<Vec<u8>>>> {
+        reading: Reading,
+    ) -> Result<Updates<Result<Piece>>> {
         let alloc = self.alloc(allocation)?;
         let task = task_of(&alloc, task)?;
         let until = CancellationToken::new();
-        let chunks =
-            logs::follow(&alloc.scope.dir.logs(), &task, stream, tail_lines, until.clone());
+        let held = alloc.hold_logs();
+        let pieces = logs::follow(&alloc.scope.dir.logs(), &task, stream, reading, until.clone());
+        let pieces = pieces.inspect(move |_| _ = &held);
         let mut changes = self.node().bus.changes();
         let ending = stream::once(async move {
             while follow && !has_ended(&alloc, &task) && changes.changed().await.is_ok() {}
             until.cancel();
         });
         let no_items = ending.flat_map(|()| stream::empty());
-        Ok(self.until_shutdown(stream::select(no_items, chunks.map_ok(Vec::from).err_into())))
+        Ok(self.until_shutdown(stream::select(no_items, pieces.err_into())))
     }
 
     pub(super) fn alloc(&self, id: &str) -> Result<Arc<Alloc>> {

@@ -89,7 +89,12 @@ impl Builder {
         let Self { data_dir, cache_dir, settings, interfaces, .. } = self;
         let config = settings.load()?;
         let core = agent::Agent::open(Options { data_dir, config, cache_dir, interfaces }).await?;
-        let shared = Arc::new(Shared { core, settings, servers: Default::default() });
+        let shared = Arc::new(Shared {
+            core,
+            settings,
+            servers: Default::default(),
+            drained_by_embedder: Default::default(),
+        });
         let agent = Agent { shared, namespace: String::new() };
         #[cfg(feature = "server")]
         if self.serve

@@ -1,6 +1,7 @@
 //! The handle to a running agent, and the calls that concern it as a whole.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::{Stream, StreamExt, stream};
 use tokio::sync::broadcast::error::RecvError;
@@ -29,6 +30,8 @@ pub struct Shared {
     pub core: Arc<agent::Agent>,
     pub settings: Settings,
     pub servers: TaskTracker,
+    /// Whether the drain is the embedder's, and so ends with a shutdown. An operator's does not.
+    pub drained_by_embedder: AtomicBool,
 }
 
 impl Agent {
@@ -51,24 +54,50 @@ impl Agent {
     }
 
     /// Reads the config and the hooks' files again, and swaps all hooks at once. If anything is
-    /// wrong with them, the old ones stay.
+    /// wrong with them, the old ones stay. After the swap, it fails if other settings have changed,
+    /// since those need a restart.
     pub async fn reload_hooks(&self) -> Result<()> {
         let shared = self.shared.clone();
-        let config = crate::sync::blocking(move || shared.settings.load()).await?;
-        Ok(self.core()?.reload_hooks(config.hooks).await?)
+        let mut config = crate::sync::blocking(move || shared.settings.load()).await?;
+        let running = &self.node().config;
+        let hooks = std::mem::replace(&mut config.hooks, running.hooks.clone());
+        self.core()?.reload_hooks(hooks).await?;
+        match config == *running {
+            true => Ok(()),
+            false => Err(ErrorKind::Refused.because(
+                "the hooks are reloaded, but the config's other changes are not in effect; restart \
+                 the agent for those, which leaves its tasks running",
+            )),
+        }
     }
 
     /// Stops every allocation, plugins last, and returns when all are released. New jobs are
-    /// refused. The jobs start again after [`Agent::resume`], or when an agent next starts.
+    /// refused. The drain ends with [`Agent::resume`] or [`Agent::shutdown`], and outlasts a crash.
     pub async fn drain(&self) -> Result<()> {
-        self.core()?.drain().await;
+        let is_new = !self.shared.core.is_draining();
+        self.shared.drained_by_embedder.fetch_or(is_new, Ordering::SeqCst);
+        self.run_drain().await
+    }
+
+    /// A drain that only [`Agent::resume`] ends.
+    pub(super) async fn drain_for_operator(&self) -> Result<()> {
+        self.shared.drained_by_embedder.store(false, Ordering::SeqCst);
+        self.run_drain().await
+    }
+
+    async fn run_drain(&self) -> Result<()> {
+        self.core()?.drain().await?;
         // A shutdown cuts the wait short.
-        self.core().map(drop)
+        self.core()?;
+        match self.shared.core.is_draining() {
+            true => Ok(()),
+            false => Err(ErrorKind::Refused.because("the drain was ended before it was complete")),
+        }
     }
 
     /// Ends a drain.
     pub fn resume(&self) {
-        self.shared.core.resume();
+        drop(self.shared.core.resume());
     }
 
     /// Ends the agent's own work and frees the data directory. Tasks keep running, and the next
@@ -78,7 +107,7 @@ impl Agent {
         self.node().closing.cancel();
         self.shared.servers.close();
         self.shared.servers.wait().await;
-        self.shared.core.shutdown().await;
+        self.shared.core.shutdown(self.shared.drained_by_embedder.load(Ordering::SeqCst)).await;
     }
 
     pub(super) fn events_where(

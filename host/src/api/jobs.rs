@@ -10,7 +10,7 @@ use crate::agent::AgentError;
 use crate::proto::api::{Job, SubmitJobResponse};
 use crate::runner::Stage;
 use crate::spec::id::JobKey;
-use crate::spec::parse_job;
+use crate::spec::{self, Parsed, parse_job};
 use crate::sync::blocking;
 
 /// A watcher rests this many times as long as its last look took, so that following a big job
@@ -20,11 +20,18 @@ const REST_FACTOR: u32 = 20;
 const MIN_REST: Duration = Duration::from_millis(2);
 
 impl Agent {
-    /// Starts a job, or replaces it with a new version. Returns before anything runs.
+    /// Starts a job, replaces it with a new version, or runs a finished one again. Returns before
+    /// anything runs.
     pub async fn submit(&self, job: impl Into<JobSource>) -> Result<SubmitJobResponse> {
         let JobSource { file, mut inputs } = job.into();
         inputs.namespace = self.namespace()?;
-        let parsed = blocking(move || parse_job(&file, &inputs)).await?;
+        self.submit_parsed(blocking(move || parse_job(&file, &inputs)).await?).await
+    }
+
+    pub(crate) async fn submit_parsed(
+        &self,
+        parsed: Parsed<spec::job::Job>,
+    ) -> Result<SubmitJobResponse> {
         let JobKey { namespace, id } = parsed.value.header.key();
         let submitted = self.core()?.submit(parsed.value).await?;
         Ok(SubmitJobResponse {

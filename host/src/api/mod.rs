@@ -22,8 +22,6 @@ pub use builder::Builder;
 pub use error::{Error, ErrorKind, Result};
 pub use handle::Agent;
 #[cfg(feature = "cli")]
-pub use server::SOCKET_NAME;
-#[cfg(feature = "cli")]
 pub use settings::read_config;
 pub use source::JobSource;
 pub use updates::Updates;

@@ -6,6 +6,7 @@ use super::allocations::task_of;
 use super::error::{ErrorKind, Result};
 use super::status::{self, count};
 use super::{Agent, prefix};
+use crate::agent::AgentError;
 use crate::driver::{ExecRequest, ExecSession};
 use crate::proto::api::{Allocation, Collected, Job, Plugin, Resources, Snapshot, Span, Volume};
 use crate::spec::id::{PluginId, TaskName};
@@ -72,12 +73,12 @@ impl Agent {
 
     pub(super) async fn signal_tasks(&self, alloc: &str, task: &str, name: &str) -> Result<()> {
         let number = signal::parse(name).map_err(|why| ErrorKind::Invalid.because(why))?;
-        let alloc = self.alloc(alloc)?;
+        let alloc = self.alloc(prefix::whole_alloc_id(alloc)?)?;
         alloc.signal(one_or_all(&alloc, task)?.as_deref(), number).await.map_err(refused)
     }
 
     pub(super) fn restart_tasks(&self, alloc: &str, task: &str) -> Result<()> {
-        let alloc = self.alloc(alloc)?;
+        let alloc = self.alloc(prefix::whole_alloc_id(alloc)?)?;
         alloc.restart(one_or_all(&alloc, task)?.as_deref()).map_err(refused)
     }
 
@@ -85,7 +86,8 @@ impl Agent {
     pub(super) async fn detach(&self, id: &str, alloc: &str, force: bool) -> Result<Vec<String>> {
         let (core, key) = (self.core()?, self.key(id)?);
         let holders = core.volume(&key)?.claims.iter().map(|claim| claim.alloc.clone()).collect();
-        let only = (!alloc.is_empty()).then(|| prefix::find("claim", alloc, holders, |id| id));
+        let only = (!alloc.is_empty())
+            .then(|| prefix::find("claim", prefix::whole_alloc_id(alloc)?, holders, |id| id));
         let only = only.transpose()?;
         if !force {
             return Err(refused(DETACH_RISK));
@@ -118,8 +120,22 @@ impl Agent {
         Ok(self.core()?.delete_snapshot(PluginId::new(plugin)?, id, secrets).await?)
     }
 
+    pub(super) async fn end_drain(&self) -> Result<()> {
+        Ok(self.core()?.resume().await.map_err(AgentError::from)?)
+    }
+
     pub(crate) async fn collect(&self, images_unused_for: Duration) -> Result<Collected> {
         let removed = self.core()?.collect_now(images_unused_for).await;
+        if let [first, others @ ..] = &removed.failures[..] {
+            let more = if others.is_empty() {
+                String::new()
+            } else {
+                format!(" (and {} more)", others.len())
+            };
+            return Err(
+                ErrorKind::Internal.because(format!("{first}{more}; all else was collected"))
+            );
+        }
         Ok(Collected {
             allocations: count(removed.allocs),
             jobs: count(removed.jobs),

@@ -1,9 +1,22 @@
 //! Finds a thing by its id, or by a prefix of it.
 
 use super::error::{ErrorKind, Result};
+use crate::spec::id::AllocId;
 
 /// How many of the candidates an ambiguous prefix's error names.
 const MAX_NAMED: usize = 5;
+
+/// For calls that stop or free something. The id that tables show counts as whole, since it is
+/// random; a shorter prefix could mean another allocation once its own is gone.
+pub fn whole_alloc_id(id: &str) -> Result<&str> {
+    if id.len() >= AllocId::SHORT_LENGTH {
+        return Ok(id);
+    }
+    let least = AllocId::SHORT_LENGTH;
+    Err(ErrorKind::Invalid.because(format!(
+        "{id:?} is only a prefix; give {least} characters of the allocation's id"
+    )))
+}
 
 /// An exact match wins; otherwise only one id may start with `wanted`.
 pub fn find<T>(what: &str, wanted: &str, all: Vec<T>, id: impl Fn(&T) -> &str) -> Result<T> {

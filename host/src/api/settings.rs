@@ -26,11 +26,14 @@ pub struct Settings {
 
 /// Relative paths in the file start from its directory.
 pub fn read_config(path: &Path) -> Result<Parsed<Config>, FileError> {
-    parse_config(&SourceFile::read(path)?, &absolute(path.parent().unwrap_or(path)))
+    let mut parsed =
+        parse_config(&SourceFile::read(path)?, &absolute(path.parent().unwrap_or(path)))?;
+    parsed.value.file = Some(absolute(path));
+    Ok(parsed)
 }
 
-fn absolute(dir: &Path) -> PathBuf {
-    std::path::absolute(Path::new(".").join(dir)).unwrap_or_else(|_| dir.into())
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| path.into())
 }
 
 impl Settings {

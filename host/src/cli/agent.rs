@@ -7,7 +7,6 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use super::failure::{Failure, Outcome};
 use super::host::{Args, Host, Signals};
 use super::run::owner;
-use crate::api::SOCKET_NAME;
 use crate::spec::config::LogLevel;
 
 pub fn run(args: Args, json: bool) -> Outcome {
@@ -25,7 +24,7 @@ async fn serve(host: &Host) -> Outcome {
         _ = endings.next() => return Ok(()),
     };
     owner::disown(&host.data_dir)?;
-    let socket = std::path::absolute(host.data_dir.join(SOCKET_NAME)).map_err(Failure::other)?;
+    let socket = std::path::absolute(host.data_dir.socket()).map_err(Failure::other)?;
     tracing::info!(address = format!("unix://{}", socket.display()), "the agent is ready");
     if let Err(error) = tell_systemd("READY=1") {
         tracing::warn!(%error, "cannot tell systemd that the agent is ready");
@@ -34,7 +33,7 @@ async fn serve(host: &Host) -> Outcome {
         loop {
             hangups.next().await;
             if let Err(error) = agent.reload_hooks().await {
-                tracing::error!(%error, "cannot reload the hooks");
+                tracing::error!(%error, "the reload failed");
             }
         }
     };

@@ -1,10 +1,11 @@
 //! `piton alloc`.
 
 use super::client::Options;
-use super::failure::Outcome;
+use super::failure::{Failure, Outcome, exit};
 use super::out::{self, Stream, TaskOutput};
 use super::page::{Cell, Page, row};
-use super::{exec, units, waterfall};
+use super::{confirm, exec, units, waterfall};
+use crate::driver::logs::Piece;
 use crate::proto::api::{
     Allocation, AllocationRef, Exit, LogsRequest, Resources, RestartRequest, SignalRequest,
     TaskState,
@@ -44,7 +45,7 @@ pub enum Command {
     /// Run a command inside a task, and exit with its status
     Exec(exec::Args),
     /// Send a signal to one task, or to all that run
-    #[command(after_help = "Example:\n  piton alloc signal -s SIGHUP 5f3a web")]
+    #[command(after_help = "Example:\n  piton alloc signal -s SIGHUP 5f3a09c1 web")]
     Signal {
         #[command(flatten)]
         target: Target,
@@ -53,7 +54,7 @@ pub enum Command {
         signal: String,
     },
     /// Restart one task, or all that run
-    #[command(after_help = "Example:\n  piton alloc restart 5f3a")]
+    #[command(after_help = "Example:\n  piton alloc restart 5f3a09c1")]
     Restart(Target),
     /// Show the data that an allocation's hooks share
     #[command(after_help = "Example:\n  piton alloc resources 5f3a")]
@@ -71,7 +72,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// The allocation's id, or a unique prefix
+    /// The allocation's id, or a unique prefix; signal and restart want 8 characters
     id: String,
     /// The task's name
     task: Option<String>,
@@ -102,24 +103,31 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             let request = LogsRequest { alloc_id, task, stderr, follow, tail_lines };
             let mut chunks = client.read_logs(request).await?.into_inner();
             let mut output = TaskOutput::new(Stream::Stdout);
+            let mut outcome = Ok(());
             while let Some(chunk) = chunks.message().await? {
+                if chunk.gap {
+                    Stream::Stderr.note(&format!("Error: {}", Piece::GAP_ADVICE));
+                    outcome = Err(Failure::Exit(exit::FAILED));
+                }
                 if options.json {
                     out::print_json(&chunk, false)
                 } else {
                     output.write(&chunk.data)
                 }?;
             }
-            Ok(())
+            outcome
         }
         Command::Exec(args) => exec::run(args, client).await,
         Command::Signal { target, signal } => {
             let (alloc_id, task) = target.split();
+            let alloc_id = confirm::allocation(&mut client, "Signal", alloc_id).await?;
             let message = format!("Sent {signal}");
             client.signal(SignalRequest { alloc_id, task, signal }).await?;
             options.done(&message)
         }
         Command::Restart(target) => {
             let (alloc_id, task) = target.split();
+            let alloc_id = confirm::allocation(&mut client, "Restart", alloc_id).await?;
             client.restart(RestartRequest { alloc_id, task }).await?;
             options.done("Restarting")
         }
@@ -206,6 +214,14 @@ fn draw_task(page: &mut Page, task: &TaskState) {
         row!["Started", units::time(task.start_time)],
         row!["Finished", units::time(task.finish_time)],
         row!["Last exit", task.last_exit.map(describe).unwrap_or_default()],
+        row![
+            "Output dropped",
+            if task.dropped_bytes == 0 {
+                String::new()
+            } else {
+                format!("{} bytes", task.dropped_bytes)
+            }
+        ],
     ]);
 }
 
@@ -213,6 +229,7 @@ fn describe(exit: Exit) -> String {
     match exit {
         Exit { lost: true, .. } => "unknown, since its supervisor vanished".into(),
         Exit { oom_killed: true, code, .. } => format!("code {code}, out of memory"),
+        Exit { timed_out: true, code, .. } => format!("code {code}, killed at its kill_timeout"),
         Exit { signal: 0, code, .. } => format!("code {code}"),
         Exit { signal, code, .. } => format!("code {code}, signal {signal}"),
     }

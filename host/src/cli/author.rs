@@ -98,9 +98,12 @@ pub fn run(command: Command, options: &Options) -> Outcome {
 
 async fn test(args: TestArgs, options: &Options) -> Outcome {
     let mut cases = author::read_cases(&args.path)?;
-    cases.warnings.extend(author::newer_source(&args.path).map(|source| {
-        format!("{source:?} is newer than the component that is tested; run `piton hook build`")
-    }));
+    if let Some(source) = author::newer_source(&args.path) {
+        return Err(Failure::other(format_args!(
+            "{source:?} is newer than the component, so the cases would not test it; run `piton \
+             hook build`, or name the cases' file to test the component as it is"
+        )));
+    }
     out::warn(&cases.warnings);
     if let Some(text) = &args.case {
         cases.value.retain(|case| case.name.contains(text));

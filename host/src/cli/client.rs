@@ -11,7 +11,7 @@ use tonic::transport::{Channel, Endpoint};
 use super::failure::{Failure, Outcome};
 use super::out;
 use super::page::Page;
-use crate::api::SOCKET_NAME;
+use crate::data_dir::DataDir;
 use crate::os::short_socket_path;
 use crate::proto::api::agent_client::AgentClient;
 use crate::proto::api::{Empty, ListRequest, Ref};
@@ -37,7 +37,7 @@ impl Options {
     pub async fn connect(&self) -> Outcome<Client> {
         let socket = match self.address.as_deref().filter(|address| !address.is_empty()) {
             Some(address) => socket_of(address)?,
-            None => default_data_dir("piton")?.join(SOCKET_NAME),
+            None => DataDir::at(default_data_dir("piton")?).socket(),
         };
         connect(&socket).await
     }
@@ -70,7 +70,8 @@ fn socket_of(address: &str) -> Outcome<PathBuf> {
     match address.strip_prefix("unix://").or_else(|| address.strip_prefix("unix:")) {
         Some(path) if !path.is_empty() => Ok(path.into()),
         _ => Err(Failure::Usage(format!(
-            "{address:?} is not an agent's address; write it as unix:///path/to/{SOCKET_NAME}"
+            "{address:?} is not an agent's address; write it as unix:///path/to/{}",
+            DataDir::SOCKET_NAME
         ))),
     }
 }

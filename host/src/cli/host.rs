@@ -10,9 +10,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::client::default_data_dir;
 use super::failure::{Failure, Outcome};
 use super::log;
+use crate::Agent;
 use crate::api::read_config;
+use crate::data_dir::{DataDir, enter_user_namespace};
 use crate::spec::config::{Config, LogFormat, LogLevel};
-use crate::{Agent, os};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -30,7 +31,7 @@ pub struct Args {
 
 /// A process that is ready to start an agent.
 pub struct Host {
-    pub data_dir: PathBuf,
+    pub data_dir: DataDir,
     config_file: Option<PathBuf>,
     cache_dir: Option<PathBuf>,
     pub runtime: Runtime,
@@ -45,7 +46,8 @@ impl Host {
         };
         let data_dir =
             args.data_dir.or(config.data_dir).map_or_else(|| default_data_dir(name), Ok)?;
-        os::enter_user_namespace(&data_dir).map_err(Failure::other)?;
+        enter_user_namespace(&data_dir).map_err(Failure::other)?;
+        let data_dir = DataDir::at(data_dir);
 
         // Each task holds a few descriptors, and the usual soft limit is 1024.
         let most = getrlimit(Resource::Nofile).maximum;
@@ -58,7 +60,7 @@ impl Host {
     }
 
     pub async fn start(&self) -> Outcome<Agent> {
-        let mut builder = Agent::builder(&self.data_dir).serve();
+        let mut builder = Agent::builder(self.data_dir.root()).serve();
         if let Some(path) = &self.config_file {
             builder = builder.config_file(path);
         }

@@ -8,7 +8,7 @@ use super::files::{JobFile, Variables};
 use super::follow::{Follower, Goal};
 use super::out::{self, Stream};
 use super::page::{Cell, Page, row};
-use super::{alloc, units};
+use super::{alloc, confirm, units};
 use crate::proto::api::{Job, StopJobRequest, SubmitJobResponse};
 
 #[derive(clap::Subcommand)]
@@ -33,7 +33,7 @@ pub enum Command {
     /// Stop a job, and follow it until its volumes are released
     #[command(after_help = "Examples:\n  piton job stop web\n  piton job stop --purge web")]
     Stop {
-        /// The job's id, or a unique prefix
+        /// The job's whole id; at a terminal, a unique prefix that you then confirm
         id: String,
         /// Return as soon as the agent has the request
         #[arg(long)]
@@ -78,7 +78,8 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
         }
         Command::Stop { id, detach, purge } => {
             let mut client = options.connect().await?;
-            let job = client.get_job(options.named(id)).await?.into_inner();
+            let job = client.get_job(options.named(id.clone())).await?.into_inner();
+            confirm::job(if purge { "Purge" } else { "Stop" }, &id, &job.id)?;
             let (namespace, id) = (job.namespace.clone(), job.id.clone());
             let message = format!("Job {id:?} is stopping");
             let goal = if purge { Goal::Purged } else { Goal::Released };

@@ -4,6 +4,7 @@ mod agent;
 mod alloc;
 mod author;
 mod client;
+mod confirm;
 mod events;
 mod exec;
 mod failure;

@@ -21,7 +21,7 @@ To restore it, create a volume whose file sets snapshot_id.")]
     Create {
         /// The volume's whole id
         volume: String,
-        /// Repeating a name returns the same snapshot
+        /// A name that no snapshot of the plugin has
         name: String,
         /// A parameter for the plugin; may be repeated
         #[arg(long, value_name = "KEY=VALUE")]
@@ -39,11 +39,11 @@ To restore it, create a volume whose file sets snapshot_id.")]
         secrets: Secrets,
     },
     /// Destroy a snapshot
-    #[command(after_help = "Example:\n  piton volume snapshot delete local snap-1a2b")]
+    #[command(after_help = "Example:\n  piton volume snapshot delete local before-upgrade")]
     Delete {
         /// The plugin's whole id
         plugin: String,
-        /// The snapshot's id, as `list` shows it
+        /// The snapshot's name, or its id as `list` shows it
         id: String,
         #[command(flatten)]
         secrets: Secrets,
@@ -82,7 +82,7 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             options.show(&list.snapshots, |page, snapshots| draw_list(page, snapshots))
         }
         Command::Delete { plugin, id, secrets } => {
-            let message = format!("No snapshot has the id {id:?} now");
+            let message = format!("Deleted snapshot {id:?}");
             let request =
                 DeleteSnapshotRequest { plugin_id: plugin, id, secrets: secrets.parse()? };
             options.connect().await?.delete_snapshot(request).await?;

@@ -42,7 +42,7 @@ pub enum Command {
         id: String,
     },
     /// Free claims whose release is stuck; without --force, say what that risks
-    #[command(after_help = "Example:\n  piton volume detach --force data 5f3a")]
+    #[command(after_help = "Example:\n  piton volume detach --force data 5f3a09c1")]
     Detach {
         /// The volume's whole id
         id: String,
@@ -87,9 +87,12 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
         }
         Command::Detach { id, allocation, force } => {
             let message = format!("Detached volume {id:?}");
-            let (namespace, alloc_id) = (options.namespace.clone(), allocation.unwrap_or_default());
+            let (mut client, namespace) = (options.connect().await?, options.namespace.clone());
+            let given = allocation.unwrap_or_default();
+            let alloc_id =
+                super::confirm::allocation(&mut client, "Free the claim of", given).await?;
             let request = DetachVolumeRequest { namespace, id, alloc_id, force };
-            let reply = options.connect().await?.detach_volume(request).await?;
+            let reply = client.detach_volume(request).await?;
             options.show(reply.get_ref(), |page, reply| {
                 page.line(&message);
                 if !reply.unconfirmed.is_empty() {

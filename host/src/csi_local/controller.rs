@@ -6,17 +6,15 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Plugin;
-use super::copy::copy_tree;
+use super::disk::Disk;
 use super::error::{Error, Result};
 use super::id::{Id, Kind};
-use super::request::{Access, Ownership, missing, required, set_mode, size_within};
+use super::node::usage;
+use super::request::{Access, Ownership, missing, required, size_within};
 use super::store::{Purpose, Record, Survive, read_json, sync, write_json};
 use crate::os::{Context, if_found};
 use crate::proto::csi::volume_content_source::{SnapshotSource, Type as Source, VolumeSource};
 use crate::proto::csi::*;
-
-/// Tasks run as any user, and each should be able to write to a new volume.
-const DEFAULT_MODE: u32 = 0o777;
 
 /// Outlasts a reboot, like a disk that stays plugged in. It is a file of its own so that
 /// detaching works on a full disk.
@@ -54,19 +52,29 @@ impl Plugin {
         }
         let original = source.as_ref().map(|id| self.store.take(id, Purpose::CopyData));
         let original = original.transpose()?;
-        if let Some((_lock, original)) = &original {
-            record.capacity_bytes = size_within(range, original.capacity_bytes)?;
+        let floor_bytes = original.as_ref().map_or(0, |(_lock, it)| it.capacity_bytes);
+        record.capacity_bytes = self.capacity_for(range, floor_bytes)?;
+        if has_limit(range) {
+            Disk::check_possible(record.capacity_bytes)?;
+            Access::check_fs_types(&request.volume_capabilities)?;
+            record = record.on_disk();
         }
-        self.store.insert(&id, &record, |data| {
-            if let Some(source) = &source {
-                copy_tree(&self.store.data(source), data)?;
-            } else {
-                fs::create_dir(data).context(format_args!("create {data:?}"))?;
-                set_mode(data, DEFAULT_MODE)?;
-            }
-            record.ownership.apply(data)
-        })?;
+        self.add(&id, &record, source.as_ref())?;
         Ok(CreateVolumeResponse { volume: Some(describe(&id, &record)) })
+    }
+
+    /// A volume with a maximum gets all of it, since what it does not use takes no space.
+    fn capacity_for(&self, range: Option<CapacityRange>, floor_bytes: i64) -> Result<i64> {
+        let needed = size_within(range, floor_bytes)?;
+        let [VolumeUsage { total, .. }, _inodes] = usage(&self.store.shelf(Kind::Volume))?;
+        // Some file systems report no size.
+        let total = if total == 0 { i64::MAX } else { total };
+        if needed > total.max(floor_bytes) {
+            return Err(Error::Capacity(format!(
+                "the volume needs {needed} bytes, and its whole disk has {total}; lower capacity_min"
+            )));
+        }
+        Ok(range.unwrap_or_default().limit_bytes.min(total).max(needed))
     }
 
     pub fn delete_volume(&self, request: DeleteVolumeRequest) -> Result<DeleteVolumeResponse> {
@@ -168,7 +176,7 @@ impl Plugin {
     }
 
     pub fn get_capacity(&self, request: GetCapacityRequest) -> Result<GetCapacityResponse> {
-        let [bytes, _inodes] = self.usage()?;
+        let [bytes, _inodes] = usage(&self.store.shelf(Kind::Volume))?;
         let servable = Access::check_all(&request.volume_capabilities).is_ok();
         let available_capacity = if servable { bytes.available } else { 0 };
         Ok(GetCapacityResponse { available_capacity, ..Default::default() })
@@ -181,7 +189,13 @@ impl Plugin {
         let range = request.capacity_range.ok_or_else(|| missing("capacity_range"))?;
         let id = Id::of(Kind::Volume, &request.volume_id)?;
         let (_lock, mut record) = self.store.take(&id, Purpose::Call)?;
-        let capacity_bytes = size_within(Some(range), record.capacity_bytes)?;
+        let capacity_bytes = self.capacity_for(Some(range), record.capacity_bytes)?;
+        if has_limit(Some(range)) && record.disk_bytes.is_none() {
+            return Err(Error::Capacity(format!(
+                "{id} is a directory, which cannot be given a maximum; remove capacity_max, or \
+                 create a volume with it and with this clone_id"
+            )));
+        }
         if capacity_bytes > record.capacity_bytes {
             record.capacity_bytes = capacity_bytes;
             self.store.update(&id, &record)?;
@@ -198,6 +212,10 @@ impl Plugin {
     }
 }
 
+fn has_limit(range: Option<CapacityRange>) -> bool {
+    range.is_some_and(|range| range.limit_bytes > 0)
+}
+
 /// Whether the volume that has a request's name also answers the rest of it.
 fn check_same(existing: &Record, wanted: &Record, range: Option<CapacityRange>) -> Result<()> {
     let size_bytes = existing.capacity_bytes;
@@ -207,6 +225,8 @@ fn check_same(existing: &Record, wanted: &Record, range: Option<CapacityRange>) 
         "another source"
     } else if existing.ownership != wanted.ownership {
         "other parameters"
+    } else if existing.unlimited && has_limit(range) {
+        "no maximum"
     } else if size_within(range, size_bytes).ok() != Some(size_bytes) {
         &format!("a capacity of {size_bytes} bytes")
     } else {

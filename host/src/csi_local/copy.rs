@@ -1,95 +1,152 @@
-//! Copies a volume's tree exactly, while tasks may be changing it.
+//! Copies a volume's tree exactly, as it is at one moment.
 //!
-//! The source is reached only through descriptors, so swapping in a symlink leads nowhere. The
-//! destination is the plugin's alone, so plain paths do there.
+//! Both trees are reached only through descriptors, so no symlink leads anywhere and no path is too
+//! long. The caller freezes the writers that it can see. If another changes the source meanwhile,
+//! the kernel's change times show it, and the copy fails.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use rustix::fs::{self as sys, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, SeekFrom};
+use rustix::fs::{
+    self as sys, AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, SeekFrom, Uid,
+};
 use rustix::io::Errno;
+use rustix::time::{ClockId, Timespec, clock_gettime};
 
-use crate::os::{Context, fd_path, if_found};
+use crate::os::{fd_path, if_found};
 
-/// Each level holds a descriptor and a stack frame.
+/// Each level holds two descriptors and a stack frame.
 const MAX_DEPTH: usize = 256;
 /// The kernel's limit, both for one attribute's value and for the list of names.
 const MAX_XATTR_BYTES: usize = 65536;
+/// How much of the end of a path an error shows, so that the cause is not cut off in transit.
+const SHOWN_PATH_BYTES: usize = 200;
 
-/// Creates `to`. When this returns, the copy is on disk.
-pub fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    let source = File::open(from).context(format_args!("open {from:?}"))?;
-    let mut copier = Copier { first_links: HashMap::new(), place: to.to_owned() };
-    copier.copy(&source, 0).map_err(|error| {
-        let place = from.join(copier.place.strip_prefix(to).unwrap_or(to));
-        io::Error::new(error.kind(), format!("cannot copy {place:?}: {error}"))
-    })?;
-    File::open(to).and_then(|dir| Ok(sys::syncfs(dir)?)).context(format_args!("sync {to:?}"))
+/// The kind of error that a change during the copy gives.
+pub const CHANGED: io::ErrorKind = io::ErrorKind::Interrupted;
+
+/// Fills the empty directory `to`, and gives it the attributes of `from`. Nothing is synced.
+pub fn copy_tree(from: &File, to: &File) -> io::Result<()> {
+    let mut copier =
+        Copier { top: to, began: moment(), first_links: HashMap::new(), place: PathBuf::new() };
+    let copied = copier.fill(from, to, 0).and_then(|()| copier.finish(from, &from.metadata()?, to));
+    copied.map_err(|error| {
+        let place = copier.place.to_string_lossy();
+        let shown =
+            &place[place.ceil_char_boundary(place.len().saturating_sub(SHOWN_PATH_BYTES))..];
+        let start = if shown.len() < place.len() { "…" } else { "/" };
+        io::Error::new(error.kind(), format!("cannot copy {:?}: {error}", [start, shown].concat()))
+    })
 }
 
-struct Copier {
-    /// Where each file with several names went. Its birth time tells a reused inode number apart.
-    first_links: HashMap<(u64, u64, Option<std::time::SystemTime>), PathBuf>,
-    /// The entry being made. After an error, it is where that happened.
+/// A time that every earlier change has, at most, and that every later one exceeds.
+fn moment() -> Timespec {
+    let now = clock_gettime(ClockId::Realtime);
+    // Files are stamped by a clock that lags by up to a tick. The bound is for one that is set back.
+    for _ in 0..100 {
+        if clock_gettime(ClockId::RealtimeCoarse) > now {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    now
+}
+
+struct Copier<'a> {
+    top: &'a File,
+    began: Timespec,
+    /// Where each file with several names went.
+    first_links: HashMap<(u64, u64), PathBuf>,
+    /// The entry being made, from the top. After an error, it is where that happened.
     place: PathBuf,
 }
 
-impl Copier {
-    fn copy(&mut self, source: &File, depth: usize) -> io::Result<()> {
-        let metadata = source.metadata()?;
-        if !metadata.is_dir() && metadata.nlink() > 1 {
-            let identity = (metadata.dev(), metadata.ino(), metadata.created().ok());
-            if let Some(first) = self.first_links.get(&identity) {
-                return fs::hard_link(first, &self.place);
-            }
-            self.first_links.insert(identity, self.place.clone());
-        }
-        match FileType::from_raw_mode(metadata.mode()) {
-            FileType::Directory => self.copy_directory(source, depth)?,
-            FileType::RegularFile => {
-                copy_content(&File::open(fd_path(source))?, &File::create_new(&self.place)?)?;
-            }
-            FileType::Symlink => {
-                sys::symlink(sys::readlinkat(source, "", Vec::new())?, &self.place)?;
-            }
-            special => sys::mknodat(CWD, &self.place, special, Mode::empty(), metadata.rdev())?,
-        }
-        copy_attributes(source, &metadata, &self.place)
-    }
-
-    fn copy_directory(&mut self, source: &File, depth: usize) -> io::Result<()> {
+impl Copier<'_> {
+    fn fill(&mut self, from: &File, to: &File, depth: usize) -> io::Result<()> {
         if depth > MAX_DEPTH {
             return Err(io::Error::other(format!("it is over {MAX_DEPTH} directories deep")));
         }
-        fs::create_dir(&self.place)?;
-        let names = fs::read_dir(fd_path(source))?.map(|entry| Ok(entry?.file_name()));
+        let names = fs::read_dir(fd_path(from))?.map(|entry| Ok(entry?.file_name()));
         for name in names.collect::<io::Result<Vec<_>>>()? {
             self.place.push(&name);
-            if let Some(child) = open_child(source, &name)? {
-                self.copy(&child, depth + 1)?;
-            }
+            let source = if_found(open_entry(from, &name))?.ok_or_else(changed)?;
+            self.copy(&source, to, &name, depth)?;
             self.place.pop();
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, source: &File, dir: &File, name: &OsStr, depth: usize) -> io::Result<()> {
+        let metadata = source.metadata()?;
+        if !metadata.is_dir() && metadata.nlink() > 1 {
+            let identity = (metadata.dev(), metadata.ino());
+            if let Some(first) = self.first_links.get(&identity) {
+                return self.link(first, dir, name);
+            }
+            self.first_links.insert(identity, self.place.clone());
+        }
+        let kind = FileType::from_raw_mode(metadata.mode());
+        match kind {
+            FileType::Directory => sys::mkdirat(dir, name, Mode::RWXU)?,
+            FileType::Symlink => {
+                sys::symlinkat(sys::readlinkat(source, "", Vec::new())?, dir, name)?
+            }
+            _ => sys::mknodat(dir, name, kind, Mode::RUSR | Mode::WUSR, metadata.rdev())?,
+        }
+        let copy = open_entry(dir, name)?;
+        match kind {
+            FileType::Directory => self.fill(source, &copy, depth + 1)?,
+            FileType::RegularFile => {
+                let writable = File::options().write(true).open(fd_path(&copy))?;
+                copy_content(&File::open(fd_path(source))?, &writable)?;
+            }
+            _ => {}
+        }
+        self.finish(source, &metadata, &copy)
+    }
+
+    fn link(&self, first: &Path, dir: &File, name: &OsStr) -> io::Result<()> {
+        let mut parent = self.top.try_clone()?;
+        for part in first.parent().unwrap_or(first) {
+            parent = open_entry(&parent, part)?;
+        }
+        Ok(sys::linkat(parent, first.file_name().unwrap_or_default(), dir, name, AtFlags::empty())?)
+    }
+
+    /// Copies the attributes, and then makes sure that the source has been the same throughout.
+    fn finish(&self, source: &File, metadata: &Metadata, copy: &File) -> io::Result<()> {
+        copy_attributes(source, metadata, copy)?;
+        let now = source.metadata()?;
+        let changed_at = Timespec { tv_sec: now.ctime(), tv_nsec: now.ctime_nsec() };
+        // A time in the future is from before the clock was set back.
+        if changed_at > self.began && changed_at <= clock_gettime(ClockId::Realtime) {
+            return Err(changed());
         }
         Ok(())
     }
 }
 
-/// A handle to the entry itself, whatever it is. `None` if it was deleted meanwhile.
-fn open_child(dir: &File, name: &OsStr) -> io::Result<Option<File>> {
+fn changed() -> io::Error {
+    io::Error::new(CHANGED, "it changed during the copy")
+}
+
+/// A handle to the entry itself, whatever it is.
+fn open_entry(dir: &File, name: &OsStr) -> io::Result<File> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     match sys::openat2(dir, name, flags, Mode::empty(), ResolveFlags::NO_XDEV) {
         Err(Errno::XDEV) => Err(io::Error::other("something is mounted there; unmount it first")),
-        result => Ok(if_found(result)?.map(File::from)),
+        result => Ok(result?.into()),
     }
 }
 
 /// Shares blocks where the file system can, and otherwise keeps holes as holes.
-fn copy_content(from: &File, mut to: &File) -> io::Result<()> {
+pub fn copy_content(from: &File, mut to: &File) -> io::Result<()> {
     if sys::ioctl_ficlone(to, from).is_ok() {
         return Ok(());
     }
@@ -111,21 +168,21 @@ fn copy_content(from: &File, mut to: &File) -> io::Result<()> {
     to.set_len(length)
 }
 
-fn copy_attributes(source: &File, metadata: &Metadata, to: &Path) -> io::Result<()> {
+/// A descriptor's path in /proc stands for the entry itself, even if that is a symlink.
+fn copy_attributes(source: &File, metadata: &Metadata, copy: &File) -> io::Result<()> {
     // The owner goes first, because changing it clears set-id bits and file capabilities.
-    lchown(to, Some(metadata.uid()), Some(metadata.gid()))?;
+    let (uid, gid) = (Uid::from_raw(metadata.uid()), Gid::from_raw(metadata.gid()));
+    sys::chownat(copy, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?;
+    let to = fd_path(copy);
+    copy_xattrs(&fd_path(source), &to)?;
     if !metadata.is_symlink() {
-        copy_xattrs(&fd_path(source), to)?;
-        fs::set_permissions(to, Permissions::from_mode(metadata.mode()))?;
+        fs::set_permissions(&to, Permissions::from_mode(metadata.mode()))?;
     }
     let times = sys::Timestamps {
-        last_access: sys::Timespec { tv_sec: metadata.atime(), tv_nsec: metadata.atime_nsec() },
-        last_modification: sys::Timespec {
-            tv_sec: metadata.mtime(),
-            tv_nsec: metadata.mtime_nsec(),
-        },
+        last_access: Timespec { tv_sec: metadata.atime(), tv_nsec: metadata.atime_nsec() },
+        last_modification: Timespec { tv_sec: metadata.mtime(), tv_nsec: metadata.mtime_nsec() },
     };
-    Ok(sys::utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    Ok(sys::utimensat(CWD, to, &times, AtFlags::empty())?)
 }
 
 /// Access control lists and file capabilities are among these.
@@ -139,10 +196,9 @@ fn copy_xattrs(from: &Path, to: &Path) -> io::Result<()> {
         let mut value = Vec::with_capacity(MAX_XATTR_BYTES);
         let key = OsStr::from_bytes(name);
         let copied = sys::getxattr(from, key, rustix::buffer::spare_capacity(&mut value))
-            .and_then(|_| sys::lsetxattr(to, key, &value, sys::XattrFlags::empty()));
+            .and_then(|_| sys::setxattr(to, key, &value, sys::XattrFlags::empty()));
         match copied {
-            // It was removed meanwhile.
-            Err(Errno::NODATA) => {}
+            Err(Errno::NODATA) => return Err(changed()),
             // The security module labels new files itself.
             Err(Errno::PERM | Errno::ACCESS | Errno::NOTSUP) if name == b"security.selinux" => {}
             result => result?,

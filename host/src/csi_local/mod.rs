@@ -1,4 +1,4 @@
-//! The bundled CSI plugin: a volume is a directory, and is staged and published by bind mounts.
+//! The bundled CSI plugin: a volume is a directory, or a file system in a file if it has a maximum.
 //!
 //! It keeps nothing in memory. Each call locks one volume, reads that volume's files and asks the
 //! kernel what is mounted, so a crash or a reboot needs no recovery and two instances can share a
@@ -6,8 +6,13 @@
 
 mod controller;
 mod copy;
+mod data;
+mod disk;
 mod error;
+mod fill;
+mod freeze;
 mod id;
+mod loop_device;
 mod mount;
 mod node;
 mod request;
@@ -34,7 +39,7 @@ pub const HELPER_NAME: &str = "piton-csi-local";
 const MAX_PARALLEL_CALLS: usize = 64;
 const THREAD_IDLE_TIME: Duration = Duration::from_secs(2);
 
-/// Serve directories as CSI volumes
+/// Serve CSI volumes from a local directory
 #[derive(Debug, Clone, Parser)]
 pub struct Options {
     /// The socket to listen on, as unix:///PATH or PATH

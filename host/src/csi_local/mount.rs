@@ -1,13 +1,13 @@
-//! Bind mounts of a volume's directory.
+//! A volume's mounts.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::CWD;
-use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags, OpenTreeFlags, UnmountFlags};
+use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags, UnmountFlags};
 use serde::{Deserialize, Serialize};
 
+use super::data::Data;
 use super::error::{Error, Result};
 use crate::os::{Context, is_mount_point, set_mount_attributes};
 
@@ -42,6 +42,10 @@ impl Flags {
         Ok(Self(bits))
     }
 
+    pub fn is_read_only(self) -> bool {
+        self.0 & Attr::MOUNT_ATTR_RDONLY.bits() != 0
+    }
+
     pub fn read_only_if(self, read_only: bool) -> Self {
         if read_only { Self(self.0 | Attr::MOUNT_ATTR_RDONLY.bits()) } else { self }
     }
@@ -56,23 +60,18 @@ pub enum Mounted {
 }
 
 /// Asks the kernel about this one path, so the cost does not grow with the mount table.
-pub fn mounted_on(path: &Path, data: &Path) -> io::Result<Mounted> {
+pub fn mounted_on(path: &Path, data: &Data) -> io::Result<Mounted> {
     if !is_mount_point(path)? {
         return Ok(Mounted::Nothing);
     }
-    let identity = |path: &Path| {
-        let metadata = path.symlink_metadata().context(format_args!("inspect {path:?}"));
-        metadata.map(|metadata| (metadata.dev(), metadata.ino()))
-    };
-    Ok(if identity(path)? == identity(data)? { Mounted::Volume } else { Mounted::Other })
+    Ok(if data.is_on(path)? { Mounted::Volume } else { Mounted::Other })
 }
 
 /// The mount is finished before it is attached, so a read-only one is never writable: not after a
 /// crash, and not in the namespaces that it propagates to.
-pub fn bind(data: &Path, target: &Path, flags: Flags) -> io::Result<()> {
+pub fn bind(data: &Data, target: &Path, flags: Flags) -> io::Result<()> {
     let bind = || {
-        let clone = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-        let tree = mount::open_tree(CWD, data, clone)?;
+        let tree = data.new_mount()?;
         let all = Attr::from_bits_retain(flags.0);
         let restrictions = all - Attr::MOUNT_ATTR_NOATIME - Attr::MOUNT_ATTR_NODIRATIME;
         // As a peer of its source, every volume would be visited by every later mount.
@@ -90,11 +89,11 @@ pub fn bind(data: &Path, target: &Path, flags: Flags) -> io::Result<()> {
             }
             _ => error,
         })
-        .context(format_args!("mount {data:?} on {target:?}"))
+        .context(format_args!("mount the volume on {target:?}"))
 }
 
 /// Fails while the mount is in use, since a lazy unmount would let a writer go on unseen.
-pub fn unbind(data: &Path, path: &Path) -> Result<()> {
+pub fn unbind(data: &Data, path: &Path) -> Result<()> {
     while is_bound(data, path)? {
         mount::unmount(path, UnmountFlags::NOFOLLOW).context(format_args!("unmount {path:?}"))?;
     }
@@ -102,7 +101,7 @@ pub fn unbind(data: &Path, path: &Path) -> Result<()> {
 }
 
 /// Whether the volume is on `path`. Anything else that is mounted there is an error.
-pub fn is_bound(data: &Path, path: &Path) -> Result<bool> {
+pub fn is_bound(data: &Data, path: &Path) -> Result<bool> {
     match mounted_on(path, data)? {
         Mounted::Other => Err(Error::Precondition(format!(
             "something other than this volume is mounted on {path:?}; unmount that first"

@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Plugin;
+use super::data::Data;
 use super::error::{Error, Result};
+use super::freeze::Signature;
 use super::id::{Id, Kind};
 use super::mount::{Mounted, bind, is_bound, mounted_on, unbind};
 use super::request::{Access, absolute_path, required, size_within};
-use super::store::{Purpose, Survive, read_json, write_json};
+use super::store::{Purpose, Record, Survive, read_json, write_json};
 use crate::os::Context;
 use crate::proto::csi::*;
 
@@ -34,7 +36,7 @@ impl Plugin {
         let path = absolute_path("staging_target_path", &request.staging_target_path)?;
         let access = Access::of(request.volume_capability.as_ref())?;
         let id = Id::of(Kind::Volume, &request.volume_id)?;
-        let _lock = self.store.take(&id, Purpose::Call)?;
+        let (_lock, record) = self.store.take(&id, Purpose::Call)?;
         let mounts = self.mounts(&id)?;
         if let Some(other) = paths(&mounts, Role::Staging).find(|other| *other != path) {
             return Err(Error::Precondition(format!(
@@ -45,6 +47,10 @@ impl Plugin {
             return Err(Error::Precondition(format!(
                 "create the staging directory {path:?} first"
             )));
+        }
+        // A volume that cannot grow still serves, and the expansion that follows tells the caller.
+        if let Err(error) = self.grow(&id, record) {
+            eprintln!("{}: {error}", super::HELPER_NAME);
         }
         self.mount(&id, mounts, path, Role::Staging, access)?;
         Ok(NodeStageVolumeResponse {})
@@ -104,6 +110,11 @@ impl Plugin {
         let path = absolute_path("target_path", &request.target_path)?;
         let id = Id::of(Kind::Volume, &request.volume_id)?;
         let _lock = self.store.take(&id, Purpose::Call)?;
+        // The caller records the release next, and a power cut after that must lose nothing.
+        if self.mounts(&id)?.get(path).is_some_and(|(_, access)| !access.flags.is_read_only()) {
+            let synced = fs::File::open(path).and_then(|top| Ok(rustix::fs::syncfs(top)?));
+            synced.context(format_args!("write {id} to disk"))?;
+        }
         unbind(&self.store.data(&id), path)?;
         // Whatever is there but an empty directory was not made by the plugin, and stays.
         use ErrorKind::{DirectoryNotEmpty, NotADirectory, NotFound};
@@ -118,22 +129,52 @@ impl Plugin {
         &self,
         request: NodeGetVolumeStatsRequest,
     ) -> Result<NodeGetVolumeStatsResponse> {
-        self.capacity_if_mounted(&request.volume_id, &request.volume_path)?;
-        Ok(NodeGetVolumeStatsResponse { usage: self.usage()?.into(), volume_condition: None })
+        self.mounted_at(&request.volume_id, &request.volume_path)?;
+        let usage = usage(request.volume_path.as_ref())?.into();
+        Ok(NodeGetVolumeStatsResponse { usage, volume_condition: None })
     }
 
-    /// A directory has nothing to resize, so this confirms what the controller recorded.
     pub fn node_expand_volume(
         &self,
         request: NodeExpandVolumeRequest,
     ) -> Result<NodeExpandVolumeResponse> {
-        let capacity_bytes = self.capacity_if_mounted(&request.volume_id, &request.volume_path)?;
+        let id = self.mounted_at(&request.volume_id, &request.volume_path)?;
+        let (_lock, record) = self.store.take(&id, Purpose::Call)?;
+        let capacity_bytes = record.capacity_bytes;
         if size_within(request.capacity_range, capacity_bytes)? > capacity_bytes {
             return Err(Error::Capacity(format!(
                 "the volume has {capacity_bytes} bytes; expand it on the controller first"
             )));
         }
+        if !self.grow(&id, record)? {
+            return Err(Error::Precondition(format!(
+                "without CAP_SYS_RESOURCE the plugin cannot grow {id} while it is in use; it grows \
+                 when its jobs have stopped and start again"
+            )));
+        }
         Ok(NodeExpandVolumeResponse { capacity_bytes })
+    }
+
+    /// Brings a disk to the capacity that the controller recorded, and says whether it has that now.
+    fn grow(&self, id: &Id, mut record: Record) -> Result<bool> {
+        let capacity_bytes = record.capacity_bytes;
+        let Data::Disk(disk) = self.store.data(id) else { return Ok(true) };
+        if record.disk_bytes >= Some(capacity_bytes) {
+            return Ok(true);
+        }
+        let grown = disk.grow_to(capacity_bytes).context(format_args!("grow {id}"))?;
+        if grown {
+            record.disk_bytes = Some(capacity_bytes);
+            self.store.update(id, &record)?;
+        }
+        Ok(grown)
+    }
+
+    /// What its writers are found by. `None` if it is not mounted.
+    pub fn signature(&self, id: &Id) -> Result<Option<Signature>> {
+        let mounts = self.mounts(id)?;
+        let targets: Vec<_> = paths(&mounts, Role::Target).map(PathBuf::as_path).collect();
+        Ok(Signature::of(paths(&mounts, Role::Staging).next().map(PathBuf::as_path), &targets)?)
     }
 
     pub fn check_unmounted(&self, id: &Id) -> Result<()> {
@@ -142,39 +183,14 @@ impl Plugin {
         })
     }
 
-    /// The bytes and inodes of the file system that all volumes share.
-    pub fn usage(&self) -> Result<[VolumeUsage; 2]> {
-        let dir = self.store.shelf(Kind::Volume);
-        let stat = rustix::fs::statvfs(&dir).context(format_args!("measure {dir:?}"))?;
-        let usage = |unit: volume_usage::Unit, size: u64, total: u64, free: u64, available: u64| {
-            let scale = |count: u64| i64::try_from(count.saturating_mul(size)).unwrap_or(i64::MAX);
-            VolumeUsage {
-                available: scale(available),
-                total: scale(total),
-                used: scale(total.saturating_sub(free)),
-                unit: unit.into(),
-            }
-        };
-        Ok([
-            usage(
-                volume_usage::Unit::Bytes,
-                stat.f_frsize,
-                stat.f_blocks,
-                stat.f_bfree,
-                stat.f_bavail,
-            ),
-            usage(volume_usage::Unit::Inodes, 1, stat.f_files, stat.f_ffree, stat.f_favail),
-        ])
-    }
-
-    fn capacity_if_mounted(&self, volume_id: &str, path: &str) -> Result<i64> {
+    fn mounted_at(&self, volume_id: &str, path: &str) -> Result<Id> {
         required("volume_path", path)?;
         let id = Id::of(Kind::Volume, volume_id)?;
-        let record = self.store.get(&id)?;
+        self.store.get(&id)?;
         if mounted_on(Path::new(path), &self.store.data(&id))? != Mounted::Volume {
             return Err(Error::NotFound(format!("{id} is not mounted on {path:?}")));
         }
-        Ok(record.capacity_bytes)
+        Ok(id)
     }
 
     fn mount(
@@ -227,6 +243,24 @@ impl Plugin {
     fn mounts_file(&self, id: &Id) -> PathBuf {
         self.store.dir(id).join("mounts.json")
     }
+}
+
+/// The bytes and inodes of the file system that holds a directory.
+pub fn usage(dir: &Path) -> Result<[VolumeUsage; 2]> {
+    let stat = rustix::fs::statvfs(dir).context(format_args!("measure {dir:?}"))?;
+    let usage = |unit: volume_usage::Unit, size: u64, total: u64, free: u64, available: u64| {
+        let scale = |count: u64| i64::try_from(count.saturating_mul(size)).unwrap_or(i64::MAX);
+        VolumeUsage {
+            available: scale(available),
+            total: scale(total),
+            used: scale(total.saturating_sub(free)),
+            unit: unit.into(),
+        }
+    };
+    Ok([
+        usage(volume_usage::Unit::Bytes, stat.f_frsize, stat.f_blocks, stat.f_bfree, stat.f_bavail),
+        usage(volume_usage::Unit::Inodes, 1, stat.f_files, stat.f_ffree, stat.f_favail),
+    ])
 }
 
 fn paths(mounts: &Mounts, wanted: Role) -> impl Iterator<Item = &PathBuf> {

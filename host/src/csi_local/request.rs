@@ -44,15 +44,14 @@ pub struct Access {
 }
 
 impl Access {
-    /// `fs_type` plays no part: a directory has the file system that it is on.
     pub fn of(capability: Option<&VolumeCapability>) -> Result<Self> {
         let capability = capability.ok_or_else(|| missing("volume_capability"))?;
         let flags = match &capability.access_type {
             Some(AccessType::Mount(mount)) => Flags::parse(&mount.mount_flags)?,
             Some(AccessType::Block(_)) => {
                 return Err(Error::Invalid(
-                    "block volumes are not supported by this plugin, whose volumes are \
-                     directories; use attachment_mode = \"file-system\""
+                    "block volumes are not supported by this plugin; use attachment_mode = \
+                     \"file-system\""
                         .into(),
                 ));
             }
@@ -68,6 +67,19 @@ impl Access {
             | Mode::SingleNodeMultiWriter => (true, false),
         };
         Ok(Self { shared, flags: flags.read_only_if(read_only) })
+    }
+
+    /// For a volume that is given a file system. A directory has the one that it is on.
+    pub fn check_fs_types(capabilities: &[VolumeCapability]) -> Result<()> {
+        for capability in capabilities {
+            if let Some(AccessType::Mount(mount)) = &capability.access_type
+                && !["", "ext4"].contains(&&*mount.fs_type)
+            {
+                let why = "a volume with a maximum is ext4; set fs_type to that, or remove it";
+                return Err(Error::Invalid(why.into()));
+            }
+        }
+        Ok(())
     }
 
     pub fn check_all(capabilities: &[VolumeCapability]) -> Result<()> {

@@ -6,8 +6,7 @@ use tonic::{Request, Response, Status};
 
 use super::Plugin;
 use crate::proto::csi::*;
-
-const PLUGIN_NAME: &str = "local.csi.piton";
+use crate::volumes::BUNDLED_PLUGIN_NAME;
 
 /// Implements a service. A `fixed` answer is given at once, so that busy threads cannot delay it.
 /// A `blocking` call runs the `Plugin` method of its name to the end, even if the caller leaves.
@@ -39,7 +38,7 @@ service! {
     fixed {
         get_plugin_info(GetPluginInfoRequest) -> GetPluginInfoResponse {
             GetPluginInfoResponse {
-                name: PLUGIN_NAME.into(),
+                name: BUNDLED_PLUGIN_NAME.into(),
                 vendor_version: env!("CARGO_PKG_VERSION").into(),
                 ..Default::default()
             }

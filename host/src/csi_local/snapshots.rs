@@ -1,7 +1,6 @@
 //! The controller's calls on snapshots. A snapshot is a full copy, and outlives its volume.
 
 use super::Plugin;
-use super::copy::copy_tree;
 use super::error::{Error, Result};
 use super::id::{Id, Kind};
 use super::request::{Ownership, required};
@@ -24,9 +23,7 @@ impl Plugin {
         let id = Id::for_name(Kind::Snapshot, &name);
         let _lock = self.store.lock(&id, Purpose::Call)?;
         let record = match self.store.find(&id)? {
-            Some(record) if record.name == name && record.source == Some(source_volume_id) => {
-                record
-            }
+            Some(record) if record.name == name && self.is_snapshot_of(&record, &source)? => record,
             Some(_) => {
                 return Err(Error::Conflict(format!(
                     "a snapshot named {name:?} exists of another volume; choose another name"
@@ -36,12 +33,17 @@ impl Plugin {
                 let (_lock, volume) = self.store.take(&source, Purpose::CopyData)?;
                 let record =
                     Record::new(name, volume.capacity_bytes, Some(&source), Ownership::default());
-                let original = self.store.data(&source);
-                self.store.insert(&id, &record, |data| Ok(copy_tree(&original, data)?))?;
+                self.add(&id, &record, Some(&source))?;
                 record
             }
         };
         Ok(CreateSnapshotResponse { snapshot: Some(describe(&id, record)) })
+    }
+
+    /// A volume that was deleted and created again has the same id, and none of the old snapshots.
+    fn is_snapshot_of(&self, snapshot: &Record, volume: &Id) -> Result<bool> {
+        let is_newer = self.store.find(volume)?.is_some_and(|it| it.created > snapshot.created);
+        Ok(snapshot.source.as_deref() == Some(volume.as_str()) && !is_newer)
     }
 
     pub fn delete_snapshot(

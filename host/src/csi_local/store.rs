@@ -1,7 +1,7 @@
 //! The plugin's directory, and the locks on what is in it.
 //!
 //! ```text
-//! volumes/<id>/     data/, record.json, attachment.json, mounts.json
+//! volumes/<id>/     data/ or disk.ext4, record.json, attachment.json, mounts.json
 //! snapshots/<id>/   data/, record.json
 //! scratch/<id>/     being made or being deleted
 //! lock
@@ -23,14 +23,15 @@ use std::time::SystemTime;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::data::Data;
 use super::error::{Error, Result};
 use super::id::{Id, Kind};
 use super::request::Ownership;
 use crate::os::{Context, if_found, remove_tree};
 
-const FORMAT_VERSION: u32 = 1;
+/// Format 2 added disks. A directory is still written as format 1, which every release reads.
+const FORMAT_VERSION: u32 = 2;
 const RECORD: &str = "record.json";
-const DATA: &str = "data";
 const SCRATCH: &str = "scratch";
 
 /// What is known of a volume or snapshot.
@@ -43,6 +44,12 @@ pub struct Record {
     pub source: Option<String>,
     pub ownership: Ownership,
     pub created: SystemTime,
+    /// The size of its file system, if it has its own. Below its capacity, it has yet to grow.
+    #[serde(default)]
+    pub disk_bytes: Option<i64>,
+    /// Whether it is known to have been asked for without a maximum.
+    #[serde(default)]
+    pub unlimited: bool,
 }
 
 impl Record {
@@ -53,7 +60,21 @@ impl Record {
         ownership: Ownership,
     ) -> Self {
         let (source, created) = (source.map(Id::to_string), SystemTime::now());
-        Self { version: FORMAT_VERSION, name, capacity_bytes, source, ownership, created }
+        Self {
+            version: 1,
+            name,
+            capacity_bytes,
+            source,
+            ownership,
+            created,
+            disk_bytes: None,
+            unlimited: true,
+        }
+    }
+
+    /// The same, in a file system of the size of its capacity.
+    pub fn on_disk(self) -> Self {
+        Self { version: 2, disk_bytes: Some(self.capacity_bytes), unlimited: false, ..self }
     }
 }
 
@@ -100,8 +121,8 @@ impl Store {
         self.shelf(id.kind).join(id.as_str())
     }
 
-    pub fn data(&self, id: &Id) -> PathBuf {
-        self.dir(id).join(DATA)
+    pub fn data(&self, id: &Id) -> Data {
+        Data::within(&self.dir(id))
     }
 
     fn scratch(&self, id: &Id) -> PathBuf {
@@ -172,7 +193,7 @@ impl Store {
         Ok(write_json(&self.dir(id).join(RECORD), record, Survive::PowerLoss)?)
     }
 
-    /// Adds a volume or snapshot, once `fill` has made its data directory.
+    /// Adds a volume or snapshot, once `fill` has made its data in a directory and synced it.
     pub fn insert(
         &self,
         id: &Id,
@@ -183,8 +204,7 @@ impl Store {
         remove_tree(&scratch)?;
         let build = || {
             fs::create_dir(&scratch).context(format_args!("create {scratch:?}"))?;
-            fill(&scratch.join(DATA))?;
-            sync(&scratch.join(DATA))?;
+            fill(&scratch)?;
             write_json(&scratch.join(RECORD), record, Survive::PowerLoss)?;
             fs::rename(&scratch, self.dir(id)).context(format_args!("add {:?}", self.dir(id)))?;
             Ok(sync(&self.shelf(id.kind))?)

@@ -1,11 +1,11 @@
 //! What a supervisor is asked to run, and how it ended.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::job::{Propagation, Vars};
+use crate::spec::job::{Propagation, Security, Vars};
 
 /// One run of a task. It travels to the supervisor in memory only, since `env` may hold secrets.
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,14 +20,23 @@ pub struct Launch {
     pub env: Vars,
     /// As the task sees it.
     pub work_dir: PathBuf,
-    /// `name`, `uid`, `name:group` or `uid:gid`, looked up in the task's own `/etc/passwd`.
-    /// `None` keeps the agent's user.
+    /// `name`, `uid`, `name:group` or `uid:gid`, looked up in the image's `/etc/passwd`, or else
+    /// in the host's. `None` keeps the agent's user.
     pub user: Option<String>,
     /// `None` runs the task on the host, as `raw_exec` does.
     pub isolation: Option<Isolation>,
     pub network_namespace: Option<PathBuf>,
     pub limits: Option<Limits>,
+    pub oom_score_adj: Option<u16>,
+    /// Whether reading its standard input waits for ever, instead of finding it empty.
+    pub interactive: bool,
     pub output: Output,
+}
+
+impl Launch {
+    pub fn has_image(&self) -> bool {
+        self.isolation.as_ref().is_some_and(|it| matches!(it.root, Root::Layers(_)))
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,6 +45,10 @@ pub struct Isolation {
     pub read_only_root: bool,
     pub mounts: Vec<Mount>,
     pub privileges: Privileges,
+    /// It appears empty in any mount that holds it.
+    pub data_dir: PathBuf,
+    /// Paths of the host that are left out of its system directories.
+    pub hidden: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -49,9 +62,9 @@ pub enum Root {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Privileges {
-    /// Docker's default capabilities and masked paths, with these capabilities added and dropped.
-    Default { add: Vec<String>, drop: Vec<String> },
-    /// Every capability that the agent has, the host's `/dev`, and nothing masked.
+    /// The default capabilities, with these added and dropped, masked paths, and a seccomp filter.
+    Default { add: Vec<String>, drop: Vec<String>, security: Security },
+    /// Every capability that the agent has, the host's `/dev`, nothing masked, and no filter.
     Full,
 }
 
@@ -66,17 +79,39 @@ pub struct Mount {
     pub destination: PathBuf,
     pub read_only: bool,
     pub propagation: Propagation,
+    pub authority: Authority,
+}
+
+/// On whose word something is mounted. The policy goes by it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Authority {
+    /// The job's, so it is judged by where its source lies.
+    Job,
+    /// The operator's: a volume, or a grant that the config spells out.
+    Operator,
+    /// The job's, and it gives devices.
+    JobDevices,
+    /// The job's, and from there the task chooses what other tasks get as their volumes.
+    JobPlugin,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Limits {
     /// A relative weight, in Nomad's unit of MHz.
     pub cpu_shares: u64,
-    /// A hard cap, in whole cores.
-    pub cores: Option<u32>,
+    pub cpu_cap: Option<CpuCap>,
     pub memory_bytes: u64,
     /// When set, this is the hard limit and `memory_bytes` is a soft one.
     pub memory_max_bytes: Option<u64>,
+    /// Threads count too.
+    pub processes: Option<u32>,
+}
+
+/// At most this much processor time in each period.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct CpuCap {
+    pub time: Duration,
+    pub period: Duration,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -87,6 +122,8 @@ pub enum Output {
         name: String,
         max_files: u32,
         max_file_bytes: u64,
+        /// Whether the reader removes old files. The task then waits while there are too many.
+        piped: bool,
     },
     /// Files or FIFOs that someone else reads.
     Paths {
@@ -106,12 +143,34 @@ pub struct Exit {
     /// The supervisor vanished, so the real status is unknown.
     pub lost: bool,
     pub at: SystemTime,
+    /// It was refused a process or a thread, for having as many as it may.
+    #[serde(default)]
+    pub out_of_processes: bool,
+    /// It outlasted its kill timeout, and was killed. Only the agent sets this.
+    #[serde(default)]
+    pub timed_out: bool,
+    /// How much of its output could not be written to its logs.
+    #[serde(default)]
+    pub dropped_bytes: u64,
 }
 
 impl Exit {
     /// For a run that has vanished, as of now.
     pub fn lost() -> Self {
-        let (code, signal) = (128 + libc::SIGKILL, Some(libc::SIGKILL));
-        Self { code, signal, out_of_memory: false, lost: true, at: SystemTime::now() }
+        Self { lost: true, ..Self::new(128 + libc::SIGKILL, Some(libc::SIGKILL)) }
+    }
+
+    /// An ordinary end, as of now.
+    pub fn new(code: i32, signal: Option<i32>) -> Self {
+        Self {
+            code,
+            signal,
+            out_of_memory: false,
+            lost: false,
+            at: SystemTime::now(),
+            out_of_processes: false,
+            timed_out: false,
+            dropped_bytes: 0,
+        }
     }
 }

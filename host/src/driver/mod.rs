@@ -8,7 +8,6 @@
 //!
 //! Only the spawner ends with the agent. Each supervisor is found again through its run directory.
 
-mod alloc_dir;
 mod cgroup;
 mod error;
 mod exec;
@@ -30,14 +29,14 @@ use std::io;
 use std::path::Path;
 use std::sync::OnceLock;
 
-pub use alloc_dir::AllocDir;
+pub use cgroup::Controller;
 pub use error::StartError;
 pub use exec::{ExecControl, ExecRequest, ExecSession, WindowSize};
 pub use launch::*;
 pub use logs::LogStream;
 pub use process::{Process, Stats};
 pub use spawner::{NAME as SPAWNER_NAME, main as spawner_main};
-pub use supervisor::is_default_capability;
+pub use supervisor::{User, is_default_capability};
 
 use cgroup::Layout;
 use run::{Found, Run};
@@ -59,9 +58,9 @@ impl Driver {
         Self::default()
     }
 
-    /// Why CPU and memory limits are not applied, if they are not.
-    pub fn limits_unavailable(&self) -> Option<String> {
-        self.cgroups().as_ref().err().cloned()
+    /// Says why a kind of limit is not applied on this machine, if it is not.
+    pub fn can_limit(&self, controller: Controller) -> Result<(), String> {
+        self.cgroups().as_ref().map_err(String::clone)?.offers(controller)
     }
 
     fn cgroups(&self) -> &Result<Layout, String> {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 
 use super::record::{Begun, Started};
 use super::run::{Found, Run};
@@ -34,16 +34,29 @@ struct Inner {
     /// Where the exit will be announced. It is closed then, however long the handle is kept.
     watch: Mutex<Option<Arc<AsyncChannel>>>,
     exit: OnceCell<Exit>,
+    dropped_bytes: watch::Sender<u64>,
 }
 
 impl Process {
     pub(super) fn running(run: Run, started: Started, watch: AsyncChannel) -> Self {
         let watch = Mutex::new(Some(Arc::new(watch)));
-        Self(Arc::new(Inner { run, started, watch, exit: OnceCell::new() }))
+        Self(Arc::new(Inner {
+            run,
+            started,
+            watch,
+            exit: OnceCell::new(),
+            dropped_bytes: Default::default(),
+        }))
     }
 
     pub(super) fn ended(run: Run, started: Started, exit: Exit) -> Self {
-        Self(Arc::new(Inner { run, started, watch: Mutex::new(None), exit: exit.into() }))
+        Self(Arc::new(Inner {
+            run,
+            started,
+            watch: Mutex::new(None),
+            exit: exit.into(),
+            dropped_bytes: Default::default(),
+        }))
     }
 
     /// As the host sees it. It is 0 for a run that was lost while it started.
@@ -62,13 +75,24 @@ impl Process {
         exit.clone()
     }
 
+    /// Resolves with how much output has not reached the logs, once that is more than `known`.
+    /// It learns that only while someone is in [`Process::wait`].
+    pub async fn dropped_more_than(&self, known: u64) -> u64 {
+        let mut dropped = self.0.dropped_bytes.subscribe();
+        dropped.wait_for(|bytes| *bytes > known).await.map_or(known, |bytes| *bytes)
+    }
+
     async fn learn_exit(&self) -> Exit {
         let mut watch = self.0.watch.locked().clone();
         loop {
-            if let Some(watch) = watch.take()
-                && let Ok(Some(Reply::Ended(exit))) = watch.reply().await
-            {
-                return exit;
+            if let Some(watch) = watch.take() {
+                while let Ok(Some(reply)) = watch.reply().await {
+                    match reply {
+                        Reply::Ended(exit) => return exit,
+                        Reply::Dropped(bytes) => _ = self.0.dropped_bytes.send_replace(bytes),
+                        _ => break,
+                    }
+                }
             }
             match self.0.run.find().await {
                 Ok(Found::Started(found)) => match found.0.exit.get() {
@@ -111,10 +135,13 @@ impl Process {
         if let Err(error) = self.signal(signal).await {
             tracing::warn!(%error, "cannot signal the task");
         }
-        if tokio::time::timeout(timeout, self.wait()).await.is_err() {
-            self.kill().await;
+        if let Ok(exit) = tokio::time::timeout(timeout, self.wait()).await {
+            return exit;
         }
-        self.wait().await
+        self.kill().await;
+        let exit = self.wait().await;
+        let timed_out = exit.signal == Some(libc::SIGKILL) && signal != libc::SIGKILL;
+        Exit { timed_out, ..exit }
     }
 
     /// Fails with `NotFound` once the run has ended.

@@ -48,6 +48,13 @@ pub struct Started {
     pub task: ProcessId,
     pub init: Option<ProcessId>,
     pub at: SystemTime,
+    /// The number of the [protocol](super::wire) that its supervisor speaks.
+    #[serde(default = "first_protocol")]
+    pub protocol: u32,
+}
+
+fn first_protocol() -> u32 {
+    1
 }
 
 /// Written once every process of the run is gone.

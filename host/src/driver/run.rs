@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::record::{Begun, Outcome, Part, Record, Started};
-use super::wire::{AsyncChannel, Channel, Reply, Request};
+use super::wire::{AsyncChannel, Channel, PROTOCOL, Reply, Request};
 use super::{Exit, Process, StartError};
 use crate::os::{self, Context};
 use crate::sync::blocking;
@@ -82,6 +82,13 @@ impl Run {
         let mut pause = Duration::from_millis(1);
         loop {
             if let Some((Reply::Running(started), watch)) = self.ask(&Request::Watch, &[]).await? {
+                if started.protocol > PROTOCOL {
+                    return Err(io::Error::other(format!(
+                        "the supervisor in {:?} speaks protocol {}, and this Piton up to \
+                         {PROTOCOL}; run the newer Piton that started it",
+                        self.dir, started.protocol
+                    )));
+                }
                 return Ok(Found::Started(Process::running(self.clone(), started, watch)));
             }
             let run = self.clone();
@@ -115,7 +122,8 @@ impl Run {
                 Exit::lost()
             }
         };
-        let unknown = Started { task: Default::default(), init: None, at: exit.at };
+        let unknown =
+            Started { task: Default::default(), init: None, at: exit.at, protocol: PROTOCOL };
         Ok(Some(Found::Started(Process::ended(self.clone(), started.unwrap_or(unknown), exit))))
     }
 

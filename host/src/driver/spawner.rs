@@ -13,7 +13,7 @@ use rustix::fs::{MemfdFlags, Mode, memfd_create};
 use tokio::sync::Mutex;
 
 use super::run::Prepared;
-use super::sandbox::Template;
+use super::sandbox::{Shield, Template};
 use super::supervisor::{self, Inherited, Order};
 use super::sys::{self, Title};
 use super::wire::{AsyncChannel, Channel};
@@ -86,11 +86,15 @@ fn serve() -> io::Result<()> {
     let agent = detach()?;
     let (title, boot, ids) = (Title::locate(), os::boot_id(), os::IdMap::current());
     title.set(NAME, "");
-    let mut inherited = Inherited { title, boot, ids, template: Err(String::new()) };
+    let mut inherited =
+        Inherited { title, boot, ids, template: Err(String::new()), shield: Err(String::new()) };
     while let Some((isolated, fds)) = agent.receive::<bool>()? {
         let Ok([record, listener, order]) = <[OwnedFd; 3]>::try_from(fds) else { continue };
         if isolated && inherited.template.is_err() {
             inherited.template = Template::create().map_err(|error| error.to_string());
+        }
+        if isolated && inherited.shield.is_err() && ids != os::IdMap::Single {
+            inherited.shield = Shield::create(ids).map_err(|error| error.to_string());
         }
         // If the fork fails, dropping the record tells the agent that nothing started.
         if let Ok(None) = sys::fork() {

@@ -4,7 +4,7 @@
 //! [`Report`] and the types in them may only grow, and a new field needs `#[serde(default)]`.
 //!
 //! An older supervisor ignores a field that it does not know, and hangs up on such a request. So
-//! whatever is added to requests also needs a new field in [`Started`] that announces it.
+//! whatever is added raises [`PROTOCOL`], which a supervisor announces in [`Started`].
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -23,12 +23,15 @@ use tokio::io::unix::AsyncFd;
 use super::record::Started;
 use super::{ExecRequest, Exit, StartError};
 
+/// Number 2 added [`Reply::Dropped`].
+pub const PROTOCOL: u32 = 2;
+
 const MAX_FDS: usize = 4;
 
 /// The one message that the agent sends on a connection to a supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Answered with `Running`, and later with `Ended`.
+    /// Answered with `Running`, then with any number of `Dropped`, and last with `Ended`.
     Watch,
     /// Answered with `Done`.
     Signal(i32),
@@ -43,6 +46,8 @@ pub enum Reply {
     Ended(Exit),
     Done,
     CommandEnded(i32),
+    /// How many bytes of output have not reached the logs, since the run began.
+    Dropped(u64),
 }
 
 /// What a new process says of its setup: any descriptors that it made, or why it gave up.

@@ -41,6 +41,7 @@ pub fn defaults() -> Vec<HookSpec> {
             source: Some(Source::Builtin(name.into())),
             order: Some(order),
             grants: Some(grants),
+            has_default_grants: true,
             timeout,
             cleanup_wait,
             ..HookSpec::named(HookName::new(name).ok()?)

@@ -31,6 +31,9 @@ pub struct Definition {
     pub background: bool,
     pub select: Select,
     pub grants: Grants,
+    /// A grant that the operator wrote is its own permission. A default one is subject to policy.
+    #[serde(default)]
+    pub has_default_grants: bool,
     /// JSON.
     pub config: String,
     pub secrets: BTreeMap<String, SecretSource>,
@@ -50,6 +53,7 @@ impl Definition {
             background: spec.background.unwrap_or(false),
             select: spec.select,
             grants: spec.grants.unwrap_or_default(),
+            has_default_grants: spec.has_default_grants,
             config: spec.config.to_string(),
             secrets: spec.secrets,
         }
@@ -86,6 +90,7 @@ pub fn merge(blocks: &[HookSpec]) -> Result<Vec<(HookSpec, Source)>, LoadError> 
         if let Some(default) = defaults.extract_if(.., |it| it.name == block.name).next() {
             // Another component takes the default's place in the order, but not its rights.
             if spec.source == default.source {
+                spec.has_default_grants = spec.grants.is_none();
                 spec.grants = spec.grants.or(default.grants);
             }
             spec.order = spec.order.or(default.order);

@@ -2,6 +2,7 @@
 
 use wildmatch::WildMatch;
 
+use super::load::Hook;
 use super::refs::merged_meta;
 use super::scope::Subject;
 use crate::spec::Keyword;
@@ -24,6 +25,13 @@ pub fn matches(select: &Select, subject: &Subject) -> bool {
                 && any(&select.plugin, &call.plugin)
                 && any(&select.volume, call.volume.as_deref().unwrap_or_default())
         }
+    }
+}
+
+impl Hook {
+    /// Whether it is called for this task, whose job has only the task's own group.
+    pub fn selects(&self, job: &Job, task: &Task) -> bool {
+        job_matches(&self.definition.select, job, Some(task))
     }
 }
 

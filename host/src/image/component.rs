@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::cache::{Cache, read_verified};
 use super::digest::Digest;
+use super::images::Login;
 use super::manifest::{self, Manifest, OCI_MANIFEST};
 use super::progress::Progress;
 use super::reference::{Reference, Version};
@@ -57,7 +58,8 @@ impl Images {
             return Ok(component.into());
         }
         let progress = Progress::new(&drop);
-        let registry = self.registry(&reference, None, "pull", self.patience, &progress).await?;
+        let registry =
+            self.registry(&reference, Login::Agent, "pull", self.patience, &progress).await?;
         let manifest = registry.document(Version::Digest(pinned)).await?;
         let layer = component_digest(&manifest)?;
         let component = registry.small_blob(layer, MAX_COMPONENT_BYTES).await?;
@@ -84,7 +86,8 @@ impl Images {
 
         let patience = Patience { stall_timeout: UPLOAD_TIMEOUT, ..self.patience };
         let progress = Progress::new(&drop);
-        let registry = self.registry(&reference, None, "pull,push", patience, &progress).await?;
+        let registry =
+            self.registry(&reference, Login::Agent, "pull,push", patience, &progress).await?;
         registry.push_blob(&config).await?;
         registry.push_blob(&component).await?;
         registry.push_manifest(&reference.version, &manifest).await?;

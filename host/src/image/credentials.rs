@@ -102,7 +102,7 @@ impl Credentials {
         }
     }
 
-    fn anonymous(note: &str) -> Self {
+    pub fn anonymous(note: &str) -> Self {
         let advice = format!(
             "check the repository's name, or give credentials in the task's `auth` or in \
              Docker's config.json{note}"
@@ -116,7 +116,7 @@ fn is_out_of_reach(error: &io::Error) -> bool {
     matches!(error.kind(), NotFound | NotADirectory | PermissionDenied)
 }
 
-fn usual_path() -> Option<PathBuf> {
+pub fn usual_path() -> Option<PathBuf> {
     let dir = env::var_os("DOCKER_CONFIG").map(PathBuf::from);
     Some(dir.or_else(|| Some(env::home_dir()?.join(".docker")))?.join("config.json"))
 }

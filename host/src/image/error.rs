@@ -45,6 +45,8 @@ pub enum ImageError {
     Unpack { layer: Digest, cause: Arc<io::Error> },
     #[error("cannot {action} {}: {cause}", path.display())]
     File { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
+    #[error("the pull took longer than the task's image_pull_timeout; raise that")]
+    Timeout,
     #[error("the work was interrupted")]
     Interrupted,
 }
@@ -55,7 +57,10 @@ impl ImageError {
         use io::ErrorKind::{NotFound, PermissionDenied, QuotaExceeded, StorageFull};
         match self {
             Self::About { cause, .. } => cause.is_recoverable(),
-            Self::Connection { .. } | Self::WrongDigest { .. } | Self::Interrupted => true,
+            Self::Connection { .. }
+            | Self::WrongDigest { .. }
+            | Self::Interrupted
+            | Self::Timeout => true,
             Self::Status { status, .. } => matches!(status, 408 | 429 | 500..),
             Self::Unpack { cause, .. } => matches!(cause.kind(), StorageFull | QuotaExceeded),
             Self::File { cause, .. } => !matches!(cause.kind(), NotFound | PermissionDenied),

@@ -17,7 +17,7 @@ use super::manifest::{ImageFile, MAX_DOCUMENT_BYTES};
 use super::process::Defaults;
 use super::progress::Progress;
 use super::pull::{LayerSource, Plan, Pull};
-use super::reference::Reference;
+use super::reference::{Reference, Version};
 use super::registry::{Patience, Registry};
 use super::session::Session;
 use super::{ImageError, ImageProcess, gc};
@@ -42,8 +42,17 @@ struct Outcome {
 }
 
 enum Source {
-    Registry(Reference, Option<RegistryAuth>),
+    Registry(Reference, Login),
     Archive(ArchiveFile),
+}
+
+/// Whose credentials a registry is given.
+#[derive(Clone)]
+pub enum Login {
+    Task(RegistryAuth),
+    Agent,
+    /// Nobody's, if the agent's cannot be read.
+    AgentIfReadable,
 }
 
 /// An unpacked image. Its layers are not collected while it lives.
@@ -52,6 +61,8 @@ pub struct Image {
     id: String,
     layers: Vec<PathBuf>,
     defaults: Defaults,
+    /// Why the registry could not say whether its tag has moved on.
+    pub unconfirmed: Option<ImageError>,
     _pin: Arc<Pin>,
 }
 
@@ -75,7 +86,14 @@ impl Images {
         container: &Container,
         progress: &(dyn Fn(String) + Send + Sync),
     ) -> Result<Image, ImageError> {
-        let found = self.find_or_pull(container, &Progress::new(progress)).await;
+        let progress = Progress::new(progress);
+        let finding = self.find_or_pull(container, &progress);
+        let found = match container.pull_timeout {
+            Some(limit) => {
+                tokio::time::timeout(limit, finding).await.unwrap_or(Err(ImageError::Timeout))
+            }
+            None => finding.await,
+        };
         found.map_err(|error| error.about(&container.image))
     }
 
@@ -103,21 +121,45 @@ impl Images {
             let (cache, wanted) = (cache.clone(), !container.force_pull);
             blocking(move || wanted.then(|| cache.find(name)).flatten())
         };
+        let mut outdated = None;
         if let Some(image) = cached().await {
-            return Ok(image);
+            match self.is_current(&image, &source, progress).boxed().await {
+                Ok(true) => return Ok(image),
+                Ok(false) => outdated = Some(image.id),
+                Err(error) if error.is_recoverable() => {
+                    return Ok(Image { unconfirmed: Some(error), ..image });
+                }
+                Err(error) => return Err(error),
+            }
         }
         progress.announce("Pulling the image".into());
         let mut last = self.pulls.lock(name).await;
         if let Some(outcome) = last.as_ref().filter(|outcome| outcome.at >= asked) {
             return outcome.result.clone();
         }
-        if let Some(image) = cached().await {
+        if let Some(image) = cached().await.filter(|image| Some(&image.id) != outdated.as_ref()) {
             return Ok(image);
         }
         // Boxed, to keep this rare and large future out of every task's own.
         let result = self.pull(source, cache, progress).boxed().await;
         *last = Some(Outcome { at: Instant::now(), result: result.clone() });
         result
+    }
+
+    /// As in Nomad, only `latest` is expected to move, so the registry is asked about no other tag.
+    async fn is_current(
+        &self,
+        image: &Image,
+        source: &Source,
+        progress: &Progress<'_>,
+    ) -> Result<bool, ImageError> {
+        let Source::Registry(reference, login) = source else { return Ok(true) };
+        if !matches!(&reference.version, Version::Tag(tag) if tag == "latest") {
+            return Ok(true);
+        }
+        let patience = self.patience.brief();
+        let registry = self.registry(reference, login.clone(), "pull", patience, progress).await?;
+        Ok(registry.manifest(&reference.version).await?.config.digest.to_string() == image.id)
     }
 
     async fn pull(
@@ -130,8 +172,9 @@ impl Images {
         let registry;
         let plan = match source {
             Source::Archive(file) => file.plan(cache.tmp.clone(), max_layer_bytes).await?,
-            Source::Registry(reference, auth) => {
-                registry = self.registry(&reference, auth, "pull", self.patience, progress).await?;
+            Source::Registry(reference, login) => {
+                registry =
+                    self.registry(&reference, login, "pull", self.patience, progress).await?;
                 let manifest = registry.manifest(&reference.version).await?;
                 let config =
                     registry.small_blob(manifest.config.digest, MAX_DOCUMENT_BYTES).await?;
@@ -149,7 +192,7 @@ impl Images {
     pub(super) async fn registry<'a>(
         &self,
         reference: &Reference,
-        auth: Option<RegistryAuth>,
+        login: Login,
         actions: &'static str,
         patience: Patience,
         progress: &'a Progress<'a>,
@@ -157,9 +200,12 @@ impl Images {
         let reference = reference.clone();
         let ImageConfig { docker_config, insecure_registries, .. } = self.config.clone();
         let session = blocking(move || {
-            let credentials = match auth {
-                Some(auth) => Credentials::of_task(&auth),
-                None => Credentials::of_agent(&reference.registry, docker_config.as_deref())?,
+            let of_agent = || Credentials::of_agent(&reference.registry, docker_config.as_deref());
+            let credentials = match login {
+                Login::Task(auth) => Credentials::of_task(&auth),
+                Login::Agent => of_agent()?,
+                Login::AgentIfReadable => of_agent()
+                    .unwrap_or_else(|error| Credentials::anonymous(&format!(" ({error})"))),
             };
             let stall_timeout = patience.stall_timeout;
             Session::new(&reference, actions, credentials, insecure_registries, stall_timeout)
@@ -179,7 +225,12 @@ impl Source {
         if let Some((format, path)) = Format::of(&container.image) {
             return blocking(move || ArchiveFile::open(format, path)).await.map(Self::Archive);
         }
-        Ok(Self::Registry(Reference::parse(&container.image)?, container.auth.clone()))
+        let login = match container.auth.clone() {
+            Some(auth) => Login::Task(auth),
+            None if container.auth_soft_fail => Login::AgentIfReadable,
+            None => Login::Agent,
+        };
+        Ok(Self::Registry(Reference::parse(&container.image)?, login))
     }
 
     /// The key in the cache. It covers the task's credentials, so that a task with other ones, or
@@ -187,8 +238,11 @@ impl Source {
     fn name(&self) -> Digest {
         match self {
             Self::Archive(file) => file.name(),
-            Self::Registry(reference, auth) => {
-                let login = auth.as_ref().map(|auth| (&auth.username, auth.password.expose()));
+            Self::Registry(reference, login) => {
+                let login = match login {
+                    Login::Task(auth) => Some((&auth.username, auth.password.expose())),
+                    Login::Agent | Login::AgentIfReadable => None,
+                };
                 Digest::of(serde_json::json!([reference.to_string(), login]).to_string())
             }
         }
@@ -201,6 +255,7 @@ impl Image {
             id: pin.id.to_string(),
             layers,
             defaults: file.config.unwrap_or_default(),
+            unconfirmed: None,
             _pin: pin,
         }
     }

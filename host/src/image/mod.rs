@@ -29,6 +29,7 @@ mod tests;
 mod tree;
 mod unpack;
 
+pub use credentials::usual_path as usual_docker_config;
 pub use error::ImageError;
 pub use images::{Image, Images};
 pub use process::ImageProcess;

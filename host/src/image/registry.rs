@@ -43,6 +43,14 @@ impl Default for Patience {
     }
 }
 
+impl Patience {
+    /// For a question whose answer a start can do without.
+    pub fn brief(self) -> Self {
+        let stall_timeout = self.stall_timeout.min(Duration::from_secs(5));
+        Self { attempts: 1, stall_timeout, ..self }
+    }
+}
+
 pub struct Registry<'a> {
     pub session: Session,
     pub patience: Patience,

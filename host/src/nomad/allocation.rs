@@ -12,7 +12,7 @@ use futures::future::join_all;
 use super::run::Run;
 use super::saved::{Saved, SavedTask, Stage, without_secrets};
 use super::translate::Order;
-use crate::driver::AllocDir;
+use crate::data_dir::AllocDir;
 use crate::hook::{
     AllocScope, Condition, Failure, Point, Resources, SavedResources, Subject, TaskScope,
 };
@@ -178,7 +178,7 @@ impl Allocation {
         *self.scope.condition.locked() =
             Condition { stopping: true, replaced: false, failure, ended: true };
         self.node.hooks.call_all(Point::Postrun, &self.subject()).await;
-        let runs = self.node.runs_dir(&self.scope.id);
+        let runs = self.node.data_dir.runs(&self.scope.id);
         blocking(move || os::remove_tree(&runs)).await?;
         self.update(|saved| saved.stage = Stage::Ended);
         self.flush().await
@@ -215,7 +215,7 @@ impl Allocation {
     /// Of the task's latest run.
     pub fn run_dir(&self, name: &TaskName) -> PathBuf {
         let number = self.task(name).state.restarts.to_string();
-        self.node.runs_dir(&self.scope.id).join(&**name).join(number)
+        self.node.data_dir.runs(&self.scope.id).join(&**name).join(number)
     }
 
     pub fn task(&self, name: &TaskName) -> SavedTask {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::proto::base::spec::{Attribute, Block, Object, Shape};
 use super::proto::base::{PluginConfig, Schema, Spec};
 use crate::spec::config::Config;
-use crate::spec::job::{Container, RegistryAuth, TaskConfig};
+use crate::spec::job::{Container, RegistryAuth, Security, TaskConfig, pids_limit};
 use crate::spec::units::parse_duration;
 use crate::spec::{SourceFile, parse_config};
 
@@ -65,7 +65,7 @@ impl Settings {
         for warning in parsed.warnings {
             tracing::warn!(warning, "in config_file");
         }
-        Ok(parsed.value)
+        Ok(Config { file: Some(path), ..parsed.value })
     }
 }
 
@@ -77,6 +77,8 @@ pub struct TaskBlock {
     work_dir: Option<String>,
     cap_add: Option<Vec<String>>,
     cap_drop: Option<Vec<String>>,
+    security_opt: Option<Vec<String>>,
+    pids_limit: Option<i64>,
     image: Option<String>,
     entrypoint: Option<Vec<String>>,
     privileged: Option<bool>,
@@ -95,6 +97,8 @@ impl TaskBlock {
             attribute("work_dir", STRING),
             attribute("cap_add", STRINGS),
             attribute("cap_drop", STRINGS),
+            attribute("security_opt", STRINGS),
+            attribute("pids_limit", "number"),
             attribute("image", STRING),
             attribute("entrypoint", STRINGS),
             attribute("privileged", BOOL),
@@ -129,7 +133,13 @@ impl TaskBlock {
         } else if !has_image && command.is_none() {
             return Err("the task's config has neither `command` nor `image`; add one".into());
         }
+        let security =
+            Security::parse(&block.security_opt.unwrap_or_default()).map_err(|option| {
+                format!("the `security_opt` {option:?} is not supported; {}", Security::SUPPORTED)
+            })?;
         Ok(TaskConfig {
+            security,
+            pids_limit: block.pids_limit.and_then(pids_limit),
             command,
             args: block.args.unwrap_or_default(),
             work_dir: block.work_dir,

@@ -8,7 +8,7 @@ use super::allocation::Allocation;
 use super::run::Run;
 use super::saved::{SavedTask, Stage};
 use super::translate::Order;
-use crate::driver::{Launch, Mount, Output};
+use crate::driver::{Authority, Launch, Mount, Output};
 use crate::hook::{Point, Subject, TaskScope};
 use crate::os::Context;
 use crate::runner::{Node, StartFailure, TaskPhase, TaskState, hopeless, prepare};
@@ -20,13 +20,6 @@ const RESOLV_CONF: &str = "/etc/resolv.conf";
 
 /// Hooks judge a job that has only this task, since Nomad names the others only as they start.
 pub async fn admit(node: &Node, order: &Order) -> Result<(), StartFailure> {
-    let image = order.task.config.container.as_ref().map(|container| &*container.image);
-    if image.is_some_and(crate::image::is_archive) && !node.config.tasks.allow_host_binds {
-        return Err(hopeless(
-            "the task's image is a file on the host; to allow that, set in the driver's \
-             config_file: tasks { allow_host_binds = true }",
-        ));
-    }
     Ok(node.hooks.setup(Point::Admit, &Subject::Job(Arc::new(order.job(None)))).await?)
 }
 
@@ -136,6 +129,7 @@ async fn adapt(launch: &mut Launch, order: &Order) -> std::io::Result<()> {
         destination: RESOLV_CONF.into(),
         read_only: true,
         propagation: Propagation::Private,
+        authority: Authority::Operator,
     };
     let place = isolation.mounts.partition_point(|it| it.destination < mount.destination);
     isolation.mounts.insert(place, mount);

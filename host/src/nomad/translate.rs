@@ -8,7 +8,7 @@ use super::proto::driver::{Dns, Mount, NetworkMode, TaskConfig};
 use crate::spec::Keyword;
 use crate::spec::id::{AllocId, GroupName, JobId, Namespace, TaskName};
 use crate::spec::job::{
-    DriverKind, Group, Job, JobHeader, JobKind, Propagation, Task, Vars, VolumeMount,
+    DriverKind, Group, Job, JobHeader, JobKind, Propagation, Stated, Task, Vars, VolumeMount,
     VolumeRequest, check_destination,
 };
 
@@ -51,6 +51,7 @@ impl Order {
         task.resources.cores = Some(cores).filter(|cores| *cores > 0);
         task.resources.memory_mb = memory.mb.try_into()?;
         task.resources.memory_max_mb = memory.max_mb.try_into().ok().filter(|mb| *mb > 0);
+        task.resources.stated = Stated { cpu: true, memory: true };
         let header = JobHeader {
             id: JobId::new(without_slashes(parent_job(&given.job_id)))?,
             name: given.job_name.clone(),

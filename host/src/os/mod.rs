@@ -12,12 +12,12 @@ pub mod testing;
 
 pub use epoch::{boot_epoch, boot_id};
 pub use mounts::{
-    MountEntry, is_mount_point, make_shared, mount_table, propagates, set_mount_attributes,
-    undo_make_shared,
+    MountEntry, is_mount_point, make_shared, mount_table, mount_table_of, propagates,
+    set_mount_attributes, undo_make_shared,
 };
 pub use remove::remove_tree;
-pub use rootless::{IdMap, RootlessError, enter_user_namespace};
-pub use runs::{connect_to_supervisor, data_dir_of, listen_for_supervisor};
+pub use rootless::{IdMap, RootlessError, enter_namespace_of_runs};
+pub use runs::{connect_to_supervisor, listen_for_supervisor};
 pub use socket::{MAX_SOCKET_PATH_BYTES, listen, short_socket_path, take_over_listener};
 pub use stat::{read_stat, start_ticks, stat_field};
 
@@ -28,6 +28,13 @@ use std::path::PathBuf;
 
 /// The `PATH` of a task that is given none.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Whether this program was given privileges that its caller lacks, by a set-id bit or by file
+/// capabilities. Its arguments and environment are then a stranger's.
+pub fn has_borrowed_privileges() -> bool {
+    // SAFETY: this only reads what the kernel passed to the program.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
 
 /// Says what was being done when a system call failed. The error keeps its kind.
 pub trait Context<T> {

@@ -103,7 +103,9 @@ fn mount_id(path: &Path) -> io::Result<u64> {
 pub struct MountEntry {
     id: u64,
     parent_id: u64,
-    device: String,
+    /// The file system's device, as `MAJOR:MINOR`.
+    pub device: String,
+    pub read_only: bool,
     shared: bool,
     follower: bool,
     /// The directory of the file system that is mounted.
@@ -116,7 +118,12 @@ pub struct MountEntry {
 
 /// Reads the whole table of the caller's namespace. The host's grows with every task and volume.
 pub fn mount_table() -> io::Result<Vec<MountEntry>> {
-    let text = std::fs::read("/proc/thread-self/mountinfo").context("read the mount table")?;
+    mount_table_of(Path::new("/proc/thread-self"))
+}
+
+/// The table of the process or thread that has this directory in /proc.
+pub fn mount_table_of(process: &Path) -> io::Result<Vec<MountEntry>> {
+    let text = std::fs::read(process.join("mountinfo")).context("read the mount table")?;
     Ok(text.split(|byte| *byte == b'\n').filter_map(parse_entry).collect())
 }
 
@@ -127,11 +134,23 @@ fn parse_entry(line: &[u8]) -> Option<MountEntry> {
     let parent_id = text(fields.next()?).parse().ok()?;
     let device = text(fields.next()?);
     let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
+    let read_only = fields.next()?.starts_with(b"ro");
     let tags: Vec<_> = fields.by_ref().take_while(|field| *field != b"-").collect();
     let tagged = |prefix: &[u8]| tags.iter().any(|tag| tag.starts_with(prefix));
     let (shared, follower) = (tagged(b"shared:"), tagged(b"master:"));
     let (file_system, options) = (text(fields.next()?), text(fields.nth(1)?));
-    Some(MountEntry { id, parent_id, device, shared, follower, root, point, file_system, options })
+    Some(MountEntry {
+        id,
+        parent_id,
+        device,
+        read_only,
+        shared,
+        follower,
+        root,
+        point,
+        file_system,
+        options,
+    })
 }
 
 /// The kernel writes white space and backslashes in paths as `\ooo`.

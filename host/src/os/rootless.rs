@@ -18,7 +18,7 @@ pub enum IdMap {
     Host,
     /// Some, as in a container that has a range of its own.
     Range,
-    /// Only the one that [`enter_user_namespace`] mapped.
+    /// Only root, which stands for the ordinary user who started the agent.
     Single,
 }
 
@@ -33,7 +33,7 @@ impl IdMap {
     }
 }
 
-/// Why [`enter_user_namespace`] failed. The message names the cause and the fix.
+/// Why `enter_user_namespace` failed. The message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct RootlessError(Cause);
@@ -61,12 +61,8 @@ enum Cause {
     Rejoin { run_dir: PathBuf, cause: io::Error },
 }
 
-/// Gives an ordinary user's process the right to mount. For root it does nothing.
-///
-/// The process becomes root in a user and mount namespace: the one where this data directory's
-/// tasks still run, or else a new one. Call it before any thread starts. After an error the
-/// process may be in a namespace where it has no user id, and should exit.
-pub fn enter_user_namespace(data_dir: impl AsRef<Path>) -> Result<(), RootlessError> {
+/// Makes an ordinary user root, in the namespaces of the supervisors below `runs` or in new ones.
+pub fn enter_namespace_of_runs(runs: &Path) -> Result<(), RootlessError> {
     if geteuid().is_root() {
         return Ok(());
     }
@@ -74,7 +70,7 @@ pub fn enter_user_namespace(data_dir: impl AsRef<Path>) -> Result<(), RootlessEr
     if threads > Some(1) {
         return Err(RootlessError(Cause::Threads));
     }
-    for (run_dir, supervisor) in supervisors(data_dir.as_ref()) {
+    for (run_dir, supervisor) in supervisors(runs) {
         match join(&supervisor) {
             Ok(()) => return Ok(()),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
@@ -119,7 +115,7 @@ mod tests {
                 if thread::set_thread_res_uid(nobody, nobody, nobody).is_err() {
                     return skip("becoming another user needs root");
                 }
-                let error = enter_user_namespace("/nonexistent").unwrap_err();
+                let error = enter_namespace_of_runs("/nonexistent".as_ref()).unwrap_err();
                 assert!(error.to_string().contains("first thing in `main`"), "{error}");
             });
             as_ordinary_user.join().unwrap();

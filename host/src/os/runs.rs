@@ -13,14 +13,6 @@ use super::{if_found, socket};
 /// Where a task's supervisor listens, within its run directory.
 const SUPERVISOR_SOCKET: &str = "supervisor.sock";
 
-/// A run's directory is `<data directory>/run/<allocation>/<task>/<number>`.
-const RUNS: &str = "run";
-
-/// The data directory that a run directory belongs to.
-pub fn data_dir_of(run_dir: &Path) -> Option<&Path> {
-    run_dir.ancestors().nth(3).filter(|runs| runs.ends_with(RUNS))?.parent()
-}
-
 /// Makes the socket for a new supervisor, in place of any that an earlier one left.
 pub fn listen_for_supervisor(run_dir: &Path) -> io::Result<OwnedFd> {
     let path = run_dir.join(SUPERVISOR_SOCKET);
@@ -33,9 +25,9 @@ pub fn connect_to_supervisor(run_dir: &Path) -> io::Result<OwnedFd> {
     socket::connect(&run_dir.join(SUPERVISOR_SOCKET), SocketType::SEQPACKET)
 }
 
-/// Each live supervisor's run directory and pidfd.
-pub(super) fn supervisors(data_dir: &Path) -> impl Iterator<Item = (PathBuf, OwnedFd)> {
-    let run_dirs = children(data_dir.join(RUNS)).flat_map(children).flat_map(children);
+/// Each live supervisor's pidfd and run directory, which is `<runs>/<allocation>/<task>/<number>`.
+pub(super) fn supervisors(runs: &Path) -> impl Iterator<Item = (PathBuf, OwnedFd)> {
+    let run_dirs = children(runs.into()).flat_map(children).flat_map(children);
     run_dirs.filter_map(|dir| find_supervisor(&dir).map(|supervisor| (dir, supervisor)))
 }
 

@@ -66,7 +66,7 @@ pub fn assert_passed(output: &Output) {
 
 /// Tasks outlive a test that fails. A supervisor passes the signal on.
 fn stop_supervisors(temp_dir: &Path) {
-    for (_, supervisor) in super::runs::supervisors(&temp_dir.join("data")) {
+    for (_, supervisor) in super::runs::supervisors(&temp_dir.join("data/run")) {
         let _ = rustix::process::pidfd_send_signal(supervisor, rustix::process::Signal::TERM);
     }
 }

@@ -35,6 +35,10 @@ keywords! {
         Killing = "Killing",
         Terminated = "Terminated",
         OutOfMemory = "Out Of Memory",
+        OutOfProcesses = "Out Of Processes",
+        OutputDropped = "Output Dropped",
+        KillTimeout = "Kill Timeout",
+        StaleImage = "Stale Image",
         Restarting = "Restarting",
         NotRestarting = "Not Restarting",
         Stopping = "Stopping",
@@ -51,8 +55,9 @@ keywords! {
 
 impl EventKind {
     pub fn is_trouble(self) -> bool {
-        use EventKind::{Failed, HookFailed, HookRefused, OutOfMemory, StartFailed};
-        matches!(self, Failed | HookFailed | HookRefused | OutOfMemory | StartFailed)
+        use EventKind::*;
+        matches!(self, Failed | HookFailed | HookRefused | JobRefused | StartFailed | StaleImage)
+            || matches!(self, OutOfMemory | OutOfProcesses | OutputDropped | KillTimeout)
     }
 }
 

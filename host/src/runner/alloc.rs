@@ -1,6 +1,7 @@
 //! An allocation, as the agent holds it: its saved state, and what can be asked of it.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -9,9 +10,10 @@ use futures::future::join_all;
 use tokio::sync::watch;
 
 use super::order::is_ending;
-use super::placement::Placement;
-use super::state::{AllocState, SavedAlloc, Stage, Stop};
-use super::{Node, env};
+use super::placement::{Lineage, Placement};
+use super::prepare::host_uid;
+use super::state::{AllocState, SavedAlloc, Stage, Stop, TaskPhase};
+use super::{Node, env, launch};
 use crate::driver::Process;
 use crate::hook::{
     AllocScope, Condition, Point, Resources, Restart, SavedResources, Subject, TaskScope,
@@ -22,6 +24,7 @@ use crate::spec::id::{AllocId, TaskName};
 use crate::spec::signal;
 use crate::store::Batch;
 use crate::sync::{Unpoisoned, blocking};
+use crate::volumes::InstanceKey;
 
 pub struct Alloc {
     /// Its id, directory, journal and hook resources.
@@ -30,6 +33,8 @@ pub struct Alloc {
     pub(super) tasks: BTreeMap<TaskName, Arc<TaskScope>>,
     /// Held by the thread that makes the directories, which a stop cannot cancel.
     pub(super) making_dirs: Arc<tokio::sync::Mutex<()>>,
+    /// Each reader of its logs holds a clone.
+    readers: Arc<()>,
     placement: ArcSwap<Placement>,
     state: watch::Sender<AllocState>,
     /// Whether `prerun` or `restore` has run since this agent started. No task starts before.
@@ -51,7 +56,7 @@ impl Alloc {
             index: placement.index,
             generation: placement.generation,
             job: ArcSwap::new(job.clone()),
-            dir: node.alloc_dir(id),
+            dir: node.data_dir.alloc(id),
             host_volumes: ArcSwap::from_pointee(node.config.host_volumes.clone()),
             facts: node.facts.clone(),
             resources: Resources::new(node.store.clone(), id.clone(), resources),
@@ -76,6 +81,7 @@ impl Alloc {
             placement: ArcSwap::from_pointee(placement),
             state: watch::Sender::new(state),
             making_dirs: Arc::default(),
+            readers: Arc::default(),
             ready: AtomicBool::new(false),
         };
         alloc.share(&alloc.state());
@@ -93,6 +99,59 @@ impl Alloc {
     /// Holds up the allocation for as long as it is kept, so keep it briefly.
     pub fn state(&self) -> watch::Ref<'_, AllocState> {
         self.state.borrow()
+    }
+
+    /// Whether it has directories that an allocation of this job could inherit.
+    pub fn has_disk_of(&self, lineage: Lineage) -> bool {
+        self.placement.load().lineage == lineage && self.scope.dir.shared().exists()
+    }
+
+    /// The users who must pass the gate of its directory.
+    pub fn host_users(&self) -> Vec<u32> {
+        let state = self.state();
+        let user = |task: &Arc<TaskScope>| {
+            let mut env = task.base_env.clone();
+            env.extend(state.tasks.get(&task.spec.name)?.run.hook_env.clone());
+            host_uid(&launch::expanded(&task.spec, &env, &self.node.facts))
+        };
+        self.tasks.values().filter(|_| state.stage < Stage::Ended).filter_map(user).collect()
+    }
+
+    /// Has the bundled plugin restarted if it is still an earlier executable, before that can
+    /// serve another call. It comes before [`Alloc::start`].
+    pub fn renew_bundled_plugin(&self) {
+        let identity = |process: &str| {
+            let file = std::fs::metadata(format!("/proc/{process}/exe")).ok()?;
+            Some((file.dev(), file.ino()))
+        };
+        for name in self.tasks.values().filter(|it| it.spec.config.bundled).map(|it| &it.spec.name)
+        {
+            let task = self.state().tasks.get(name).cloned().unwrap_or_default();
+            let running =
+                task.pid.filter(|_| !task.interrupted).and_then(|pid| identity(&pid.to_string()));
+            if running.is_none() || running == identity("self") {
+                continue;
+            }
+            let key = InstanceKey { alloc: self.id().clone(), task: name.clone() };
+            self.node.catalog.plugins.remove_instances(|instance| *instance == key);
+            self.update(|state| {
+                let task = state.tasks.entry(name.clone()).or_default();
+                if !matches!(task.phase, TaskPhase::Killing { .. }) {
+                    let restart = Restart { reason: "Piton was upgraded".into(), failure: false };
+                    task.phase = TaskPhase::Killing { restart: Some(restart), warned: true };
+                    task.ticks.clear();
+                }
+            });
+        }
+    }
+
+    /// Keeps its logs from GC for as long as the result lives.
+    pub fn hold_logs(&self) -> impl Send + use<> {
+        self.readers.clone()
+    }
+
+    pub fn is_being_read(&self) -> bool {
+        Arc::strong_count(&self.readers) > 1
     }
 
     pub async fn reached(&self, stage: Stage) {
@@ -191,7 +250,7 @@ impl Alloc {
         self.node.hooks.call_all(Point::Destroy, &self.subject()).await;
         let background = std::mem::take(&mut *self.scope.background.locked());
         join_all(background.into_values()).await;
-        let (dir, runs) = (self.scope.dir.clone(), self.node.runs_dir(self.id()));
+        let (dir, runs) = (self.scope.dir.clone(), self.node.data_dir.runs(self.id()));
         blocking(move || dir.remove().and_then(|()| os::remove_tree(&runs))).await?;
         let id = self.id();
         let batch = Batch::default().delete::<Placement>(id).delete::<SavedAlloc>(id);

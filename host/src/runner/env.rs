@@ -4,18 +4,11 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use super::placement::Placement;
-use crate::driver::AllocDir;
+use crate::data_dir::AllocDir;
 use crate::os::DEFAULT_PATH;
-use crate::spec::config::NodeConfig;
+use crate::spec::config::{NodeConfig, TaskPolicy};
 use crate::spec::facts::NodeFacts;
 use crate::spec::job::{Group, JobHeader, Task, Vars};
-
-/// The agent's variables that say something about the agent, and would mislead a task.
-const NOT_INHERITED: &[&str] =
-    &["NOMAD_", "PITON_", "CSI_", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_", "PWD", "OLDPWD"];
-
-/// Nor is a variable inherited if its name suggests a credential.
-const CREDENTIAL_WORDS: &[&str] = &["TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "_KEY", "_AUTH"];
 
 /// The variables that all of an allocation's tasks share.
 pub fn of_alloc(
@@ -64,7 +57,7 @@ pub fn of_task(mut vars: Vars, task: &Task, dir: Option<&AllocDir>, facts: &Node
         ("TASK_DIR", local),
         ("SECRETS_DIR", secrets),
         ("TASK_NAME", task.name.to_string()),
-        ("CPU_LIMIT", resources.cpu_mhz.to_string()),
+        ("CPU_LIMIT", facts.cpu_mhz(task).to_string()),
         ("MEMORY_LIMIT", resources.memory_mb.to_string()),
     ]));
     vars.extend(nomad_vars(resources.memory_max_mb.map(|it| ("MEMORY_MAX_LIMIT", it.to_string()))));
@@ -75,21 +68,17 @@ pub fn of_task(mut vars: Vars, task: &Task, dir: Option<&AllocDir>, facts: &Node
     vars
 }
 
-/// What a task without an image takes from the agent. `withheld` names the hooks' secrets.
-pub fn inherited(isolated: bool, withheld: &[String]) -> Vars {
-    let is_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-        Some((name.into_string().ok()?, value.into_string().ok()?))
-    };
-    let mut vars: Vars = std::env::vars_os().filter_map(is_text).collect();
-    vars.retain(|name, _| {
-        let names_a_host_path =
-            ["HOME", "TMPDIR"].contains(&name.as_str()) || name.starts_with("XDG_");
-        !(NOT_INHERITED.iter().any(|prefix| name.starts_with(prefix))
-            || CREDENTIAL_WORDS.iter().any(|word| name.to_ascii_uppercase().contains(word))
-            || withheld.contains(name)
-            || isolated && names_a_host_path)
-    });
-    vars.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+/// What lies beneath a task's own variables. For a container, that is its image's business.
+pub fn base(task: &Task, policy: &TaskPolicy) -> Vars {
+    if task.config.container.is_some() {
+        return Vars::new();
+    }
+    let mut vars =
+        Vars::from([("PATH".into(), DEFAULT_PATH.into()), ("LANG".into(), "C.UTF-8".into())]);
+    // The bundled plugin is the agent's own executable, and needs the same libraries.
+    let own = task.config.bundled.then_some("LD_LIBRARY_PATH");
+    let passed = policy.pass_env.iter().map(String::as_str).chain(own);
+    vars.extend(passed.filter_map(|name| Some((name.into(), std::env::var(name).ok()?))));
     vars
 }
 

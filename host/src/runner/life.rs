@@ -1,7 +1,7 @@
 //! An allocation's own steps: prepare, let its tasks run, and release.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures::future::join_all;
 use tracing::Instrument;
@@ -52,7 +52,7 @@ impl Alloc {
             self.scope.journal.note(None, EventKind::Failed, failure);
         }
         self.update(|state| {
-            (state.stage, state.finished) = (Stage::Ended, Some(SystemTime::now()))
+            (state.stage, state.finished) = (Stage::Ended, Some(state.last_finish()))
         });
     }
 
@@ -104,7 +104,7 @@ impl Alloc {
                 wait.show(format!("allocation {} has yet to stop", alloc.id().short()));
                 alloc.reached(Stage::Ended).await;
             }
-            if placement.group().ephemeral_disk.sticky && alloc.scope.dir.shared().exists() {
+            if placement.group().ephemeral_disk.sticky && alloc.has_disk_of(placement.lineage) {
                 data_from = Some(alloc.scope.dir.clone());
             }
         }
@@ -189,6 +189,6 @@ impl Alloc {
             self.node.catalog.forget_instance(&key)?;
         }
         self.scope.dir.release()?;
-        crate::os::remove_tree(&self.node.runs_dir(self.id()))
+        crate::os::remove_tree(&self.node.data_dir.runs(self.id()))
     }
 }

@@ -9,42 +9,42 @@ pub mod env;
 mod isolation;
 mod launch;
 mod life;
+mod limits;
 mod order;
 mod placement;
 mod policy;
+mod prepare;
 mod restart;
 mod state;
 mod supervise;
 mod task;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use alloc::Alloc;
-pub use launch::{StartFailure, hopeless, prepare};
-pub use placement::Placement;
-pub use policy::check_policy;
+pub use placement::{Lineage, Placement};
+pub use policy::preview as check_task;
+pub use prepare::{StartFailure, hopeless, prepare};
 pub use state::{SavedAlloc, Stage, Stop, TaskPhase, TaskState};
 pub use supervise::{call_poststart, call_pre_kill, until_kill};
 pub use task::{describe, history};
 
-use crate::driver::{AllocDir, Driver};
+use crate::data_dir::DataDir;
+use crate::driver::Driver;
 use crate::hook::Hooks;
 use crate::image::Images;
 use crate::report::Bus;
 use crate::spec::config::Config;
 use crate::spec::facts::NodeFacts;
-use crate::spec::id::AllocId;
 use crate::store::Store;
 use crate::volumes::Catalog;
 
 /// What all the allocations of one agent share.
 pub struct Node {
-    /// Absolute.
-    pub data_dir: PathBuf,
+    pub data_dir: DataDir,
     pub config: Config,
     pub facts: Arc<NodeFacts>,
     pub store: Store,
@@ -62,14 +62,5 @@ impl Node {
     /// Runs work until it ends, or until the agent shuts down.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(work));
-    }
-
-    pub fn alloc_dir(&self, alloc: &AllocId) -> AllocDir {
-        AllocDir::new(self.data_dir.join("alloc").join(&**alloc))
-    }
-
-    /// Holds `<task>/<number>` for each run. No task can reach it.
-    pub fn runs_dir(&self, alloc: &AllocId) -> PathBuf {
-        self.data_dir.join("run").join(&**alloc)
     }
 }

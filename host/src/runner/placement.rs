@@ -13,6 +13,16 @@ use crate::spec::id::{AllocId, PluginId, VolumeId};
 use crate::spec::job::{Group, Job, check_destination};
 use crate::store::Record;
 
+/// What all the versions of a job share, and a job of the same name after a purge does not.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lineage(u64);
+
+impl Lineage {
+    pub fn random() -> Self {
+        Self(fastrand::u64(1..))
+    }
+}
+
 /// It is stored apart from the allocation's state, which changes far more often.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Placement {
@@ -21,6 +31,8 @@ pub struct Placement {
     /// The job with only this allocation's group, as [`Placement::resolve`] gives it.
     pub job: Arc<Job>,
     pub job_version: u64,
+    #[serde(default)]
+    pub lineage: Lineage,
     pub ports: BTreeMap<String, u16>,
     pub previous: Option<AllocId>,
     /// When its latest forerunners failed and were rescheduled, oldest first.

@@ -1,49 +1,203 @@
-//! What the agent's config lets a task ask for.
+//! Whether a launch may go ahead: it takes no more than the config allows, and it gives the task
+//! all that its job asks for.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use crate::driver;
-use crate::spec::config::TaskPolicy;
-use crate::spec::job::{DriverKind, Task};
+use super::{Node, env, launch, limits};
+use crate::data_dir::AllocDir;
+use crate::driver::{self, Authority, Isolation, Launch, Mount, Privileges, User};
+use crate::hook::Hook;
+use crate::image::is_archive;
+use crate::os::IdMap;
+use crate::spec::job::{Job, PluginKind, Task, Vars};
+use crate::spec::units::format_duration;
 
-/// Refuses a task that asks for more than the agent's config allows.
-pub fn check_policy(task: &Task, policy: &TaskPolicy) -> Result<(), String> {
-    let refuse = |what: &str, setting: &str| {
-        Err(format!(
-            "task {:?} {what}; to allow that, set in the agent's config: tasks {{ {setting} = true }}",
-            &*task.name
-        ))
+const NODE_PLUGIN: &str = "is a node plugin, which can give other tasks any of the host's files";
+
+/// Judges what will really be mounted and granted, after interpolation and hooks. `job` has only
+/// the task's group, and `spec` is the task as the launch was made from it.
+pub fn check(
+    node: &Node,
+    job: &Job,
+    dir: &AllocDir,
+    spec: &Task,
+    launch: &Launch,
+) -> Result<(), String> {
+    let mounts = launch.isolation.iter().flat_map(|it| &it.mounts);
+    let is_made =
+        |destination: &str| mounts.clone().any(|it| it.destination == Path::new(destination));
+    let verdict =
+        check_rights(node, dir, spec, launch).and_then(|()| check_wishes(node, job, spec));
+    let verdict = verdict.and_then(|()| {
+        match spec.volume_mounts.iter().find(|it| !is_made(&it.destination)) {
+            Some(mount) => {
+                Err(lacks_hook(&format!("mounts a volume at {:?}", mount.destination), "volume"))
+            }
+            None => Ok(()),
+        }
+    });
+    verdict.map_err(|why| format!("task {:?} {why}", &*spec.name))
+}
+
+/// Judges a task before any hook has run, so that a job which could never start replaces nothing.
+/// What only hooks will decide is left out, for [`check`].
+pub fn preview(
+    node: &Node,
+    job: &Job,
+    dir: &AllocDir,
+    task: &Task,
+    shared: Vars,
+) -> Result<(), String> {
+    let vars = env::of_task(shared, task, Some(dir), &node.facts);
+    let mut spec = launch::expanded(task, &vars, &node.facts);
+    if let Some(container) = &mut spec.config.container {
+        container.binds.retain(|bind| !bind.source.starts_with("${"));
+    }
+    let verdict = launch::of(node, dir, &spec, vars, Vec::new(), PathBuf::new())
+        .and_then(|launch| check_rights(node, dir, &spec, &launch))
+        .and_then(|()| check_wishes(node, job, &spec))
+        .and_then(|()| preview_hooks(node, job, &spec));
+    verdict.map_err(|why| format!("task {:?} {why}", &*spec.name))
+}
+
+fn needs(setting: &str, what: &str) -> String {
+    format!("{what}; to allow that, set in the agent's config: tasks {{ {setting} = true }}")
+}
+
+fn check_rights(node: &Node, dir: &AllocDir, spec: &Task, launch: &Launch) -> Result<(), String> {
+    let policy = &node.config.tasks;
+    if let Some(most) = policy.max_kill_timeout.filter(|most| spec.kill_timeout > *most)
+        && !spec.config.bundled
+        && !spec.config.from_nomad
+    {
+        let (asked, most) = (format_duration(spec.kill_timeout), format_duration(most));
+        return Err(format!(
+            "has a kill_timeout of {asked}, and the agent allows {most}; lower it, or raise in the \
+             agent's config: tasks {{ max_kill_timeout }}"
+        ));
+    }
+    let Some(isolation) = &launch.isolation else {
+        return match policy.allow_raw_exec || spec.config.bundled {
+            true => Ok(()),
+            false => Err(needs("allow_raw_exec", "uses the raw_exec driver, which is turned off")),
+        };
     };
-    let container = task.config.container.as_ref();
-    let privileged = container.is_some_and(|it| it.privileged || !it.devices.is_empty())
-        || task.config.cap_add.iter().any(|name| !driver::is_default_capability(name));
-    let binds_host = container
-        .iter()
-        .flat_map(|it| &it.binds)
-        .any(|bind| !bind.source.starts_with("${") && within_alloc(task, &bind.source).is_none());
-    if task.driver == DriverKind::RawExec && !policy.allow_raw_exec && !task.config.bundled {
-        refuse("uses the raw_exec driver, which is turned off", "allow_raw_exec")
-    } else if privileged && !policy.allow_privileged {
-        refuse("is privileged, or asks for devices or more capabilities", "allow_privileged")
-    } else if binds_host && !policy.allow_host_binds {
-        refuse("mounts a path from outside its allocation", "allow_host_binds")
+    if let Some(what) = privilege(launch, isolation).filter(|_| !policy.allow_privileged) {
+        return Err(needs("allow_privileged", &what));
+    }
+    let is_host_bind =
+        |mount: &Mount| mount.authority == Authority::Job && !dir.has_entry(&mount.source);
+    let is_archive = spec.config.container.as_ref().is_some_and(|it| is_archive(&it.image));
+    let is_node_plugin = isolation.mounts.iter().any(|it| it.authority == Authority::JobPlugin);
+    if isolation.mounts.iter().any(is_host_bind) && !policy.allow_host_binds {
+        Err(needs("allow_host_binds", "mounts a path from outside its allocation"))
+    } else if has_host_anyway(node, spec) {
+        Ok(())
+    } else if is_archive && !policy.allow_host_binds {
+        Err(needs("allow_host_binds", "has an image that is a file on the host"))
+    } else if is_node_plugin && !policy.allow_privileged {
+        Err(needs("allow_privileged", NODE_PLUGIN))
     } else {
         Ok(())
     }
 }
 
-/// The entry of the allocation's directory that a bind's source lies in, and the path beneath that.
-/// The directory itself does not count: a task that had it could redirect every path in there.
-pub fn within_alloc(task: &Task, source: &str) -> Option<(PathBuf, PathBuf)> {
-    let mut path = PathBuf::from(&*task.name);
-    for part in Path::new(source).components() {
-        match part {
-            Component::Normal(name) => path.push(name),
-            Component::CurDir => {}
-            Component::ParentDir if path.pop() => {}
-            _ => return None,
-        }
+/// Whoever may run a `raw_exec` task can read and mount all that the agent can.
+fn has_host_anyway(node: &Node, spec: &Task) -> bool {
+    node.config.tasks.allow_raw_exec && !spec.config.from_nomad
+}
+
+/// The first thing in which a launch goes beyond the default sandbox.
+fn privilege(launch: &Launch, isolation: &Isolation) -> Option<String> {
+    let Privileges::Default { add, security, .. } = &isolation.privileges else {
+        return Some("is privileged".into());
+    };
+    let host_user = launch.user.as_deref().filter(|_| !launch.has_image()).map(User::on_host);
+    if let Some(name) = add.iter().find(|name| !driver::is_default_capability(name)) {
+        Some(format!("adds the capability {name:?}"))
+    } else if security.unconfined {
+        Some("turns the seccomp filter off".into())
+    } else if host_user.is_some_and(|user| user.is_ok_and(|user| user.reads_hosts_secrets())) {
+        Some(
+            "runs as root, or in a group of root's, and so reads the host's secrets in /etc".into(),
+        )
+    } else {
+        let mount = isolation.mounts.iter().find(|it| it.authority == Authority::JobDevices)?;
+        Some(format!("gets a device at {:?}", mount.destination))
     }
-    let mut parts = path.components();
-    Some((parts.next()?.as_os_str().into(), parts.as_path().into()))
+}
+
+/// Refuses what this agent would leave undone.
+fn check_wishes(node: &Node, job: &Job, spec: &Task) -> Result<(), String> {
+    for (controller, setting) in limits::stated(spec) {
+        node.driver.can_limit(controller).map_err(|why| {
+            format!("sets {setting}, which cannot be enforced here: {why}. Or remove that setting")
+        })?;
+    }
+    let is_served = |serves: fn(&Hook) -> bool| has_hook(node, job, spec, serves);
+    if let Some(user) = spec.user.as_deref().filter(|user| is_out_of_reach(spec, user)) {
+        Err(format!(
+            "has the user {user:?}, and an agent without root can run a raw_exec task only as its \
+             own user; remove `user`, or run the agent as root"
+        ))
+    } else if !spec.templates.is_empty() && !is_served(|hook| &**hook.name() == "template") {
+        Err(lacks_hook("has a template", "template"))
+    } else if spec.csi_plugin.is_some() && !is_served(|hook| hook.definition.grants.plugins) {
+        Err(lacks_hook("has a csi_plugin block", "plugin-supervisor"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Without root there is one user id, which the agent and its tasks see as root's.
+fn is_out_of_reach(spec: &Task, user: &str) -> bool {
+    let is_own = |user: User| {
+        user.is_root() || User::of_agent(IdMap::Single).is_ok_and(|own| own.uid == user.uid)
+    };
+    !spec.driver.is_isolated()
+        && IdMap::current() == IdMap::Single
+        && !User::on_host(user).is_ok_and(is_own)
+}
+
+/// Foresees the mounts that hooks will add, or will fail to.
+fn preview_hooks(node: &Node, job: &Job, spec: &Task) -> Result<(), String> {
+    let is_served = |serves: fn(&Hook) -> bool| has_hook(node, job, spec, serves);
+    let mounts_volumes = |hook: &Hook| {
+        let definition = &hook.definition;
+        definition.grants.mounts && (&**hook.name() == "volume" || !definition.has_default_grants)
+    };
+    let volumes = job.groups.iter().flat_map(|group| &group.volumes);
+    let is_mounted = |label: &String| spec.volume_mounts.iter().any(|it| it.volume == *label);
+    let has_csi_volume = volumes.clone().any(|(label, it)| it.csi.is_some() && is_mounted(label));
+    // The hook is called for the allocation, which it selects by any of its tasks.
+    let tasks = job.groups.iter().flat_map(|group| &group.tasks);
+    let sets_up = |task| has_hook(node, job, task, |hook| hook.definition.grants.csi);
+    let is_node_plugin =
+        spec.csi_plugin.as_ref().is_some_and(|it| it.kind != PluginKind::Controller);
+
+    if !spec.volume_mounts.is_empty() && !is_served(mounts_volumes) {
+        Err(lacks_hook("has a volume_mount", "volume"))
+    } else if has_csi_volume && !tasks.clone().any(sets_up) {
+        Err(lacks_hook("mounts a CSI volume", "csi"))
+    } else if is_node_plugin
+        && spec.driver.is_isolated()
+        && !node.config.tasks.allow_privileged
+        && !has_host_anyway(node, spec)
+        && is_served(|hook| hook.definition.grants.plugins && hook.definition.has_default_grants)
+    {
+        Err(needs("allow_privileged", NODE_PLUGIN))
+    } else {
+        Ok(())
+    }
+}
+
+fn has_hook(node: &Node, job: &Job, task: &Task, serves: fn(&Hook) -> bool) -> bool {
+    node.hooks.list().iter().any(|hook| serves(hook) && hook.selects(job, task))
+}
+
+fn lacks_hook(what: &str, name: &str) -> String {
+    format!(
+        "{what}, and no hook sees to that; in the agent's config, turn the hook {name:?} on and let \
+         it select this task"
+    )
 }

@@ -77,7 +77,13 @@ mod tests {
 
     /// The decisions for failures at these seconds, with 2 attempts in 60 s and a delay of 4 s.
     fn decisions(mode: RestartMode, failures: &[u32]) -> Vec<Decision> {
-        let policy = RestartPolicy { attempts: 2, interval: 60 * SECOND, delay: 4 * SECOND, mode };
+        let policy = RestartPolicy {
+            attempts: 2,
+            interval: 60 * SECOND,
+            delay: 4 * SECOND,
+            mode,
+            render_templates: false,
+        };
         let mut window = Window::default();
         let at = |second: &u32| SystemTime::UNIX_EPOCH + *second * SECOND;
         failures

@@ -92,6 +92,9 @@ pub struct TaskState {
     pub run: RunFacts,
     /// The hooks that wait for a tick.
     pub ticks: Vec<HookName>,
+    /// How much output of all its runs could not be written to its logs.
+    #[serde(default)]
+    pub dropped_bytes: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -101,6 +104,9 @@ pub struct RunFacts {
     /// Keeps the image from GC.
     pub image: Option<String>,
     pub kill_signal: Option<i32>,
+    /// This run's part of the task's dropped output, as far as it has been reported.
+    #[serde(default)]
+    pub dropped_bytes: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -167,6 +173,11 @@ impl AllocState {
             _ if self.tasks.values().any(|task| task.started.is_some()) => "running",
             _ => "pending",
         }
+    }
+
+    /// When its work ended. That is earlier than now if no agent was there to see it.
+    pub fn last_finish(&self) -> SystemTime {
+        self.tasks.values().filter_map(|task| task.finished).max().unwrap_or_else(SystemTime::now)
     }
 
     /// After a reboot, mounts and processes are gone though the state remains.

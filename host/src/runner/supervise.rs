@@ -29,6 +29,13 @@ impl TaskRunner<'_> {
         tokio::select! {
             exit = self.await_exit(process) => exit,
             never = hooks.tick(self.scope, save_ticks) => never,
+            never = self.report_dropped_output(process) => never,
+        }
+    }
+
+    async fn report_dropped_output(&self, process: &Process) -> ! {
+        loop {
+            self.note_dropped(process.dropped_more_than(self.state().run.dropped_bytes).await);
         }
     }
 
@@ -50,7 +57,7 @@ impl TaskRunner<'_> {
 
     /// Waits for the process to exit, and makes it do so when that is asked for.
     async fn await_exit(&self, process: &Process) -> Exit {
-        let (task, node) = (&self.scope.spec, &self.alloc.node);
+        let task = &self.scope.spec;
         let save = |phase| self.update(|task| task.phase = phase);
         // Boxed when they are due, since a task that only runs should not carry them.
         let warn = async { Box::pin(self.warn(process)).await };
@@ -60,10 +67,14 @@ impl TaskRunner<'_> {
             return exit;
         }
         let number = self.state().run.kill_signal.or(task.kill_signal).unwrap_or(libc::SIGINT);
-        let timeout = task.kill_timeout.min(node.config.tasks.max_kill_timeout);
-        let (name, patience) = (signal::name(number), format_duration(timeout));
+        let (name, patience) = (signal::name(number), format_duration(task.kill_timeout));
         self.note(EventKind::Killing, format!("sent {name}; SIGKILL follows in {patience}"));
-        process.terminate(number, timeout).await
+        let exit = process.terminate(number, task.kill_timeout).await;
+        if exit.timed_out {
+            let why = format!("it was killed {patience} after {name}; raise its kill_timeout");
+            self.note(EventKind::KillTimeout, why);
+        }
+        exit
     }
 
     /// Calls `task-pre-kill` and waits out the task's delay.

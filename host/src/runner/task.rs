@@ -7,13 +7,13 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 use super::alloc::Alloc;
-use super::launch::{self, StartFailure};
 use super::order::{Directive, directive, is_sidecar};
+use super::prepare::{StartFailure, prepare};
 use super::restart::{Decision, Outcome, decide};
 use super::state::{Stage, TaskPhase, TaskState};
 use crate::driver::{Exit, Process};
 use crate::hook::{Ended, History, Point, Restart, Subject, TaskScope};
-use crate::report::EventKind;
+use crate::report::{Event, EventKind};
 use crate::spec::signal;
 use crate::spec::units::format_duration;
 use crate::sync::Unpoisoned;
@@ -76,13 +76,14 @@ impl<'a> TaskRunner<'a> {
                 TaskPhase::Exited { restart } => {
                     Box::pin(hooks.call_all(Point::Exited, &self.subject())).await;
                     let (outcome, what) = self.judge(restart);
-                    self.conclude(outcome, &what);
+                    self.conclude(outcome, &what, self.state().last_exit.map(|it| it.exit.at));
                 }
                 TaskPhase::Finished => {
                     self.remove_runs(None).await;
                     Box::pin(hooks.call_all(Point::Stop, &self.subject())).await;
                     self.update(|task| {
-                        (task.phase, task.finished) = (TaskPhase::Dead, Some(SystemTime::now()))
+                        task.phase = TaskPhase::Dead;
+                        task.finished.get_or_insert_with(SystemTime::now);
                     });
                 }
                 TaskPhase::Dead => return,
@@ -93,7 +94,7 @@ impl<'a> TaskRunner<'a> {
     async fn start(&self, not_before: Option<SystemTime>) {
         let (node, number) = (&self.alloc.node, self.state().restarts);
         self.remove_runs(Some(number)).await;
-        let prepare = async {
+        let preparing = async {
             if let Some(delay) = not_before.and_then(|at| at.duration_since(SystemTime::now()).ok())
             {
                 tokio::time::sleep(delay).await;
@@ -102,7 +103,7 @@ impl<'a> TaskRunner<'a> {
             if number > 0 {
                 node.hooks.setup(Point::TaskRestart, &self.alloc.subject()).await?;
             }
-            let prepared = launch::prepare(node, self.scope, self.run_dir(number)).await?;
+            let prepared = prepare(node, self.scope, self.run_dir(number)).await?;
             self.update(|task| (task.run, task.interrupted) = (prepared.facts.clone(), false));
             // After a crash, the run must be looked for under its number, and its image kept.
             if number > 0 || prepared.facts.image.is_some() {
@@ -113,7 +114,7 @@ impl<'a> TaskRunner<'a> {
         let prepared = tokio::select! {
             biased;
             () = self.told(Directive::Stop) => return self.update(|task| task.phase = TaskPhase::Finished),
-            prepared = prepare => prepared,
+            prepared = preparing => prepared,
         };
         // From here a stop waits, and then finds a process to kill.
         match async { prepared?.start(node).await }.await {
@@ -123,6 +124,7 @@ impl<'a> TaskRunner<'a> {
                 self.conclude(
                     if recoverable { Outcome::Failed } else { Outcome::Hopeless },
                     &cause,
+                    None,
                 );
             }
         }
@@ -131,7 +133,7 @@ impl<'a> TaskRunner<'a> {
     fn started(&self, process: Process) {
         let (pid, started) = (process.pid(), process.started_at());
         self.scope.live.locked().process = Some(process);
-        self.note(EventKind::Started, format!("PID {pid}"));
+        self.note_at(started, EventKind::Started, format!("PID {pid}"));
         self.update(|task| {
             (task.phase, task.last_exit) = (TaskPhase::Started, None);
             (task.pid, task.started) = (Some(pid), Some(started));
@@ -140,11 +142,31 @@ impl<'a> TaskRunner<'a> {
 
     fn exited(&self, exit: Exit) {
         self.scope.forget_process();
+        self.note_dropped(exit.dropped_bytes);
         if exit.out_of_memory {
-            self.note(EventKind::OutOfMemory, "raise `memory` in the task's resources");
+            self.note_at(exit.at, EventKind::OutOfMemory, "raise `memory` in the task's resources");
         }
-        self.note(EventKind::Terminated, describe(&exit));
+        if exit.out_of_processes {
+            let why =
+                "it was refused a process or a thread; raise `pids_limit` in the task's config";
+            self.note_at(exit.at, EventKind::OutOfProcesses, why);
+        }
+        self.note_at(exit.at, EventKind::Terminated, describe(&exit));
         self.update(|task| task.note_exit(exit));
+    }
+
+    /// `of_run` is all that the current run has dropped so far.
+    pub(super) fn note_dropped(&self, of_run: u64) {
+        let new = of_run.saturating_sub(self.state().run.dropped_bytes);
+        if new > 0 {
+            let why =
+                format!("{new} bytes did not reach its log; free space for the data directory");
+            self.note(EventKind::OutputDropped, why);
+            self.update(|task| {
+                task.run.dropped_bytes = of_run;
+                task.dropped_bytes += new;
+            });
+        }
     }
 
     /// What the run's end means for the restart policy, and the words for it.
@@ -170,8 +192,9 @@ impl<'a> TaskRunner<'a> {
         }
     }
 
-    /// Schedules the next run, or ends the task. `what` says how this one went.
-    fn conclude(&self, outcome: Outcome, what: &str) {
+    /// Schedules the next run, or ends the task. `what` says how this one went, and `exited`
+    /// when its process ended, if it had one.
+    fn conclude(&self, outcome: Outcome, what: &str, exited: Option<SystemTime>) {
         let (now, mut window) = (SystemTime::now(), self.state().window);
         let unwanted = self.directive_now() == Directive::Stop;
         let outcome = if unwanted { Outcome::Completed } else { outcome };
@@ -184,7 +207,10 @@ impl<'a> TaskRunner<'a> {
                     (task.restarts, task.window) = (task.restarts.saturating_add(1), window);
                 });
             }
-            Decision::Finish => self.update(|task| task.phase = TaskPhase::Finished),
+            Decision::Finish => self.update(|task| {
+                task.phase = TaskPhase::Finished;
+                task.finished = exited;
+            }),
             Decision::Fail(why) => {
                 self.note(EventKind::NotRestarting, why);
                 let name = &self.scope.spec.name;
@@ -194,6 +220,7 @@ impl<'a> TaskRunner<'a> {
                         .get_or_insert_with(|| format!("task {:?} failed: {what}", &**name));
                     let task = state.tasks.entry(name.clone()).or_default();
                     (task.phase, task.failure) = (TaskPhase::Finished, Some(what.into()));
+                    task.finished = exited;
                     self.scope.live.locked().history = history(task);
                 });
             }
@@ -217,7 +244,7 @@ impl<'a> TaskRunner<'a> {
     }
 
     fn runs_dir(&self) -> PathBuf {
-        self.alloc.node.runs_dir(self.alloc.id()).join(&*self.scope.spec.name)
+        self.alloc.node.data_dir.runs(self.alloc.id()).join(&*self.scope.spec.name)
     }
 
     fn run_dir(&self, number: u32) -> PathBuf {
@@ -251,7 +278,12 @@ impl<'a> TaskRunner<'a> {
     }
 
     pub(super) fn note(&self, kind: EventKind, message: impl Into<String>) {
-        self.alloc.scope.journal.note(Some(&self.scope.spec.name), kind, message);
+        self.note_at(SystemTime::now(), kind, message);
+    }
+
+    fn note_at(&self, at: SystemTime, kind: EventKind, message: impl Into<String>) {
+        let event = Event { at, ..Event::new(kind, message) };
+        self.alloc.scope.journal.record(event.of_task(Some(&self.scope.spec.name)));
     }
 }
 
@@ -274,6 +306,7 @@ pub fn describe(exit: &Exit) -> String {
         _ if exit.out_of_memory => {
             format!("killed for running out of memory, exit code {}", exit.code)
         }
+        _ if exit.timed_out => format!("killed at its kill_timeout, exit code {}", exit.code),
         Some(number) => format!("killed by {}, exit code {}", signal::name(number), exit.code),
         None => format!("exit code {}", exit.code),
     }

@@ -12,6 +12,8 @@ use super::keywords;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Config {
+    /// Where it was read from, so that tasks can be kept from reading it.
+    pub file: Option<PathBuf>,
     pub data_dir: Option<PathBuf>,
     pub log_level: Option<LogLevel>,
     pub log_format: Option<LogFormat>,
@@ -71,11 +73,14 @@ impl Default for NodeConfig {
 #[derive(Debug, Clone, PartialEq)]
 pub struct TaskPolicy {
     pub allow_raw_exec: bool,
-    /// `privileged`, `devices`, and capabilities beyond the default set.
+    /// Whatever loosens the sandbox: `privileged`, devices, more capabilities, no seccomp filter,
+    /// and root under `exec`.
     pub allow_privileged: bool,
-    /// Bind mounts from outside the allocation's directory.
+    /// Bind mounts and image archives from outside the allocation's directory.
     pub allow_host_binds: bool,
-    pub max_kill_timeout: Duration,
+    pub max_kill_timeout: Option<Duration>,
+    /// The agent's variables that `exec` and `raw_exec` tasks get.
+    pub pass_env: Vec<String>,
 }
 
 impl Default for TaskPolicy {
@@ -84,7 +89,8 @@ impl Default for TaskPolicy {
             allow_raw_exec: true,
             allow_privileged: false,
             allow_host_binds: false,
-            max_kill_timeout: Duration::from_secs(30),
+            max_kill_timeout: None,
+            pass_env: Vec::new(),
         }
     }
 }

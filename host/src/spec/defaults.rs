@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::id::{GroupName, TaskName};
 use super::job::{
     DelayFunction, DriverKind, EphemeralDisk, Group, JobKind, Logs, ReschedulePolicy, Resources,
-    RestartMode, RestartPolicy, Task, TaskConfig, Vars,
+    RestartMode, RestartPolicy, Stated, Task, TaskConfig, Vars,
 };
 
 impl Group {
@@ -50,8 +50,9 @@ impl Task {
                 memory_mb: 300,
                 memory_max_mb: None,
                 secrets_mb: 1,
+                stated: Stated::default(),
             },
-            logs: Logs { max_files: 10, max_file_size_mb: 10, disabled: false },
+            logs: Logs { max_files: 10, max_file_size_mb: 10, disabled: false, piped: false },
             volume_mounts: Vec::new(),
             csi_plugin: None,
             templates: Vec::new(),
@@ -66,7 +67,8 @@ impl RestartPolicy {
         } else {
             (2, Duration::from_mins(30))
         };
-        Self { attempts, interval, delay: Duration::from_secs(15), mode: RestartMode::Fail }
+        let delay = Duration::from_secs(15);
+        Self { attempts, interval, delay, mode: RestartMode::Fail, render_templates: false }
     }
 }
 

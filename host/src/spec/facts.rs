@@ -6,13 +6,17 @@ use super::Keyword;
 use super::config::Config;
 use super::id::NodeId;
 use super::interpolate::interpolate;
-use super::job::{DriverKind, Vars};
+use super::job::{DriverKind, Task, Vars};
+
+/// What Nomad counts a core as when the machine does not say.
+const ASSUMED_CORE_MHZ: u64 = 1000;
 
 /// The `attr.*`, `node.*` and `meta.*` values of one agent.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NodeFacts {
     facts: Vars,
     any_datacenter: bool,
+    pub core_mhz: u64,
 }
 
 impl NodeFacts {
@@ -27,6 +31,12 @@ impl NodeFacts {
             .find_map(|value| value.trim_end_matches(" kB").parse::<u64>().ok());
         let cores = fields(&cpus, "processor", ':').count();
 
+        let top_khz = read("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq");
+        let core_mhz = top_khz.trim().parse::<u64>().ok().map(|khz| khz / 1000).or_else(|| {
+            fields(&cpus, "cpu MHz", ':').find_map(|mhz| mhz.split('.').next()?.parse().ok())
+        });
+        let core_mhz = core_mhz.filter(|mhz| *mhz > 0).unwrap_or(ASSUMED_CORE_MHZ);
+
         let mut facts = Vars::new();
         let mut set = |name: &str, value: &str| facts.insert(name.into(), value.into());
         set("node.unique.id", id);
@@ -39,6 +49,7 @@ impl NodeFacts {
         set("attr.kernel.version", &uname.release().to_string_lossy());
         set("attr.kernel.arch", &uname.machine().to_string_lossy());
         set("attr.cpu.arch", go_arch());
+        set("attr.cpu.frequency", &core_mhz.to_string());
         set("attr.unique.hostname", &hostname);
         set("attr.unique.network.ip-address", &node.address.to_string());
         set("attr.piton.version", env!("CARGO_PKG_VERSION"));
@@ -61,7 +72,7 @@ impl NodeFacts {
         for (key, value) in &node.meta {
             set(&format!("meta.{key}"), value);
         }
-        Self { facts, any_datacenter: node.datacenter.is_none() }
+        Self { facts, any_datacenter: node.datacenter.is_none(), core_mhz }
     }
 
     /// A fact by its full name, such as `attr.kernel.name`, `node.unique.name` or `meta.rack`.
@@ -74,6 +85,18 @@ impl NodeFacts {
         let lookup =
             |name: &str| vars.get(name).map(String::as_str).or(self.get(name)).map(str::to_owned);
         interpolate(text, lookup)
+    }
+
+    /// A task's share of the processors, whether it asks in MHz or in cores.
+    pub fn cpu_mhz(&self, task: &Task) -> u64 {
+        match task.resources.cores.filter(|_| !task.config.from_nomad) {
+            Some(cores) => u64::from(cores) * self.core_mhz,
+            None => task.resources.cpu_mhz.into(),
+        }
+    }
+
+    pub fn allows_privileged(&self) -> bool {
+        self.get("attr.driver.docker.privileged.enabled") == Some("true")
     }
 
     pub fn datacenter(&self) -> &str {

@@ -27,6 +27,8 @@ pub struct HookSpec {
     pub background: Option<bool>,
     pub select: Select,
     pub grants: Option<Grants>,
+    /// Whether `grants` are those of a default hook, and not ones that the operator wrote.
+    pub has_default_grants: bool,
     /// Always a JSON object.
     pub config: serde_json::Value,
     pub secrets: BTreeMap<String, SecretSource>,
@@ -47,6 +49,7 @@ impl HookSpec {
             background: None,
             select: Select::default(),
             grants: None,
+            has_default_grants: false,
             config: serde_json::Value::Object(serde_json::Map::new()),
             secrets: BTreeMap::new(),
         }

@@ -120,13 +120,15 @@ impl Default for Namespace {
 }
 
 impl AllocId {
+    pub const SHORT_LENGTH: usize = 8;
+
     pub fn random() -> Self {
         Self(uuid::Uuid::new_v4().to_string().into())
     }
 
-    /// The first eight characters, as tables show them.
+    /// As tables show it.
     pub fn short(&self) -> &str {
-        self.0.get(..8).unwrap_or(&self.0)
+        self.0.get(..Self::SHORT_LENGTH).unwrap_or(&self.0)
     }
 }
 

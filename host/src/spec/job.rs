@@ -131,6 +131,9 @@ pub struct Port {
     pub label: String,
     /// `None` asks for a free port from the dynamic range.
     pub fixed: Option<u16>,
+    /// Whether other allocations may have the same static port.
+    #[serde(default)]
+    pub ignore_collision: bool,
 }
 
 /// A group's `volume` block.
@@ -200,6 +203,7 @@ impl DriverKind {
 
 /// A task's `config` block.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TaskConfig {
     /// Only a task with an image may leave it out.
     pub command: Option<String>,
@@ -207,23 +211,85 @@ pub struct TaskConfig {
     pub work_dir: Option<String>,
     pub cap_add: Vec<String>,
     pub cap_drop: Vec<String>,
+    pub security: Security,
+    /// `None` for the default, and zero for no limit.
+    pub pids_limit: Option<u32>,
+    pub oom_score_adj: Option<u16>,
     pub container: Option<Container>,
     /// Runs the agent's own executable under the name in `command`. No job file can set it.
     pub bundled: bool,
     /// Nomad has expanded its text, and chosen its whole environment. No job file can set it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub from_nomad: bool,
+}
+
+impl TaskConfig {
+    /// Whether it asks for anything that loosens the sandbox, whatever the agent would allow.
+    pub fn asks_for_privileges(&self) -> bool {
+        !self.cap_add.is_empty()
+            || self.security.unconfined
+            || self.container.iter().any(|it| it.privileged || !it.devices.is_empty())
+    }
+}
+
+/// The kernel's default period for a cap on processor time.
+pub const DEFAULT_CPU_PERIOD: Duration = Duration::from_millis(100);
+
+/// The most processes that Linux can have.
+pub const MAX_PIDS: i64 = 1 << 22;
+
+/// Reads a `pids_limit` as Docker does: 0 leaves the default, and -1 lifts it.
+pub fn pids_limit(written: i64) -> Option<u32> {
+    (written != 0).then(|| written.min(MAX_PIDS).try_into().unwrap_or(0))
+}
+
+/// A task's `security_opt`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Security {
+    /// No seccomp filter applies.
+    pub unconfined: bool,
+    /// Setuid programs and file capabilities gain nothing.
+    pub no_new_privileges: bool,
+}
+
+impl Security {
+    /// Reads Docker's options. The error is the first one that is not supported.
+    pub fn parse(options: &[String]) -> Result<Self, &str> {
+        let mut security = Self::default();
+        for option in options {
+            match option.split_once(['=', ':']).unwrap_or((option, "true")) {
+                ("seccomp", "unconfined") => security.unconfined = true,
+                ("no-new-privileges", "true") => security.no_new_privileges = true,
+                // These ask for what is so already.
+                ("no-new-privileges", "false") | ("seccomp", "builtin") => {}
+                ("apparmor", "unconfined") | ("label", "disable") => {}
+                _ => return Err(option),
+            }
+        }
+        Ok(security)
+    }
+
+    pub const SUPPORTED: &str = "use only \"seccomp=unconfined\" and \"no-new-privileges\"";
 }
 
 /// The settings that only a task with an image has.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Container {
     pub image: String,
     pub entrypoint: Option<Vec<String>>,
     pub privileged: bool,
     pub readonly_rootfs: bool,
     pub force_pull: bool,
+    pub pull_timeout: Option<Duration>,
     pub auth: Option<RegistryAuth>,
+    /// Whether to pull without the agent's logins if they cannot be read.
+    pub auth_soft_fail: bool,
+    /// Whether its standard input stays open, instead of being empty.
+    pub interactive: bool,
+    /// Set by `cpu_hard_limit`: `cpu` is then also a cap, over periods of this length.
+    pub cpu_cap_period: Option<Duration>,
+    /// Docker's own form of `memory_max`. The larger of the two counts.
+    pub memory_hard_limit_mb: Option<u64>,
     /// From both `mount` blocks and `volumes` strings.
     pub binds: Vec<Bind>,
     pub devices: Vec<Device>,
@@ -267,6 +333,9 @@ pub struct RestartPolicy {
     pub interval: Duration,
     pub delay: Duration,
     pub mode: RestartMode,
+    /// Whether a restart writes templates' files again, though their content is the same.
+    #[serde(default)]
+    pub render_templates: bool,
 }
 
 keywords! {
@@ -281,6 +350,22 @@ pub struct Resources {
     pub memory_mb: u64,
     pub memory_max_mb: Option<u64>,
     pub secrets_mb: u64,
+    #[serde(default)]
+    pub stated: Stated,
+}
+
+/// Which limits the job sets itself. Those must hold, where a default one is only applied if it can be.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Stated {
+    pub cpu: bool,
+    pub memory: bool,
+}
+
+/// Spelling a default out changes nothing that runs, so it must not replace an allocation.
+impl PartialEq for Stated {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -288,6 +373,10 @@ pub struct Logs {
     pub max_files: u32,
     pub max_file_size_mb: u64,
     pub disabled: bool,
+    /// Its output is being passed on, so none may be rotated away unread. No job file can set it,
+    /// and it is not stored, since the reader ends with the agent.
+    #[serde(skip)]
+    pub piped: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

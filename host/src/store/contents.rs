@@ -1,21 +1,31 @@
 //! Reads the whole state file without changing it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use redb::backends::InMemoryBackend;
 use redb::{
     Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition, TableHandle,
 };
+use serde::de::DeserializeOwned;
 
-use super::{FORMAT_TABLE, FORMAT_VERSION, Record, StoreError};
+use super::{FORMAT_TABLE, FORMAT_VERSION, Record, StoreError, migrate};
 
-type Tables = BTreeMap<String, Vec<(String, Vec<u8>)>>;
+type Tables = BTreeMap<String, BTreeMap<String, Vec<u8>>>;
 
-/// Every record in the state file, not yet decoded.
+/// What must be written to bring a file to the current format.
+pub struct Migration {
+    pub(super) from: u64,
+    /// Each table and key with its new value, or `None` to delete it.
+    pub(super) changes: Vec<(String, String, Option<Vec<u8>>)>,
+}
+
+/// Every record in the state file, in the current format and not yet decoded.
 pub struct Contents {
     path: PathBuf,
     tables: Tables,
+    /// Set if the file itself has an earlier format.
+    pub migration: Option<Migration>,
 }
 
 impl Contents {
@@ -35,25 +45,66 @@ impl Contents {
         if found > FORMAT_VERSION {
             return Err(StoreError::Newer { path: path.to_owned(), found });
         }
-        Ok(Self { path: path.to_owned(), tables })
+        let mut contents = Self { path: path.to_owned(), tables, migration: None };
+        if found < FORMAT_VERSION {
+            contents.migrate(found)?;
+        }
+        Ok(contents)
+    }
+
+    fn migrate(&mut self, from: u64) -> Result<(), StoreError> {
+        let mut before = migrate::Records::new();
+        for (table, rows) in &self.tables {
+            let decode = |(key, value): (&String, &Vec<u8>)| {
+                Ok((key.clone(), self.decode(table, key, value)?))
+            };
+            before.insert(table.clone(), rows.iter().map(decode).collect::<Result<_, _>>()?);
+        }
+        let mut after = before.clone();
+        migrate::run(from, &mut after);
+
+        let keys = before.iter().chain(&after);
+        let keys: BTreeSet<_> =
+            keys.flat_map(|(table, rows)| rows.keys().map(move |key| (table, key))).collect();
+        let mut changes = Vec::new();
+        for (table, key) in keys {
+            let [old, new] = [&before, &after].map(|records| records.get(table)?.get(key));
+            if old != new {
+                let value = new.map(|value| value.to_string().into_bytes());
+                let rows = self.tables.entry(table.clone()).or_default();
+                match &value {
+                    Some(value) => rows.insert(key.clone(), value.clone()),
+                    None => rows.remove(key),
+                };
+                changes.push((table.clone(), key.clone(), value));
+            }
+        }
+        self.migration = Some(Migration { from, changes });
+        Ok(())
     }
 
     /// Whether every record has been taken.
     pub fn is_empty(&self) -> bool {
-        self.tables.values().all(Vec::is_empty)
+        self.tables.values().all(BTreeMap::is_empty)
     }
 
     /// Decodes one table.
     pub fn take<R: Record>(&mut self) -> Result<Vec<R>, StoreError> {
         let rows = self.tables.remove(R::TABLE).unwrap_or_default();
-        let decode = |(key, value): (String, Vec<u8>)| {
-            // serde's own message may quote the record, which may hold secrets.
-            serde_json::from_slice(&value).map_err(|error| StoreError::Damaged {
-                path: self.path.clone(),
-                cause: format!("record {key:?} in {} fails at byte {}", R::TABLE, error.column()),
-            })
-        };
-        rows.into_iter().map(decode).collect()
+        rows.into_iter().map(|(key, value)| self.decode(R::TABLE, &key, &value)).collect()
+    }
+
+    fn decode<T: DeserializeOwned>(
+        &self,
+        table: &str,
+        key: &str,
+        value: &[u8],
+    ) -> Result<T, StoreError> {
+        // serde's own message may quote the record, which may hold secrets.
+        serde_json::from_slice(value).map_err(|error| StoreError::Damaged {
+            path: self.path.clone(),
+            cause: format!("record {key:?} in {table} fails at byte {}", error.column()),
+        })
     }
 }
 
@@ -76,7 +127,7 @@ fn read_tables(bytes: &[u8]) -> Result<(u64, Tables), Box<dyn std::error::Error>
         let table = transaction.open_table(TableDefinition::<&str, &[u8]>::new(table.name()))?;
         for row in table.iter()? {
             let (key, value) = row?;
-            rows.push((key.value().to_owned(), value.value().to_vec()));
+            rows.insert(key.value().to_owned(), value.value().to_vec());
         }
     }
     Ok((version, tables))

@@ -6,6 +6,7 @@
 
 mod contents;
 pub mod crash;
+mod migrate;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -17,11 +18,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-pub use contents::Contents;
+pub use contents::{Contents, Migration};
 use writer::{Request, Writer};
 
-/// Raised only together with a migration, and a fixture of the old format in `tests/fixtures`.
-const FORMAT_VERSION: u64 = 1;
+/// Raised only together with a step in `migrate`, and a fixture of the old format in `tests/fixtures`.
+const FORMAT_VERSION: u64 = 2;
 
 const FORMAT_TABLE: redb::TableDefinition<&str, u64> = redb::TableDefinition::new("format");
 
@@ -112,6 +113,13 @@ impl Store {
     /// Opens the file for writing, or creates it. [`Contents::read`] must have accepted it first.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         Self::open_deferring(path, DEFER_FOR)
+    }
+
+    /// Brings a file of an earlier format to the current one. It comes before [`Store::open`].
+    pub fn migrate(path: &Path, migration: &Migration) -> Result<(), StoreError> {
+        writer::migrate(path, migration).map_err(|error| StoreError::from_redb(path, error))?;
+        tracing::info!(from = migration.from, to = FORMAT_VERSION, "migrated the state file");
+        Ok(())
     }
 
     /// As [`Store::open`], with the longest time that a deferred change stays unwritten.

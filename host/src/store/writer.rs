@@ -13,7 +13,7 @@ use redb::{Database, TableDefinition};
 use rustix::fs::FallocateFlags;
 use tokio::sync::oneshot;
 
-use super::{Batch, FORMAT_TABLE, FORMAT_VERSION, StoreError, crash};
+use super::{Batch, FORMAT_TABLE, FORMAT_VERSION, Migration, StoreError, crash};
 
 /// Records are read from memory, so the cache only has to serve the next commit.
 const CACHE_BYTES: usize = 1 << 20;
@@ -148,6 +148,23 @@ impl Writer {
             self.reserved_for_len = len;
         }
     }
+}
+
+pub fn migrate(path: &Path, migration: &Migration) -> Result<(), redb::Error> {
+    let database = open_database(path)?;
+    let transaction = database.begin_write()?;
+    for (table, key, value) in &migration.changes {
+        let mut table = transaction.open_table(TableDefinition::<&str, &[u8]>::new(table))?;
+        match value {
+            Some(value) => table.insert(key.as_str(), value.as_slice())?,
+            None => table.remove(key.as_str())?,
+        };
+    }
+    transaction.open_table(FORMAT_TABLE)?.insert("version", FORMAT_VERSION)?;
+    crash::point("before a migration's commit");
+    transaction.commit()?;
+    crash::point("after a migration's commit");
+    Ok(())
 }
 
 fn open_database(path: &Path) -> Result<Database, redb::Error> {

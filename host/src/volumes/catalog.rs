@@ -10,23 +10,47 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::lock::Cell;
-use super::paths::{self, Paths};
+use super::names::{StorageName, StorageNames};
 use super::plugin::{InstanceKey, Plugin};
 use super::plugins::{Plugins, next_change};
 use super::record::{Presence, Volume};
+use super::snapshot_names::{NamedSnapshot, SnapshotNames};
 use super::waits::Waits;
 use super::{Result, VolumeError, Wake};
+use crate::data_dir::CsiDir;
 use crate::os;
 use crate::spec::config::CsiConfig;
 use crate::spec::id::{AllocId, NodeId, PluginId, VolumeKey};
-use crate::store::Store;
+use crate::store::{Contents, Store, StoreError};
 use crate::sync::Unpoisoned;
+
+/// What the catalog has stored.
+#[derive(Default)]
+pub struct Records {
+    pub volumes: Vec<Volume>,
+    plugins: Vec<Plugin>,
+    storage_names: Vec<StorageName>,
+    snapshots: Vec<NamedSnapshot>,
+}
+
+impl Records {
+    pub fn take(contents: &mut Contents) -> Result<Self, StoreError> {
+        Ok(Self {
+            volumes: contents.take()?,
+            plugins: contents.take()?,
+            storage_names: contents.take()?,
+            snapshots: contents.take()?,
+        })
+    }
+}
 
 pub struct Catalog {
     pub node: NodeId,
     pub plugins: Plugins,
     pub(super) store: Store,
-    pub(super) paths: Paths,
+    pub(super) dir: CsiDir,
+    pub(super) storage_names: StorageNames,
+    pub(super) snapshot_names: SnapshotNames,
     pub(super) config: CsiConfig,
     /// Each volume has a cell of its own, so a change to one copies nothing of the others.
     pub(super) volumes: ArcSwap<BTreeMap<VolumeKey, Arc<Cell>>>,
@@ -42,20 +66,21 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// `dir` holds the plugins' sockets and mounts.
     pub fn new(
         store: Store,
         node: NodeId,
-        dir: PathBuf,
+        dir: CsiDir,
         config: CsiConfig,
-        (volumes, plugins): (Vec<Volume>, Vec<Plugin>),
+        Records { volumes, plugins, storage_names, snapshots }: Records,
     ) -> Arc<Self> {
         let cells = volumes.into_iter().map(|it| (it.spec.key(), Arc::new(Cell::of(it))));
         Arc::new(Self {
             node,
             plugins: Plugins::new(store.clone(), plugins, config.attach_concurrency),
+            storage_names: StorageNames::new(store.clone(), storage_names),
+            snapshot_names: SnapshotNames::new(store.clone(), snapshots),
             store,
-            paths: Paths { root: dir },
+            dir,
             config,
             volumes: ArcSwap::from_pointee(cells.collect()),
             naming: tokio::sync::Mutex::default(),
@@ -85,8 +110,8 @@ impl Catalog {
         let refused = |why: &str| VolumeError::Refused(format!("volume {} {why}", key.id));
         let claim = volume.claim(alloc).filter(|claim| claim.publication == Presence::Present);
         let claim = claim.ok_or_else(|| refused("is not published for this allocation"))?;
-        let dir = self.paths.mount_dir(&volume.spec.plugin_id).join(&claim.publish_dir);
-        let target = dir.join(paths::TARGET);
+        let dir = self.dir.mount_dir(&volume.spec.plugin_id).join(&claim.publish_dir);
+        let target = dir.join(CsiDir::TARGET);
         // What a task wrote there would land on the agent's own disk, and be lost.
         if claim.mounted && !os::is_mount_point(&target)? {
             return Err(refused("was unmounted behind the agent's back"));
@@ -107,7 +132,7 @@ impl Catalog {
     /// Removes what is left of an instance whose task will not run again.
     pub fn forget_instance(&self, key: &InstanceKey) -> io::Result<()> {
         self.plugins.remove_instances(|instance| instance == key);
-        os::remove_tree(&self.paths.socket_dir(key))
+        self.dir.remove_socket_dir(&key.alloc, &key.task)
     }
 
     /// Forgets unused plugins with their mount directories, and counts them.
@@ -117,7 +142,7 @@ impl Catalog {
         self.plugins.collect(|id| {
             let has_volumes = used.contains(id);
             if !has_volumes {
-                _ = std::fs::remove_dir(self.paths.mount_dir(id));
+                _ = std::fs::remove_dir(self.dir.mount_dir(id));
             }
             has_volumes
         })
@@ -125,15 +150,14 @@ impl Catalog {
 
     /// Lets the mounts of a plugin in its own mount namespace reach the agent's.
     pub fn share_mounts(&self) -> io::Result<()> {
-        paths::create_dir(&self.paths.mounts(), 0o711)?;
-        os::make_shared(&self.paths.mounts())
+        os::make_shared(&self.dir.mounts())
     }
 
     /// Undoes [`Catalog::share_mounts`], unless a plugin or a mount may still rely on it.
     pub fn unshare_mounts(&self) {
         // Each plugin's task has a socket directory from before it starts until it is released.
-        if std::fs::read_dir(self.paths.sockets()).into_iter().flatten().next().is_none() {
-            _ = os::undo_make_shared(&self.paths.mounts());
+        if !self.dir.has_socket_dirs() {
+            _ = os::undo_make_shared(&self.dir.mounts());
         }
     }
 

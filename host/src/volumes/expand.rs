@@ -7,7 +7,8 @@ use super::plugin::{ControllerCan, NodeCan, Role};
 use super::record::{ClaimStep, Presence, Volume};
 use super::requests::{capacity_range, current_capability, volume_id};
 use super::rules::Step;
-use super::{Caller, Result, VolumeError, paths};
+use super::{Caller, Result, VolumeError};
+use crate::data_dir::CsiDir;
 use crate::proto::csi;
 use crate::spec::id::AllocId;
 
@@ -74,7 +75,7 @@ impl Locked {
         let staging = staged.then(|| link.path(&on_node.staging_dir));
         let request = csi::NodeExpandVolumeRequest {
             volume_id: volume_id(&volume),
-            volume_path: link.path(Path::new(&claim.publish_dir).join(paths::TARGET)),
+            volume_path: link.path(Path::new(&claim.publish_dir).join(CsiDir::TARGET)),
             capacity_range: capacity_range(volume.capacity_bytes, 0),
             staging_target_path: staging.unwrap_or_default(),
             volume_capability: current_capability(&volume, &link.instance),

@@ -9,7 +9,8 @@ use std::time::Duration;
 use super::client::Client;
 use super::plugin::{ControllerCan, Identity, Instance, InstanceKey, NodeInfo, Role};
 use super::record::{Claim, ClaimStep};
-use super::{Catalog, Result, VolumeError, paths};
+use super::{Catalog, Result, VolumeError};
+use crate::data_dir::SocketUser;
 use crate::proto::csi;
 use crate::proto::csi::plugin_capability::{self, service, volume_expansion};
 use crate::report::Spans;
@@ -46,18 +47,12 @@ impl Candidate {
         Self { catalog, plugin, key, kind, base_dir, spans, identity, controller, node }
     }
 
-    /// The socket's name within its directory.
-    pub const SOCKET: &str = paths::SOCKET;
-
-    /// Any user may write in it, since the plugin may run as any. Its name cannot be guessed.
-    pub fn socket_dir(&self) -> io::Result<PathBuf> {
-        let dir = self.catalog.paths.socket_dir(&self.key);
-        paths::create_dir(&dir, 0o777).map(|()| dir)
+    pub fn socket_dir(&self, user: SocketUser) -> io::Result<PathBuf> {
+        self.catalog.dir.create_socket_dir(&self.key.alloc, &self.key.task, user)
     }
 
     pub fn mount_dir(&self) -> io::Result<PathBuf> {
-        let dir = self.catalog.paths.mount_dir(&self.plugin);
-        paths::create_dir(&dir, 0o700).map(|()| dir)
+        self.catalog.dir.create_mount_dir(&self.plugin)
     }
 
     pub async fn probe(&self) -> Result<bool> {
@@ -205,7 +200,7 @@ impl Candidate {
     }
 
     async fn client(&self) -> Result<Client> {
-        let socket = self.catalog.paths.socket_dir(&self.key).join(paths::SOCKET);
+        let socket = self.catalog.dir.socket(&self.key.alloc, &self.key.task);
         let client =
             Client::connect(socket, QUERY_TIMEOUT, self.catalog.closed.clone(), self.spans.clone());
         client.await.map_err(|cause| VolumeError::Plugin {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::client::{Client, Rpc};
 use super::plugin::{Instance, Role};
-use super::{Caller, Catalog, Result, SecretsRequest, Volume, VolumeError, paths};
+use super::{Caller, Catalog, Result, SecretsRequest, Volume, VolumeError};
 use crate::spec::id::PluginId;
 use crate::spec::job::Vars;
 use crate::spec::secret::Secrets;
@@ -25,7 +25,7 @@ impl Catalog {
     ) -> Result<Link> {
         let wake = self.plugins.next_change();
         let instance = self.plugins.serving(plugin, role)?;
-        let socket = self.paths.socket_dir(&instance.key).join(paths::SOCKET);
+        let socket = self.dir.socket(&instance.key.alloc, &instance.key.task);
         let (timeout, closed) = (self.config.call_timeout, self.closed.clone());
         match Client::connect(socket, timeout, closed, caller.spans.clone()).await {
             Ok(client) => {

@@ -152,7 +152,7 @@ impl Locked {
 
     /// A path within the plugin's mount directory, as the agent sees it.
     pub(super) fn host_path(&self, volume: &Volume, relative: impl AsRef<Path>) -> PathBuf {
-        self.catalog.paths.mount_dir(&volume.spec.plugin_id).join(relative)
+        self.catalog.dir.mount_dir(&volume.spec.plugin_id).join(relative)
     }
 
     fn changed_copy(&self, change: impl FnOnce(&mut Volume)) -> Result<Option<Volume>> {

@@ -7,10 +7,12 @@ mod catalog;
 mod client;
 mod expand;
 mod instance;
+mod leftovers;
 mod link;
 mod lock;
+mod names;
 mod operator;
-mod paths;
+
 mod plugin;
 mod plugins;
 mod provision;
@@ -19,6 +21,7 @@ mod release;
 mod requests;
 mod rules;
 mod setup;
+mod snapshot_names;
 mod snapshots;
 mod waits;
 
@@ -26,7 +29,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-pub use catalog::{Catalog, missing};
+pub use catalog::{Catalog, Records, missing};
 pub use instance::Candidate;
 pub use lock::Locked;
 pub use plugin::{ControllerCan, Expected, Instance, InstanceKey, NodeCan, Plugin, Role};
@@ -38,6 +41,9 @@ use crate::spec::id::{Namespace, PluginId, VolumeId};
 use crate::spec::job::Vars;
 use crate::spec::secret::Secrets;
 use crate::store::StoreError;
+
+/// What the bundled plugin calls itself, under whichever id it runs.
+pub const BUNDLED_PLUGIN_NAME: &str = "local.csi.piton";
 
 /// Resolves when whatever was in the way may be gone.
 pub type Wake = std::pin::Pin<Box<dyn Future<Output = ()> + Send + Sync>>;

@@ -9,10 +9,10 @@ use super::lock::Locked;
 use super::plugin::{ControllerCan, Role};
 use super::record::{Phase, Volume};
 use super::requests::{capabilities, capacity_range, topologies, volume_id};
-use super::{Caller, Catalog, Result, VolumeError, rules};
+use super::{BUNDLED_PLUGIN_NAME, Caller, Catalog, Result, VolumeError, names, rules};
 use crate::proto::csi;
 use crate::proto::csi::volume_content_source::{SnapshotSource, Type as Source, VolumeSource};
-use crate::spec::id::{ExternalId, Namespace, VolumeKey};
+use crate::spec::id::{ExternalId, VolumeKey};
 use crate::spec::volume::{Content, VolumeSpec};
 
 impl Catalog {
@@ -22,6 +22,13 @@ impl Catalog {
         let earlier = locked.volume().ok();
         if earlier.as_ref().is_some_and(|volume| volume.phase != Phase::Creating) {
             return locked.update(spec, caller).await;
+        }
+        if spec.external_id.is_some() {
+            return Err(VolumeError::Refused(format!(
+                "the file of volume {} has an external_id, which names storage that exists; add it \
+                 with `piton volume register`, or remove external_id to create new storage",
+                spec.id
+            )));
         }
         if let Some(unfinished) = &earlier {
             rules::permit_update(unfinished, &spec).map_err(VolumeError::Refused)?;
@@ -46,6 +53,13 @@ impl Catalog {
         let locked = self.lock(&spec.key()).await;
         if locked.volume().is_ok() {
             return locked.update(spec, caller).await;
+        }
+        if spec.content.is_some() && spec.external_id.is_none() {
+            return Err(VolumeError::Refused(format!(
+                "the file of volume {} has a snapshot_id or clone_id, and registering copies \
+                 nothing; use `piton volume create`, or name the copy in external_id",
+                spec.id
+            )));
         }
         let mut volume = Volume::new(spec, Phase::Ready);
         volume.external_id =
@@ -87,7 +101,13 @@ impl Catalog {
                 }
                 Err(error)
             }
-            _ => locked.replace(None).await,
+            _ => {
+                // A registered volume may share its name with other storage, which still exists.
+                if volume.created_here {
+                    self.storage_names.release(&volume.spec);
+                }
+                locked.replace(None).await
+            }
         }
     }
 
@@ -126,7 +146,7 @@ impl Catalog {
             return Err(VolumeError::Refused(why));
         }
         let request = csi::CreateVolumeRequest {
-            name: storage_name(spec),
+            name: self.storage_names.reserve(spec),
             capacity_range: capacity_range(spec.capacity_min_bytes, spec.capacity_max_bytes),
             volume_capabilities: capabilities(spec, &link.instance),
             parameters: spec.parameters.clone(),
@@ -195,7 +215,7 @@ impl Locked {
         let is_twin = |other: &&Arc<Volume>| {
             let same_storage = || match &volume.external_id {
                 Some(id) => other.external_id.as_ref() == Some(id),
-                None => storage_name(&other.spec) == storage_name(&volume.spec),
+                None => names::have_one_name(&other.spec, &volume.spec),
             };
             other.spec.plugin_id == volume.spec.plugin_id
                 && same_storage()
@@ -242,24 +262,32 @@ impl Locked {
         if volume.spec.capabilities.iter().any(|it| !before.spec.capabilities.contains(it)) {
             self.catalog.validate(&volume, caller).await?;
         }
-        if volume.spec.capacity_min_bytes
-            > before.capacity_bytes.max(before.spec.capacity_min_bytes)
-        {
+        let wants_more = volume.spec.capacity_min_bytes
+            > before.capacity_bytes.max(before.spec.capacity_min_bytes);
+        if wants_more || self.is_sized_by_new_maximum(&before.spec, &volume.spec, caller).await? {
             self.grow(&volume, caller).await?;
         }
         self.save(|it| (it.spec, it.context) = (volume.spec, volume.context)).await?;
         self.expand_in_place(caller).await
     }
-}
 
-/// The name by which a plugin recognises a repeated `CreateVolume`. It includes the namespace, or
-/// two namespaces that each have a volume `data` would be given the same storage.
-fn storage_name(spec: &VolumeSpec) -> String {
-    let name = spec.name.as_deref().unwrap_or(&spec.id);
-    if spec.namespace == Namespace::default() {
-        name.to_owned()
-    } else {
-        format!("{}-{name}", spec.namespace)
+    /// The bundled plugin sizes a volume by its `capacity_max`, so it must hear of a new one. Others
+    /// size it by the minimum, which already keeps it within any maximum that may be set.
+    async fn is_sized_by_new_maximum(
+        &self,
+        before: &VolumeSpec,
+        now: &VolumeSpec,
+        caller: &Caller,
+    ) -> Result<bool> {
+        let (catalog, plugin) = (&self.catalog, &now.plugin_id);
+        if [0, before.capacity_max_bytes].contains(&now.capacity_max_bytes)
+            || !catalog.plugins.requires_controller(plugin)
+        {
+            return Ok(false);
+        }
+        catalog.await_plugin(plugin, Role::Controller).await?;
+        let link = catalog.link(plugin, Role::Controller, caller).await?;
+        Ok(link.instance.identity.name == BUNDLED_PLUGIN_NAME)
     }
 }
 

@@ -15,6 +15,10 @@ use crate::store::Record;
 pub struct Volume {
     pub spec: VolumeSpec,
     pub phase: Phase,
+    /// Whether `volume create` made its storage, under a name that it still holds.
+    pub created_here: bool,
+    /// Whether it may have snapshots whose names the catalog does not know.
+    pub has_unnamed_snapshots: bool,
     /// Unknown until `CreateVolume` has answered.
     pub external_id: Option<ExternalId>,
     /// The plugin's `volume_context`, which it gets back unchanged.
@@ -128,6 +132,8 @@ impl Volume {
             context: spec.context.clone(),
             spec,
             phase,
+            created_here: phase == Phase::Creating,
+            has_unnamed_snapshots: phase != Phase::Creating,
             external_id: None,
             capacity_bytes: 0,
             topologies: Vec::new(),

@@ -12,7 +12,8 @@ use super::record::Presence::{Absent, Uncertain};
 use super::record::{Claim, ClaimStep};
 use super::requests::volume_id;
 use super::rules::Step;
-use super::{Caller, Catalog, Result, VolumeError, paths};
+use super::{Caller, Catalog, Result, VolumeError, leftovers};
+use crate::data_dir::CsiDir;
 use crate::os::Context;
 use crate::proto::csi;
 use crate::spec::id::{AllocId, VolumeKey};
@@ -33,7 +34,7 @@ impl Locked {
         let link = self.link(&volume, Role::Node, caller).await?;
         let request = csi::NodeUnpublishVolumeRequest {
             volume_id: volume_id(&volume),
-            target_path: link.path(Path::new(&claim.publish_dir).join(paths::TARGET)),
+            target_path: link.path(Path::new(&claim.publish_dir).join(CsiDir::TARGET)),
         };
         self.save(|volume| {
             volume.change_claim(alloc, |claim| {
@@ -156,7 +157,7 @@ async fn confirm_unmounted(reply: Result<()>, dir: PathBuf) -> Result<()> {
         Err(error) if error.code() == Some(Code::NotFound) => Some(error),
         Err(error) => return Err(error),
     };
-    let Some(mount) = blocking(move || paths::clear(&dir)).await?.pop() else { return Ok(()) };
+    let Some(mount) = blocking(move || leftovers::clear(&dir)).await?.pop() else { return Ok(()) };
     let said = not_found.map_or("the plugin reported success".into(), |error| error.to_string());
     let message = format!("{said}, but {} is still mounted", mount.display());
     Err(VolumeError::Plugin { code: Code::Internal, message })
@@ -165,7 +166,7 @@ async fn confirm_unmounted(reply: Result<()>, dir: PathBuf) -> Result<()> {
 async fn unmount_all(dir: PathBuf) -> Result<()> {
     blocking(move || {
         // Each round may uncover a mount that lay under another.
-        while let Some(mount) = paths::clear(&dir)?.pop() {
+        while let Some(mount) = leftovers::clear(&dir)?.pop() {
             rustix::mount::unmount(&mount, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)
                 .context(format_args!("unmount {}", mount.display()))?;
         }

@@ -9,7 +9,8 @@ use super::record::{Claim, ClaimRequest, ClaimStep, NodeUse, Usage, Volume};
 use super::requests::{current_capability, volume_id};
 use super::rules::{self, Denied, Needs, Step};
 use super::waits::Lack;
-use super::{Caller, Result, VolumeError, paths};
+use super::{Caller, Result, VolumeError};
+use crate::data_dir::CsiDir;
 use crate::os;
 use crate::proto::csi;
 use crate::spec::id::AllocId;
@@ -43,10 +44,10 @@ impl Locked {
                 vendor_node_id: String::new(),
                 publish_context: [].into(),
                 staging: Absent,
-                staging_dir: paths::staging_dir(&self.key),
+                staging_dir: CsiDir::staging_name(&self.key),
             });
             volume.claims.push(Claim {
-                publish_dir: paths::publish_dir(&self.key, &request.alloc),
+                publish_dir: CsiDir::publish_name(&self.key, &request.alloc),
                 alloc: request.alloc,
                 job: request.job,
                 node: node.clone(),
@@ -141,7 +142,7 @@ impl Locked {
         };
         let node = &self.catalog.node;
         self.begin(alloc, |volume| volume.change_node(node, |it| it.staging = Uncertain)).await?;
-        paths::create_dir(&self.host_path(&volume, &on_node.staging_dir), 0o750)?;
+        self.catalog.dir.create_in_mount_dir(&link.plugin, &on_node.staging_dir)?;
         link.client.call(request).await?;
         self.note(|volume| volume.change_node(node, |it| it.staging = Present))
     }
@@ -153,7 +154,7 @@ impl Locked {
             return Ok(());
         }
         let mut link = self.link(&volume, Role::Node, caller).await?;
-        let target = Path::new(&claim.publish_dir).join(paths::TARGET);
+        let target = Path::new(&claim.publish_dir).join(CsiDir::TARGET);
         let staging = needs.stage.then(|| link.path(&on_node.staging_dir));
         let request = csi::NodePublishVolumeRequest {
             volume_id: volume_id(&volume),
@@ -167,7 +168,7 @@ impl Locked {
         };
         self.begin(alloc, |volume| volume.change_claim(alloc, |it| it.publication = Uncertain))
             .await?;
-        paths::create_dir(&self.host_path(&volume, &claim.publish_dir), 0o750)?;
+        self.catalog.dir.create_in_mount_dir(&link.plugin, &claim.publish_dir)?;
         link.client.call(request).await?;
         let target = self.host_path(&volume, target);
         let (mounted, exists) =

@@ -8,13 +8,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::{Machine, Ran, eventually, wait_until};
+use super::{Machine, Ran, binary, eventually, wait_until};
 
 /// Its data directory is `data`, its config `agent.hcl` and its log `agent.log`.
 pub struct Agent {
     process: Option<Child>,
     files: AtomicU32,
     pub machine: Machine,
+    /// What the next start runs. Its clients are always the binary under test.
+    pub binary: PathBuf,
 }
 
 /// An allocation as `alloc status --json` showed it.
@@ -27,8 +29,17 @@ impl Agent {
     }
 
     pub fn start_on(machine: Machine, config: &str) -> Self {
-        let mut agent = Self { process: None, files: AtomicU32::new(0), machine };
-        agent.configure(config);
+        Self::start_with(binary(), machine, config)
+    }
+
+    pub fn start_with(binary: PathBuf, machine: Machine, config: &str) -> Self {
+        machine.write("agent.hcl", config);
+        Self::start_configured(binary, machine)
+    }
+
+    /// For a machine that has its `agent.hcl` already.
+    pub fn start_configured(binary: PathBuf, machine: Machine) -> Self {
+        let mut agent = Self { process: None, files: AtomicU32::new(0), machine, binary };
         agent.resume();
         agent
     }
@@ -40,8 +51,8 @@ impl Agent {
 
     /// The command that starts the agent. A debug build crashes where the file `crash` says.
     pub fn command(&self) -> Command {
-        let mut agent =
-            self.machine.piton(&["agent", "--config", "agent.hcl", "--data-dir", "data"]);
+        let mut agent = self.machine.command(&self.binary);
+        agent.args(["agent", "--config", "agent.hcl", "--data-dir", "data"]);
         agent.env("PITON_CRASH_FILE", self.machine.path("crash"));
         agent
     }
@@ -191,7 +202,9 @@ impl Agent {
         let unclaimed = |it: &Value| it["CurrentReaders"] == 0 && it["CurrentWriters"] == 0;
         assert!(volumes.as_array().unwrap().iter().all(unclaimed), "{volumes:#}");
         assert_eq!(
-            self.machine.sh("cd data; find run csi/sock csi/mnt/* -mindepth 1 2>/dev/null || true"),
+            self.machine.sh(
+                "cd data; find run csi/sock csi/user csi/mnt/* -mindepth 1 2>/dev/null || true"
+            ),
             ""
         );
         let mounts = self.machine.mounts();

@@ -11,11 +11,12 @@ pub struct Job {
     in_job: String,
     in_group: String,
     in_task: String,
+    in_config: String,
 }
 
 impl Job {
     pub fn service(id: &str, script: &str) -> Self {
-        let [in_job, in_group, in_task] = [const { String::new() }; 3];
+        let [in_job, in_group, in_task, in_config] = [const { String::new() }; 4];
         Self {
             id: id.into(),
             kind: "service",
@@ -24,6 +25,7 @@ impl Job {
             in_job,
             in_group,
             in_task,
+            in_config,
         }
     }
 
@@ -49,6 +51,11 @@ impl Job {
 
     pub fn in_task(self, hcl: &str) -> Self {
         Self { in_task: format!("{}{hcl}\n", self.in_task), ..self }
+    }
+
+    /// Adds a line to the `config` of `main`.
+    pub fn in_config(self, hcl: &str) -> Self {
+        Self { in_config: format!("{}{hcl}\n", self.in_config), ..self }
     }
 
     /// Adds another task, with the same driver. `hcl` holds its other lines.
@@ -84,6 +91,7 @@ impl Job {
             policies += &unless_given("reschedule", "attempts = 0\nunlimited = false");
         }
         let main = self.task_hcl("main", &self.script, &self.in_task);
+        let main = main.replacen("config {\n", &format!("config {{\n{}", self.in_config), 1);
         format!(
             "job {id:?} {{\ntype = {kind:?}\n{in_job}group \"group\" {{\n{policies}{main}{in_group}}}\n}}\n"
         )

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use sha2::{Digest, Sha256};
 
-use super::{cache_dir, eventually};
+use super::{binary, cache_dir, eventually};
 
 pub struct Machine {
     /// `unshare`, whose child is the namespaces' PID 1 for as long as its stdin is open.
@@ -97,7 +97,7 @@ impl Machine {
     }
 
     pub fn piton(&self, args: &[&str]) -> Command {
-        let mut command = self.command(env!("CARGO_BIN_EXE_piton"));
+        let mut command = self.command(binary());
         command.args(args);
         command
     }

@@ -71,6 +71,20 @@ pub fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
+/// The binary under test. `PITON_TEST_BINARY` names another, to see that a test fails without a fix.
+pub fn binary() -> PathBuf {
+    std::env::var_os("PITON_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_piton").into(), Into::into)
+}
+
+/// The binary of the release before this one, if the test can go on.
+pub fn previous_release() -> Option<PathBuf> {
+    let path = Some(in_checkout("target/tools/previous/piton")).filter(|path| path.exists());
+    if path.is_none() {
+        skip("an upgrade needs the previous release; run scripts/build-previous-release");
+    }
+    path
+}
+
 /// Compiled hooks, shared by every test.
 pub fn cache_dir() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("hook-cache")

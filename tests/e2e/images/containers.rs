@@ -103,7 +103,7 @@ fn a_container_is_confined_as_its_config_says() {
     let bind = "mount {\ntype = \"bind\"\nsource = \"local\"\ntarget = \"/in\"\nreadonly = true\n}";
     #[rustfmt::skip]
     let cases = [
-        ("", caps, "00000000a80425fb\n"),
+        ("", caps, "00000000a80405fb\n"),
         ("cap_drop = [\"all\"]\ncap_add = [\"chown\"]", caps, "0000000000000001\n"),
         ("", "wc -c </proc/keys; grep -c ' /proc/sys .* ro,' /proc/mounts", "0\n1\n"),
         (bind, writes, "/\n/local\n/alloc\n"),
@@ -138,7 +138,8 @@ fn privileges_and_host_binds_are_refused_until_the_config_allows_them() {
             .with_file(&["job", "run", "--detach"], &job)
             .fails_with(&[&format!("{setting} = true")]);
     }
-    let late = Job::batch("late", reads).in_task(&format!("env {{\nNOMAD_DIR = \"{dir}\"\n}}"));
+    let template = format!("data = \"NOMAD_DIR={dir}\"\ndestination = \"local/env\"\nenv = true");
+    let late = Job::batch("late", reads).in_task(&format!("template {{\n{template}\n}}"));
     let alloc =
         agent.run_job(&container(&late, &image, "volumes = [\"${NOMAD_DIR}:/in\"]"), "failed");
     assert!(alloc.has_event(&["allow_host_binds = true"]), "{alloc:#?}");

@@ -10,7 +10,7 @@ use crate::support::image::TestImage;
 use crate::support::layer::Layer;
 
 /// Turns a job's task into a container. Without a script, `config` alone says what it runs.
-fn container(job: &Job, image: &str, config: &str) -> String {
+pub fn container(job: &Job, image: &str, config: &str) -> String {
     let shell = "command = \"/bin/sh\"\nargs = [\"-c\", \"\"]\n";
     let driver = format!("driver = \"docker\"\nconfig {{\nimage = {image:?}\n{config}\n");
     job.hcl().replace(shell, "").replace("driver = \"exec\"\nconfig {\n", &driver)
@@ -18,12 +18,12 @@ fn container(job: &Job, image: &str, config: &str) -> String {
 
 /// What a script prints in a container.
 #[track_caller]
-fn output(agent: &Agent, name: &str, image: &str, config: &str, script: &str) -> String {
+pub fn output(agent: &Agent, name: &str, image: &str, config: &str, script: &str) -> String {
     agent.logs(&agent.run_job(&container(&Job::batch(name, script), image, config), "complete"))
 }
 
 /// Busybox, under a layer with this text in `/version`.
-fn versioned(version: &str) -> TestImage {
+pub fn versioned(version: &str) -> TestImage {
     TestImage::of([Layer::busybox(), Layer::new().file("version", 0o644, version)])
 }
 

@@ -102,16 +102,16 @@ fn a_pull_that_kill_9_cut_short_leaves_no_half_image_and_is_made_again() {
 }
 
 #[test]
-fn one_pull_serves_all_tasks_and_only_force_pull_asks_again() {
+fn one_pull_serves_all_tasks_and_only_force_pull_asks_again_about_a_version() {
     let Some(registry) = TestRegistry::start() else { return };
     let (image, proxy) = (versioned("1"), Proxy::start(&registry.address));
-    let name = registry.push("app:latest", &image).replace(&registry.address, &proxy.address);
+    let name = registry.push("app:1", &image).replace(&registry.address, &proxy.address);
     let agent = Agent::start("");
     agent.run_job(
         &container(&Job::batch("many", SHOW).in_group("count = 4"), &name, ""),
         "complete",
     );
-    registry.push("app:latest", &versioned("2"));
+    registry.push("app:1", &versioned("2"));
     assert_eq!(output(&agent, "cached", &name, "", SHOW), "1");
     assert_eq!(proxy.requests("/manifests/").len(), 1);
     assert_eq!(output(&agent, "forced", &name, "force_pull = true", SHOW), "2");

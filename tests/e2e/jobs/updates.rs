@@ -46,17 +46,15 @@ fn a_new_count_leaves_the_other_allocations_running() {
 }
 
 #[test]
-fn a_completed_batch_job_runs_again_only_after_a_stop() {
+fn a_completed_batch_job_runs_again_only_when_it_is_submitted() {
     let mut agent = Agent::start("");
     let job = Job::batch("job", "true").hcl();
     agent.submit(&job);
     agent.wait_for_alloc("job", "complete");
 
-    agent.submit(&job);
     agent.kill();
     agent.resume();
     assert_eq!(agent.allocs("job").len(), 1);
-    agent.stop("job");
     agent.submit(&job);
     assert_eq!(agent.allocs("job").len(), 2);
 }

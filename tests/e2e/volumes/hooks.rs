@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::rig::{PLUGIN, Rig};
+use super::rig::Rig;
 use super::*;
-use crate::harness::{Machine, probe};
-use crate::scripted::Role;
+use crate::harness::probe;
 
 fn reload(rig: &Rig, config: &str) {
     rig.configure(config);
@@ -142,33 +141,19 @@ fn a_finished_allocation_refuses_a_restart_and_no_hook_is_called() {
 }
 
 #[test]
-fn without_the_csi_hook_nothing_is_claimed_or_published() {
-    let rig = Rig::configured("hook \"csi\" { enabled = false }", &["data"], SINGLE);
+fn a_stored_job_does_not_start_without_its_volume_once_a_hook_is_off() {
+    for (hook, words) in
+        [("csi", "is the csi hook turned off?"), ("volume", "no hook sees to that")]
+    {
+        let rig = Rig::with(&["data"], SINGLE);
+        rig.run(&user("job", "data", SINGLE));
+        rig.cli(&["system", "drain"]).ok();
+        rig.configure(&format!("hook {hook:?} {{ enabled = false }}"));
+        rig.cli(&["hook", "reload"]).ok();
+        rig.cli(&["system", "drain", "--disable"]).ok();
 
-    let alloc = rig.run_to("failed", &user("job", "data", SINGLE));
-    assert!(alloc.has_event(&["is the csi hook turned off?"]), "{alloc:#?}");
-    assert_eq!(rig.steps("data"), []);
-    rig.finish();
-}
-
-#[test]
-fn without_the_volume_hook_a_published_volume_reaches_no_task() {
-    let rig = Rig::configured("hook \"volume\" { enabled = false }", &["data"], SINGLE);
-
-    rig.run_to("complete", &Job::batch("job", "! test -e /data").volume("data", SINGLE));
-    assert_eq!(rig.steps("data"), CYCLE);
-    rig.finish();
-}
-
-#[test]
-fn without_the_plugin_supervisor_a_plugin_gets_no_endpoint_and_no_call() {
-    let rig = Rig::bare(Machine::new(), "hook \"plugin-supervisor\" { enabled = false }");
-    rig.submit(&rig.script.job(PLUGIN, PLUGIN, Role::Monolith));
-
-    let alloc = rig.wait_for(PLUGIN, |it| it.has_event(&["Terminated"]));
-    let stderr = rig.cli(&["alloc", "logs", "--stderr", alloc.id()]).ok();
-    assert!(stderr.contains("CSI_ENDPOINT is \"\""), "{stderr}");
-    assert!(rig.script.calls().is_empty());
-    assert_eq!(rig.plugin()["NodesHealthy"], 0);
-    rig.finish();
+        let alloc = rig.wait_for("job", |alloc| alloc.status() == "failed");
+        assert!(alloc.has_event(&[words]) && !alloc.has_event(&["Started"]), "{alloc:#?}");
+        rig.finish();
+    }
 }

@@ -42,7 +42,7 @@ fn cleanup_never_crosses_a_mount_point_and_later_leaves_no_directory() {
     rig.wait_for_claim_error("data", "-extra is still mounted");
     rig.machine.sh(&format!("umount {}", points[1]));
     rig.wait_for_alloc("job", "complete");
-    rig.gc();
+    rig.cli(&["system", "gc"]).fails_with(&[&alloc.id()[..8], "unmount it first"]);
     assert_eq!(rig.machine.read("foreign/file"), "precious");
 
     rig.machine.sh(&format!("if mountpoint -q {0}; then umount {0}; fi", points[0]));

@@ -119,3 +119,13 @@ fn a_plugin_that_expands_only_offline_is_not_asked_to_under_a_user() {
     assert_eq!(rig.script.volume("data").unwrap().capacity_bytes, 2 * MIB);
     rig.finish();
 }
+
+#[test]
+fn a_snapshot_that_is_not_ready_in_time_fails_and_can_be_waited_for_again() {
+    let rig = Rig::start("csi { call_timeout = \"1s\" }", |it| it.snapshot_polls = u32::MAX);
+    rig.create("data", SINGLE, "").ok();
+    for _ in 0..2 {
+        rig.cli(&["volume", "snapshot", "create", "data", "snap"]).fails_with(&["is not ready"]);
+    }
+    rig.finish();
+}

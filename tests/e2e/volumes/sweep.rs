@@ -79,7 +79,12 @@ impl Sweep {
         assert!(place.1.starts_with("before ") || place.1.starts_with("after "));
 
         rig.resume();
-        commands[done..].iter().for_each(|args| _ = rig.cli(args).ok());
+        // A job that was stored is waited for, since submitting it again could run it again.
+        let is_stored = done == 0 && rig.ids("job").contains(&id);
+        if is_stored {
+            rig.wait_for_alloc(&id, "complete");
+        }
+        commands[done + usize::from(is_stored)..].iter().for_each(|args| _ = rig.cli(args).ok());
         wait_until(|| (rig.gc(), rig.ids("alloc")).1, |allocs| allocs.len() == 2);
         self.runs += &format!("{id}\n");
         assert_eq!(rig.read("data", "runs"), self.runs);

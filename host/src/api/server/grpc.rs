@@ -9,6 +9,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::exec;
 use crate::driver::LogStream;
+use crate::driver::logs::{Piece, Reading};
 use crate::proto::api::*;
 use crate::spec::secret::{Secret, Secrets};
 use crate::spec::{JobInputs, SourceFile};
@@ -118,8 +119,12 @@ impl agent_server::Agent for Agent {
     async fn read_logs(&self, request: Request<LogsRequest>) -> Reply<Replies<LogsResponse>> {
         let LogsRequest { alloc_id, task, stderr, follow, tail_lines } = request.into_inner();
         let stream = if stderr { LogStream::Stderr } else { LogStream::Stdout };
-        let chunks = self.logs(&alloc_id, &task, stream, follow, tail_lines.map(Into::into));
-        replies(chunks.map_err(status)?.map_ok(|data| LogsResponse { data }))
+        let reading = tail_lines.map_or(Reading::Whole, |lines| Reading::LastLines(lines.into()));
+        let pieces = self.logs(&alloc_id, &task, stream, follow, reading).map_err(status)?;
+        replies(pieces.map_ok(|piece| match piece {
+            Piece::Data(data) => LogsResponse { data: data.into(), gap: false },
+            Piece::Gap => LogsResponse { data: Vec::new(), gap: true },
+        }))
     }
 
     async fn exec(&self, request: Request<Streaming<ExecRequest>>) -> Reply<Replies<ExecResponse>> {
@@ -221,9 +226,8 @@ impl agent_server::Agent for Agent {
 
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<Empty> {
         if request.get_ref().disable {
-            self.resume();
-            return done(Ok(()));
+            return done(self.end_drain().await);
         }
-        done(Agent::drain(self).await)
+        done(self.drain_for_operator().await)
     }
 }

@@ -16,9 +16,6 @@ use crate::os::Context;
 use crate::proto::api::DESCRIPTORS;
 use crate::proto::api::agent_server::AgentServer;
 
-/// The API's socket, within the data directory.
-pub const SOCKET_NAME: &str = "piton.sock";
-
 /// A job, with its variable files and the files that it reads.
 const MAX_REQUEST_BYTES: usize = 32 << 20;
 /// How long calls in flight may take to answer after a shutdown has begun.
@@ -48,7 +45,7 @@ pub async fn start(agent: &Agent) -> io::Result<()> {
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
 
-    let path = agent.node().data_dir.join(SOCKET_NAME);
+    let path = agent.node().data_dir.socket();
     let connections = socket::connections(socket::bind(&path)?).map(Ok::<_, io::Error>);
     tasks.spawn(async move {
         let serving = router.serve_with_incoming_shutdown(connections, closing.cancelled());

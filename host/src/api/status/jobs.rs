@@ -96,10 +96,11 @@ fn task(spec: &Task, state: &TaskState, waiting_for: String) -> api::TaskState {
             .lifecycle
             .map(|it| api::Lifecycle { hook: it.hook.to_string(), sidecar: it.sidecar }),
         waiting_for,
+        dropped_bytes: state.dropped_bytes,
     }
 }
 
 fn exit(exit: &Exit) -> api::Exit {
-    let Exit { code, signal, out_of_memory, lost, .. } = *exit;
-    api::Exit { code, signal: signal.unwrap_or(0), oom_killed: out_of_memory, lost }
+    let Exit { code, signal, out_of_memory, lost, timed_out, .. } = *exit;
+    api::Exit { code, signal: signal.unwrap_or(0), oom_killed: out_of_memory, lost, timed_out }
 }

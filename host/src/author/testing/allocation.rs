@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::Tester;
 use crate::author::{AuthorError, Result};
-use crate::driver::AllocDir;
+use crate::data_dir::AllocDir;
 use crate::hook::{AllocScope, Resources, TaskScope};
 use crate::os::{Context, if_found};
 use crate::report::Journal;
@@ -41,6 +41,7 @@ impl Allocation {
             index: case.index,
             job: job.clone(),
             job_version: 0,
+            lineage: Default::default(),
             ports: ports.collect(),
             previous: None,
             reschedules: Vec::new(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use super::Tester;
 use super::allocation::Allocation;
@@ -114,7 +114,7 @@ fn prepare(task: &TaskScope, point: Point, call: &Call) {
     *task.alloc.condition.locked() = Condition { stopping, ended, ..Condition::default() };
     let last_exit = call.exit.as_ref().map(|it| {
         let (code, signal, out_of_memory) = (it.code, it.signal, it.out_of_memory);
-        let exit = Exit { code, signal, out_of_memory, lost: false, at: SystemTime::now() };
+        let exit = Exit { out_of_memory, ..Exit::new(code, signal) };
         Ended { exit, requested: it.requested }
     });
     let mut live = task.live.locked();

@@ -15,6 +15,7 @@ use tempfile::TempDir;
 use self::allocation::Allocation;
 use self::compare::Difference;
 use super::{AuthorError, CASES_FILE, Result};
+use crate::data_dir::DataDir;
 use crate::hook::{Hooks, Point, Services, default_hooks};
 use crate::image::Images;
 use crate::os::Context;
@@ -72,17 +73,17 @@ impl Tester {
     pub fn new() -> Result<Self> {
         let dir = TempDir::with_prefix("piton-hook-test-").context("make a temporary directory")?;
         let (config, node, bus) = (Config::default(), NodeId::random(), Bus::default());
-        let path = |name| dir.path().join(name);
-        let store = Store::open(&path("state.redb")).map_err(AuthorError::invalid)?;
+        let data_dir = DataDir::at(dir.path());
+        let store = Store::open(&data_dir.state_file()).map_err(AuthorError::invalid)?;
         let facts = Arc::new(NodeFacts::detect(&config, &node));
         let (csi, no_records) = (config.csi.clone(), Default::default());
         let services = Services {
             store: store.clone(),
-            catalog: Catalog::new(store.clone(), node, path("csi"), csi, no_records),
-            images: Arc::new(Images::new(path("images"), config.images.clone())),
+            catalog: Catalog::new(store.clone(), node, data_dir.csi(), csi, no_records),
+            images: Arc::new(Images::new(data_dir.images(), config.images.clone())),
             bus: bus.clone(),
-            components_dir: path("hooks"),
-            cache_dir: cache::directory().unwrap_or_else(|| path("hooks")),
+            components_dir: data_dir.hooks(),
+            cache_dir: cache::directory().unwrap_or_else(|| data_dir.hooks()),
         };
         Ok(Self { hooks: Hooks::new(services, &[])?, store, bus, config, facts, dir })
     }

@@ -1,5 +1,7 @@
 //! Passes on what happens during `piton run`: events to stderr, and each task's output to its stream.
 
+use std::collections::BTreeSet;
+
 use futures::FutureExt;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::block_in_place;
@@ -10,13 +12,18 @@ use crate::agent::LOCAL_PLUGIN_JOB;
 use crate::cli::events::in_brief;
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::out::{Stream, TaskOutput};
+use crate::driver::LogStream;
+use crate::driver::logs::Reading;
 use crate::proto::api::{Allocation, Event};
 use crate::report::EventKind;
 use crate::spec::Keyword;
+use crate::sync::Unpoisoned;
 use crate::{Agent, Updates};
 
 pub struct Echo {
     agent: Agent,
+    /// The allocations whose output is passed on.
+    shown: std::sync::Mutex<BTreeSet<String>>,
     copies: TaskTracker,
     finishing: CancellationToken,
     failed: mpsc::UnboundedSender<Failure>,
@@ -36,28 +43,49 @@ impl Echo {
             }
         });
         let (failed, failures) = mpsc::unbounded_channel();
-        Self { agent: agent.clone(), copies, finishing, failed, failures: Mutex::new(failures) }
+        Self {
+            agent: agent.clone(),
+            shown: Default::default(),
+            copies,
+            finishing,
+            failed,
+            failures: Mutex::new(failures),
+        }
     }
 
+    pub fn has_shown(&self, alloc: &Allocation) -> bool {
+        self.shown.locked().contains(&alloc.id)
+    }
+
+    /// Its tasks' logs are piped, so they wait for a slow reader as a pipe's writer does.
     pub fn output_of(&self, alloc: &Allocation) -> Outcome {
+        self.shown.locked().insert(alloc.id.clone());
         for task in alloc.task_states.keys() {
-            self.copy(self.agent.stdout(&alloc.id, task)?, Stream::Stdout);
-            self.copy(self.agent.stderr(&alloc.id, task)?, Stream::Stderr);
+            for (from, to) in
+                [(LogStream::Stdout, Stream::Stdout), (LogStream::Stderr, Stream::Stderr)]
+            {
+                self.copy(self.agent.output(&alloc.id, task, from, Reading::Consuming)?, to);
+            }
         }
         Ok(())
     }
 
     fn copy(&self, mut chunks: Updates<crate::Result<Vec<u8>>>, to: Stream) {
         let failed = self.failed.clone();
-        let copying = async move {
-            let mut output = TaskOutput::new(to);
-            while let Some(chunk) = chunks.next().await.transpose()? {
+        self.copies.spawn(async move {
+            let mut output = Some(TaskOutput::new(to));
+            // After a failure the rest is still read, so that the task can get to its end.
+            while let Some(chunk) = chunks.next().await {
+                let Some(open) = &mut output else { continue };
                 // A slow reader must not hold up the agent's threads.
-                block_in_place(|| output.write(&chunk))?;
+                let written =
+                    chunk.map_err(Failure::from).and_then(|it| block_in_place(|| open.write(&it)));
+                if let Err(why) = written {
+                    _ = failed.send(why);
+                    output = None;
+                }
             }
-            Ok(())
-        };
-        self.copies.spawn(copying.map(move |outcome| outcome.or_else(|why| failed.send(why))));
+        });
     }
 
     /// Resolves if some output cannot be passed on, as when its pipe is closed.

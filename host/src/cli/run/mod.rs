@@ -4,7 +4,6 @@ mod echo;
 pub mod owner;
 mod plan;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ use super::out::{self, Stream};
 use super::page::Page;
 use super::{units, waterfall};
 use crate::Agent;
-use crate::api::SOCKET_NAME;
+use crate::spec::Parsed;
 use crate::spec::config::LogLevel;
 
 /// So that the next run need not pull them again.
@@ -57,7 +56,7 @@ async fn session(host: &Host, plan: Plan) -> Outcome {
     let agent = host.start().await?.in_namespace("*");
     let outcome = async {
         owner::own(&host.data_dir, &agent)?;
-        let client = connect(&host.data_dir.join(SOCKET_NAME)).await?;
+        let client = connect(&host.data_dir.socket()).await?;
         let run = Run { agent: &agent, client, echo: Echo::start(&agent) };
         let outcome = tokio::select! {
             outcome = run.execute(plan) => outcome,
@@ -89,8 +88,8 @@ impl Run<'_> {
             Stream::Stderr.note("Cleaning up after an earlier run");
             self.agent.drain().await?;
             self.forget_jobs().await?;
-            self.agent.resume();
         }
+        self.agent.resume();
         let only_plugins = plan.jobs.is_empty() && plan.volumes.is_empty();
         try_join_all(plan.plugins.into_iter().map(|job| self.run_job(job, Goal::Started))).await?;
         for volume in plan.volumes {
@@ -114,15 +113,17 @@ impl Run<'_> {
     }
 
     /// A plugin is only followed until it has started, and its output is left in its logs.
-    async fn run_job(&self, job: JobFile, goal: Goal) -> Outcome {
-        let reply = self.client.clone().submit_job(job.request).await?.into_inner();
+    async fn run_job(&self, JobFile { mut job, warnings, .. }: JobFile, goal: Goal) -> Outcome {
+        for task in job.groups.iter_mut().flat_map(|group| &mut group.tasks) {
+            task.logs.piped = goal == Goal::Finished;
+        }
+        let reply = self.agent.submit_parsed(Parsed { value: job, warnings }).await?;
         out::warn(&reply.warnings);
         let mut updates = self.agent.in_namespace(&reply.namespace).watch_job(&reply.id);
-        let mut seen = BTreeSet::new();
         loop {
             let job = updates.next().await.ok_or(Failure::Disconnected)??;
             for alloc in &job.allocations {
-                if goal == Goal::Finished && seen.insert(alloc.id.clone()) {
+                if goal == Goal::Finished && !self.echo.has_shown(alloc) {
                     self.echo.output_of(alloc)?;
                 }
             }
@@ -135,7 +136,7 @@ impl Run<'_> {
     /// Leaves no process, mount or job behind, and prints the timeline.
     async fn finish(&self) -> Outcome {
         self.agent.drain().await?;
-        let echoed = self.echo.finish().await;
+        let echoed = self.echo.finish().await.and_then(|()| self.check_nothing_dropped());
         let mut page = Page::new(Stream::Stderr);
         let mut allocs = self.agent.allocations();
         allocs.sort_by_key(|alloc| alloc.create_time);
@@ -147,6 +148,18 @@ impl Run<'_> {
         Stream::Stderr.note("");
         let _ = page.print();
         echoed
+    }
+
+    fn check_nothing_dropped(&self) -> Outcome {
+        let mut allocs = self.agent.allocations();
+        allocs.retain(|alloc| self.echo.has_shown(alloc));
+        let tasks = allocs.iter().flat_map(|alloc| alloc.task_states.values());
+        match tasks.map(|task| task.dropped_bytes).sum::<u64>() {
+            0 => Ok(()),
+            bytes => Err(Failure::Other(format!(
+                "{bytes} bytes of output were dropped; free space for the data directory"
+            ))),
+        }
     }
 
     async fn forget_jobs(&self) -> Outcome {

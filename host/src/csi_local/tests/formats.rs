@@ -48,9 +48,9 @@ fn a_volume_of_a_later_format_is_neither_used_nor_deleted() {
     let temp = tempfile::tempdir().unwrap();
     let rig = Rig::start(temp.path());
     let id = rig.create("data");
-    fs::write(rig.data(&id).with_file_name("record.json"), r#"{"version": 2}"#).unwrap();
+    fs::write(rig.data(&id).with_file_name("record.json"), r#"{"version": 1000}"#).unwrap();
     for refusal in [rig.attach(&id, false).unwrap_err(), rig.delete(&id).unwrap_err()] {
-        assert!(refusal.message().contains("has format 2"), "{refusal}");
+        assert!(refusal.message().contains("has format 1000"), "{refusal}");
     }
     assert!(rig.data(&id).is_dir());
 }

@@ -103,7 +103,7 @@ impl Rig {
     }
 
     fn data(&self, id: &str) -> PathBuf {
-        self.store().data(&Id::parse(Kind::Volume, id).unwrap())
+        self.store().dir(&Id::parse(Kind::Volume, id).unwrap()).join("data")
     }
 
     fn create_with(

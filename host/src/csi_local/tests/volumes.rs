@@ -170,6 +170,28 @@ fn restores_and_clones_are_exact_and_follow_no_link() {
 }
 
 #[test]
+fn a_path_that_is_longer_than_the_kernel_takes_at_once_is_copied() {
+    let temp = tempfile::tempdir().unwrap();
+    let rig = Rig::start(temp.path());
+    let id = rig.create("data");
+    let descend = |root: &Path, make: bool| {
+        let name = "d".repeat(200);
+        (0..30).fold(File::open(root).unwrap().into(), |dir: std::os::fd::OwnedFd, _| {
+            if make {
+                rustix::fs::mkdirat(&dir, &name, 0o755.into()).unwrap();
+            }
+            rustix::fs::openat(&dir, &name, rustix::fs::OFlags::RDONLY, 0.into()).unwrap()
+        })
+    };
+    rustix::fs::symlinkat("target", descend(&rig.data(&id), true), "link").unwrap();
+
+    let source = Source::Volume(VolumeSource { volume_id: id });
+    let clone = rig.create_with("clone", copy_of(source)).unwrap().volume_id;
+    let link = rustix::fs::readlinkat(descend(&rig.data(&clone), false), "link", []).unwrap();
+    assert_eq!(link.to_bytes(), b"target");
+}
+
+#[test]
 fn a_copy_that_fails_leaves_nothing() {
     let temp = tempfile::tempdir().unwrap();
     let rig = Rig::start(temp.path());

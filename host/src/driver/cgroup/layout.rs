@@ -6,7 +6,7 @@ use std::{fs, io};
 use rustix::fs::{Access, access, getxattr};
 use sha2::{Digest, Sha256};
 
-use super::{Cgroup, PARENT, enable, write};
+use super::{Cgroup, Controller, PARENT, enable, write};
 use crate::os::{self, Context, IdMap, MountEntry};
 
 /// A version 2 cgroup cannot both hold processes and limit its children, so the agent and its
@@ -23,13 +23,28 @@ impl Layout {
         find().map(Self).map_err(|error| format!("{error}; {ADVICE}"))
     }
 
+    pub fn offers(&self, controller: Controller) -> Result<(), String> {
+        let name = controller.name();
+        let is_there = match &self.0 {
+            Cgroup::V1 { pids, .. } => controller != Controller::Pids || pids.is_some(),
+            Cgroup::V2 { controllers, .. } => controllers.iter().any(|it| it == name),
+        };
+        if is_there {
+            return Ok(());
+        }
+        Err(format!("the agent's cgroup has no {name} controller; {ADVICE}"))
+    }
+
     pub fn cgroup(&self, run_dir: &Path) -> Cgroup {
         let digest = Sha256::digest(run_dir.as_os_str().as_encoded_bytes());
         let below = |dir: &PathBuf| dir.join(PARENT).join(hex::encode(&digest[..12]));
         match &self.0 {
-            Cgroup::V1 { memory, cpu, cpuacct } => {
-                Cgroup::V1 { memory: below(memory), cpu: below(cpu), cpuacct: below(cpuacct) }
-            }
+            Cgroup::V1 { memory, cpu, cpuacct, pids } => Cgroup::V1 {
+                memory: below(memory),
+                cpu: below(cpu),
+                cpuacct: below(cpuacct),
+                pids: pids.as_ref().map(below),
+            },
             Cgroup::V2 { dir, controllers } => {
                 Cgroup::V2 { dir: below(dir), controllers: controllers.clone() }
             }
@@ -50,6 +65,7 @@ fn find() -> io::Result<Cgroup> {
             memory: own("memory")?,
             cpu: own("cpu")?,
             cpuacct: own("cpuacct")?,
+            pids: own("pids").ok(),
         });
     }
     let (top, own) = locate("")?;
@@ -104,11 +120,12 @@ fn take_over(dir: &Path) -> io::Result<Cgroup> {
     share_out(dir)
 }
 
-/// Makes the memory controller, and the cpu controller if it is there, usable below `dir`.
+/// Makes the memory controller, and those for cpu and pids if they are there, usable below `dir`.
 fn share_out(dir: &Path) -> io::Result<Cgroup> {
     let dir = writable(dir.into())?;
     let offered = fs::read_to_string(dir.join("cgroup.controllers"))?;
-    let wanted = offered.split_whitespace().filter(|name| matches!(*name, "cpu" | "memory"));
+    let wanted =
+        offered.split_whitespace().filter(|name| matches!(*name, "cpu" | "memory" | "pids"));
     let controllers: Vec<_> = wanted.map(String::from).collect();
     if !controllers.iter().any(|name| name == "memory") {
         return Err(io::Error::other(format!("the cgroup {dir:?} has no memory controller")));

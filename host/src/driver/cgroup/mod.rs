@@ -1,4 +1,4 @@
-//! CPU and memory limits, on either version of cgroups.
+//! Limits on CPU, memory and processes, on either version of cgroups.
 
 mod layout;
 mod settings;
@@ -24,6 +24,23 @@ const CREATE_ATTEMPTS: usize = 100;
 /// How long killed processes may take to leave.
 const REMOVE_PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Controller {
+    Cpu,
+    Memory,
+    Pids,
+}
+
+impl Controller {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Pids => "pids",
+        }
+    }
+}
+
 /// One run's cgroup.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Cgroup {
@@ -32,6 +49,8 @@ pub enum Cgroup {
         memory: PathBuf,
         cpu: PathBuf,
         cpuacct: PathBuf,
+        #[serde(default)]
+        pids: Option<PathBuf>,
     },
     V2 {
         dir: PathBuf,
@@ -48,7 +67,9 @@ pub struct Entrance {
 impl Cgroup {
     fn dirs(&self) -> Vec<&Path> {
         let mut dirs: Vec<&Path> = match self {
-            Self::V1 { memory, cpu, cpuacct } => vec![memory, cpu, cpuacct],
+            Self::V1 { memory, cpu, cpuacct, pids } => {
+                [memory, cpu, cpuacct].into_iter().chain(pids).map(AsRef::as_ref).collect()
+            }
             Self::V2 { dir, .. } => vec![dir],
         };
         dirs.sort_unstable();
@@ -70,7 +91,7 @@ impl Cgroup {
         }
         for (file, value) in settings::for_limits(self, limits) {
             // Swap accounting and CPU quotas are options of the kernel's.
-            if_found(write(&file, &value.to_string()))?;
+            if_found(write(&file, &value))?;
         }
         Ok(entrance)
     }
@@ -81,6 +102,14 @@ impl Cgroup {
             Self::V2 { dir, .. } => dir.join("memory.events"),
         };
         number(&events, "oom_kill ").is_ok_and(|kills| kills > 0)
+    }
+
+    pub fn ran_out_of_processes(&self) -> bool {
+        let dir = match self {
+            Self::V1 { pids, .. } => pids.as_ref(),
+            Self::V2 { dir, .. } => Some(dir),
+        };
+        dir.is_some_and(|dir| number(&dir.join("pids.events"), "max ").is_ok_and(|times| times > 0))
     }
 
     pub fn stats(&self) -> io::Result<Stats> {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -24,17 +24,38 @@ const CHUNK_BYTES: u64 = 64 << 10;
 /// For a directory that does not exist yet, and for when inotify's instances have run out.
 const FALLBACK_PAUSE: Duration = Duration::from_millis(100);
 
-/// Yields the log from its start, or its last `tail_lines`. Once `until` is cancelled, it reads
-/// what has been written by then and ends.
+#[derive(Debug, PartialEq)]
+pub enum Piece {
+    Data(Bytes),
+    /// Files were removed before the reader got to them.
+    Gap,
+}
+
+impl Piece {
+    pub const GAP_ADVICE: &str = "part of the log was removed before it could be read; read \
+        faster, or raise `max_files` or `max_file_size` in the task's `logs` block";
+}
+
+/// Which part of a log is read, and how.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Reading {
+    /// All that is kept.
+    Whole,
+    LastLines(u64),
+    /// All of a piped log, whose files are removed as they are read.
+    Consuming,
+}
+
+/// Once `until` is cancelled, it reads what has been written by then and ends.
 pub fn follow(
     dir: &Path,
     name: &str,
     stream: LogStream,
-    tail_lines: Option<u64>,
+    reading: Reading,
     until: CancellationToken,
-) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static + use<> {
+) -> impl Stream<Item = io::Result<Piece>> + Send + 'static + use<> {
     let (dir, name) = (dir.to_owned(), name.to_owned());
-    let source = Source { dir, name, stream, tail_lines, reader: None };
+    let source = Source { dir, name, stream, reading, reader: None };
     futures::stream::try_unfold((source, until, None), |(mut source, until, mut watch)| async {
         loop {
             let last_call = until.is_cancelled();
@@ -79,18 +100,21 @@ struct Source {
     dir: PathBuf,
     name: String,
     stream: LogStream,
-    tail_lines: Option<u64>,
+    reading: Reading,
     reader: Option<Reader>,
 }
 
 impl Source {
-    fn read(&mut self, last_call: bool) -> io::Result<Option<Bytes>> {
+    fn read(&mut self, last_call: bool) -> io::Result<Option<Piece>> {
         let mut read = || {
-            // The tail is measured once: what appears later is all new.
-            let tail_lines = self.tail_lines.take();
+            let reading = self.reading;
+            if let Reading::LastLines(_) = reading {
+                // The tail is measured once: what appears later is all new.
+                self.reading = Reading::Whole;
+            }
             if self.reader.is_none() {
                 let series = if_found(Series::open(&self.dir, &self.name, self.stream))?;
-                self.reader = series.map(|series| Reader::new(series, tail_lines)).transpose()?;
+                self.reader = series.map(|series| Reader::new(series, reading)).transpose()?;
             }
             self.reader.as_mut().map_or(Ok(None), |reader| reader.read(last_call))
         };
@@ -129,15 +153,24 @@ struct Reader {
     current: Option<(File, Position)>,
     /// Where to stop, so that a task that writes faster than this reads cannot keep it going.
     end: Option<Position>,
+    consumes: bool,
+    finished: bool,
 }
 
 impl Reader {
-    fn new(series: Series, tail_lines: Option<u64>) -> io::Result<Self> {
-        let current = tail_lines.map(|lines| start_of_tail(&series, lines)).transpose()?.flatten();
-        Ok(Self { series, current, end: None })
+    fn new(series: Series, reading: Reading) -> io::Result<Self> {
+        let current = match reading {
+            Reading::LastLines(lines) => start_of_tail(&series, lines)?,
+            Reading::Whole | Reading::Consuming => None,
+        };
+        let consumes = reading == Reading::Consuming;
+        Ok(Self { series, current, end: None, consumes, finished: false })
     }
 
-    fn read(&mut self, last_call: bool) -> io::Result<Option<Bytes>> {
+    fn read(&mut self, last_call: bool) -> io::Result<Option<Piece>> {
+        if self.finished {
+            return Ok(None);
+        }
         if last_call && self.end.is_none() {
             let newest = self.first_of(self.series.indexes()?.into_iter().rev())?;
             self.end = Some(newest.map_or((0, 0), |(_, end)| end));
@@ -148,16 +181,32 @@ impl Reader {
             }
             let at = self.current.as_ref().map(|(_, (index, _))| *index);
             let later = self.series.indexes()?.into_iter().filter(|index| Some(*index) > at);
-            let Some((file, (index, _))) = self.first_of(later)? else { return Ok(None) };
+            let Some((file, (index, _))) = self.first_of(later)? else { return self.finish() };
             // Only now that it has a successor is the current file known to be complete.
             if let Some(chunk) = self.read_current()? {
                 return Ok(Some(chunk));
             }
             if self.end.is_some_and(|end| (index, 0) >= end) {
-                return Ok(None);
+                return self.finish();
             }
-            self.current = Some((file, (index, 0)));
+            let Some((done, (at, _))) = self.current.replace((file, (index, 0))) else { continue };
+            // Rotation takes the oldest first. Numbers that a task has planted leave holes too.
+            if index > at + 1 && done.metadata()?.nlink() == 0 {
+                return Ok(Some(Piece::Gap));
+            }
+            if self.consumes {
+                self.series.remove(at);
+            }
         }
+    }
+
+    /// There is no more to read for now. On the last call, what is still owed has been removed.
+    fn finish(&mut self) -> io::Result<Option<Piece>> {
+        let Some((last, length)) = self.end else { return Ok(None) };
+        self.finished = true;
+        let is_behind = |(_, (index, _)): &(File, Position)| *index < last && length > 0;
+        let is_removed = rustix::fs::fstat(&self.series.dir)?.st_nlink == 0;
+        Ok((is_removed || self.current.as_ref().is_some_and(is_behind)).then_some(Piece::Gap))
     }
 
     /// The first of these that is a log, and the position of its end.
@@ -170,17 +219,22 @@ impl Reader {
         Ok(None)
     }
 
-    fn read_current(&mut self) -> io::Result<Option<Bytes>> {
+    fn read_current(&mut self) -> io::Result<Option<Piece>> {
         let Some((file, (index, offset))) = &mut self.current else { return Ok(None) };
+        let length = file.metadata()?.len();
+        // Someone has truncated it, and the task's output goes on from its start.
+        if length < *offset {
+            *offset = 0;
+        }
         let end = match self.end {
             Some((last, end)) if last == *index => end,
-            _ => file.metadata()?.len(),
+            _ => length,
         };
         let wanted = end.saturating_sub(*offset).min(CHUNK_BYTES);
         let mut chunk = vec![0; usize::try_from(wanted).unwrap_or_default()];
         let count = file.read_at(&mut chunk, *offset)?;
         chunk.truncate(count);
         *offset += count as u64;
-        Ok((count > 0).then(|| chunk.into()))
+        Ok((count > 0).then(|| Piece::Data(chunk.into())))
     }
 }

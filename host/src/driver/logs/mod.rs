@@ -15,7 +15,7 @@ use std::path::Path;
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::Errno;
 
-pub use follow::follow;
+pub use follow::{Piece, Reading, follow};
 pub(super) use rotate::Rotator;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,6 +45,12 @@ impl Series {
 
     fn file_name(&self, index: u64) -> String {
         format!("{}{index}", self.prefix)
+    }
+
+    fn remove(&self, index: u64) {
+        // It may be a directory that a task made, which is not ours to empty.
+        let _ =
+            rustix::fs::unlinkat(&self.dir, self.file_name(index), rustix::fs::AtFlags::empty());
     }
 
     /// In ascending order.

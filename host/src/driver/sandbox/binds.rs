@@ -11,7 +11,7 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags, unmount
 use super::place;
 use super::root::SYSTEM_DIRS;
 use super::tree::{NO_DEVICES, READ_ONLY, Tree, file_type, is_dir};
-use crate::driver::{Isolation, Mount, Root, StartError};
+use crate::driver::{Authority, Isolation, Mount, Root, StartError};
 use crate::os::{self, Context};
 use crate::spec::job::Propagation;
 
@@ -20,6 +20,8 @@ const RESOLVE_ATTEMPTS: usize = 64;
 
 pub struct Binds {
     system: Vec<Bind>,
+    /// Paths that are taken out of the system directories, each before those inside it.
+    left_out: Vec<PathBuf>,
     /// Outer ones first.
     requested: Vec<Bind>,
 }
@@ -34,12 +36,8 @@ struct Bind {
 }
 
 impl Binds {
-    pub fn gather(
-        isolation: &Isolation,
-        run_dir: &Path,
-        privileged: bool,
-    ) -> Result<Self, StartError> {
-        let private = os::data_dir_of(run_dir).unwrap_or(run_dir).canonicalize()?;
+    pub fn gather(isolation: &Isolation, privileged: bool) -> Result<Self, StartError> {
+        let private = isolation.data_dir.canonicalize()?;
         let gather = |mount: &Mount| Bind::gather(mount, &private, privileged);
         let mut system = Vec::new();
         if matches!(isolation.root, Root::HostSystem) {
@@ -51,17 +49,31 @@ impl Binds {
                     destination: dir.into(),
                     read_only: true,
                     propagation: Propagation::Private,
+                    authority: Authority::Operator,
                 })?);
             }
         }
         let mut requested = isolation.mounts.iter().map(gather).collect::<Result<Vec<_>, _>>()?;
         requested.sort_by_key(|bind| bind.destination.components().count());
-        Ok(Self { system, requested })
+        let mut left_out: Vec<_> = isolation.hidden.iter().filter_map(|it| real_path(it)).collect();
+        left_out.retain(|path| {
+            system
+                .iter()
+                .any(|bind| path.starts_with(&bind.destination) && *path != bind.destination)
+        });
+        left_out.sort();
+        left_out.dedup_by(|inner, outer| inner.starts_with(outer));
+        Ok(Self { system, left_out, requested })
     }
 
     pub fn attach(self) -> Result<(), StartError> {
         for bind in &self.system {
             bind.attach(&[])?;
+        }
+        for path in &self.left_out {
+            // A directory is seldom replaced, and a mask costs one mount.
+            if path.is_dir() { place::mask(path) } else { place::leave_out(path) }
+                .context(format_args!("hide {path:?}"))?;
         }
         if !self.system.is_empty() {
             self.make_room()?;
@@ -99,8 +111,11 @@ impl Bind {
     fn gather(mount: &Mount, private: &Path, privileged: bool) -> Result<Self, StartError> {
         let opened = open_source(mount)?;
         let source = std::fs::read_link(os::fd_path(&opened))?;
-        let holds_devices = (source.starts_with("/dev") && !source.starts_with("/dev/shm"))
-            || matches!(file_type(&opened)?, FileType::BlockDevice | FileType::CharacterDevice);
+        // A device file at a subpath may be one that a task has made.
+        let is_chosen_device = mount.subpath.as_os_str().is_empty()
+            && matches!(file_type(&opened)?, FileType::BlockDevice | FileType::CharacterDevice);
+        let holds_devices =
+            is_chosen_device || (source.starts_with("/dev") && !source.starts_with("/dev/shm"));
         let mut flags = MountAttrFlags::empty();
         flags.set(READ_ONLY, mount.read_only);
         flags.set(NO_DEVICES, !privileged && !holds_devices);
@@ -147,6 +162,12 @@ impl Bind {
         self.hidden.as_deref().map(hide).transpose().context("hide the agent's data directory")?;
         Ok(place)
     }
+}
+
+/// Where a file is, or will be once it exists, with symlinks resolved.
+fn real_path(path: &Path) -> Option<PathBuf> {
+    let future = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(future)
 }
 
 fn open_source(Mount { source, subpath, .. }: &Mount) -> Result<OwnedFd, StartError> {

@@ -7,6 +7,7 @@ mod binds;
 mod kernel;
 mod place;
 mod root;
+mod shield;
 mod template;
 mod tree;
 
@@ -18,6 +19,7 @@ use rustix::process::{self, DumpableBehavior, Pid, Signal};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType, UnshareFlags};
 
 pub use place::open as open_place;
+pub use shield::Shield;
 pub use template::Template;
 
 use super::supervisor::Inherited;
@@ -96,7 +98,7 @@ fn build(
     unshare(UnshareFlags::NEWIPC).context("create an IPC namespace")?;
     let privileged = matches!(isolation.privileges, Privileges::Full);
     let root = RootMount::gather(&isolation.root, &launch.run_dir, inherited.ids, privileged)?;
-    let binds = Binds::gather(isolation, &launch.run_dir, privileged)?;
+    let binds = Binds::gather(isolation, privileged)?;
     let kernel = KernelMounts::gather(privileged)?;
 
     template.enter_copy()?;

@@ -86,7 +86,8 @@ impl RootMount {
             // As in Docker. If it cannot be made, entering it fails and says so.
             let _ = place::create(work_dir, true);
         }
-        if read_only { self.tree.make_read_only() } else { Ok(()) }
+        // The root of a task without an image ends with the run, so a write there must not succeed.
+        if read_only || !self.is_image { self.tree.make_read_only() } else { Ok(()) }
     }
 }
 

@@ -1,15 +1,17 @@
-//! Which capabilities an isolated task gets.
+//! Which capabilities and system calls an isolated task gets.
 
 use std::io;
 
 use rustix::io::Errno;
 use rustix::thread::{self, CapabilitySet as Set, CapabilitySets};
 
+use super::seccomp::Filter;
 use super::user::User;
 use crate::driver::{Isolation, Privileges, Root, StartError};
 use crate::os::{Context, IdMap};
+use crate::spec::job::Security;
 
-/// Docker's default.
+/// Docker's default without `NET_RAW`, as in Nomad.
 const DEFAULT: Set = Set::AUDIT_WRITE
     .union(Set::CHOWN)
     .union(Set::DAC_OVERRIDE)
@@ -18,7 +20,6 @@ const DEFAULT: Set = Set::AUDIT_WRITE
     .union(Set::KILL)
     .union(Set::MKNOD)
     .union(Set::NET_BIND_SERVICE)
-    .union(Set::NET_RAW)
     .union(Set::SETFCAP)
     .union(Set::SETGID)
     .union(Set::SETPCAP)
@@ -31,6 +32,9 @@ pub struct Granted {
     /// What another user gets.
     ambient: Set,
     no_new_privileges: bool,
+    /// Whether it asked for any capability. Within a user namespace, one would not reach the host.
+    pub has_added: bool,
+    filter: Option<Filter>,
 }
 
 impl Granted {
@@ -38,7 +42,7 @@ impl Granted {
         let own = thread::capabilities(None).context("read the agent's capabilities")?.permitted;
         let (bound, added) = match &isolation.privileges {
             Privileges::Full => (own, own),
-            Privileges::Default { add, drop } => {
+            Privileges::Default { add, drop, .. } => {
                 let ((add_all, added), (drop_all, dropped)) = (parse(add)?, parse(drop)?);
                 if let Some((name, _)) = (added - own).iter_names().next() {
                     let why = format!("cannot add the capability {name}: the agent lacks it");
@@ -56,10 +60,18 @@ impl Granted {
         // Images rely on setuid programs, and Docker gives a user other than root no capability.
         // A task on the host's directories must not use the host's setuid programs.
         let host = matches!(isolation.root, Root::HostSystem);
+        let security = match isolation.privileges {
+            Privileges::Default { security, .. } => {
+                Security { no_new_privileges: host || security.no_new_privileges, ..security }
+            }
+            Privileges::Full => Security { unconfined: true, no_new_privileges: false },
+        };
         Ok(Self {
             bound,
             ambient: if host { added } else { Set::empty() },
-            no_new_privileges: host && !matches!(isolation.privileges, Privileges::Full),
+            no_new_privileges: security.no_new_privileges,
+            has_added: !added.is_empty(),
+            filter: (!security.unconfined).then(|| Filter::new(bound)).transpose()?,
         })
     }
 
@@ -70,6 +82,7 @@ impl Granted {
         } else {
             (self.ambient, self.ambient)
         };
+        self.filter.as_ref().map(Filter::install).transpose()?;
         // With a single id the task stays root, and `execve` gives root its whole bounding set.
         limit_bounding_set(if ids == IdMap::Single { held } else { self.bound })?;
         if let Some(user) = user.filter(|_| ids != IdMap::Single) {

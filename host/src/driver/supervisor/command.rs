@@ -13,10 +13,11 @@ use super::capabilities::Granted;
 use super::program;
 use super::user::User;
 use crate::driver::cgroup::Entrance;
-use crate::driver::sandbox::{self, Sandbox};
+use crate::driver::sandbox::{self, Sandbox, Shield};
 use crate::driver::wire::Channel;
 use crate::driver::{Launch, StartError, WindowSize, sys};
 use crate::os::{Context, IdMap};
+use crate::spec::job::Vars;
 
 /// The usual soft limit. Programs that use `select` break above it, and others raise it themselves.
 const OPEN_FILES: u64 = 1024;
@@ -29,6 +30,7 @@ pub struct Surroundings<'a> {
     pub sandbox: Option<Sandbox>,
     /// `None` for a task on the host, which keeps whatever its user has.
     pub privileges: Option<Granted>,
+    pub shield: &'a Result<Shield, String>,
 }
 
 pub enum Stdio {
@@ -66,9 +68,23 @@ impl Surroundings<'_> {
         report: &Channel,
     ) -> Result<Infallible, StartError> {
         let supervisor = process::getppid();
+        let (launch, wanted) = (self.launch, self.launch.user.as_deref());
+        let mut env = launch.env.clone();
+        let mut user = None;
+        if !launch.has_image() {
+            // Before the task's mounts are in view, since one of them could cover /etc/passwd.
+            user = wanted.map(User::on_host).transpose()?;
+            match &user {
+                Some(user) => introduce(user, &mut env),
+                None => introduce(&User::of_agent(self.ids)?, &mut env),
+            }
+        }
         self.enter(stdio, cgroup, report)?;
-        let launch = self.launch;
-        let user = launch.user.as_deref().map(User::look_up).transpose()?;
+        if launch.has_image() {
+            let found = User::in_image(wanted.unwrap_or("0"))?;
+            env.entry("HOME".into()).or_insert_with(|| found.home.clone());
+            user = wanted.map(|_| found);
+        }
         let owner = user.as_ref().filter(|_| self.ids != IdMap::Single);
         if let Stdio::Terminal(size) = stdio {
             open_terminal(*size, owner, report).context("open a terminal in the task")?;
@@ -78,13 +94,9 @@ impl Surroundings<'_> {
             StartError::Invalid(format!("cannot use {dir:?} as the working directory: {error}"))
         })?;
 
-        let mut env = launch.env.clone();
-        if self.sandbox.is_some() && !env.contains_key("HOME") {
-            let home = match &user {
-                Some(user) => user.home.clone(),
-                None => User::look_up("0")?.home,
-            };
-            env.insert("HOME".into(), home);
+        let is_plain = self.privileges.as_ref().is_some_and(|granted| !granted.has_added);
+        if is_plain && owner.is_some_and(|user| !user.is_root()) {
+            self.shield.as_ref().map_err(|why| StartError::System(why.clone()))?.enter()?;
         }
         match &self.privileges {
             Some(granted) => granted.apply(user.as_ref(), self.ids),
@@ -104,6 +116,10 @@ impl Surroundings<'_> {
 
     /// Moves into the task's cgroup and namespaces, and lets go of everything of the supervisor's.
     fn enter(&self, stdio: &Stdio, cgroup: Option<&Entrance>, report: &Channel) -> io::Result<()> {
+        if let Some(score) = self.launch.oom_score_adj {
+            std::fs::write("/proc/self/oom_score_adj", score.to_string())
+                .context("set oom_score_adj")?;
+        }
         // The task can see this process already, and must not reach the host through it.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         process::setsid()?;
@@ -116,9 +132,17 @@ impl Surroundings<'_> {
         let Rlimit { maximum, .. } = process::getrlimit(Resource::Nofile);
         let current = Some(maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
         process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
+        let kept: Vec<_> = self.shield.iter().map(AsFd::as_fd).chain([report.as_fd()]).collect();
         // Otherwise a program's path that starts with /proc/self/fd could lead out of the sandbox.
         // SAFETY: this process executes a program or exits, and drops nothing of the supervisor's.
-        unsafe { sys::close_all_but(&[report.as_fd()]) }
+        unsafe { sys::close_all_but(&kept) }
+    }
+}
+
+/// Sets the variables that say who the task is, unless it has them.
+fn introduce(user: &User, env: &mut Vars) {
+    for (name, value) in [("HOME", &user.home), ("USER", &user.name), ("LOGNAME", &user.name)] {
+        env.entry(name.into()).or_insert_with(|| value.clone());
     }
 }
 

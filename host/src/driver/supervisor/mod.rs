@@ -4,10 +4,12 @@ mod capabilities;
 mod command;
 mod output;
 mod program;
+mod seccomp;
 mod serve;
 mod user;
 
 pub use capabilities::is_default_capability;
+pub use user::User;
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -22,9 +24,9 @@ use super::cgroup::Cgroup;
 use super::procfs::{self, ProcessId};
 use super::record::{Begun, Outcome, Record, Started};
 use super::run::Prepared;
-use super::sandbox::{Sandbox, Template};
+use super::sandbox::{Sandbox, Shield, Template};
 use super::sys::{self, Signals, Title};
-use super::wire::{Channel, Reply};
+use super::wire::{Channel, PROTOCOL, Reply};
 use super::{Exit, Launch, StartError};
 use crate::os::{self, Context, IdMap};
 use command::{Stdio, Surroundings};
@@ -43,6 +45,7 @@ pub struct Inherited {
     pub boot: String,
     pub ids: IdMap,
     pub template: Result<Template, String>,
+    pub shield: Result<Shield, String>,
 }
 
 pub fn main(Prepared { record, listener }: Prepared, order: File, inherited: &Inherited) {
@@ -54,16 +57,16 @@ pub fn main(Prepared { record, listener }: Prepared, order: File, inherited: &In
     let status = supervise(&order, inherited, &record, &mut server);
 
     kill_descendants();
-    server.drain_output();
+    let dropped_bytes = server.drain_output();
+    let out_of_processes = order.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_processes);
     let out_of_memory = order.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
     // The agent tries again when it destroys the run, and can report a failure.
     let _ = order.cgroup.as_ref().map(Cgroup::remove);
     let outcome = status.map_err(StartError::shortened).map(|status| Exit {
-        code: exit_code(status),
-        signal: status.terminating_signal(),
         out_of_memory: out_of_memory && exit_code(status) != 0,
-        lost: false,
-        at: SystemTime::now(),
+        out_of_processes,
+        dropped_bytes,
+        ..Exit::new(exit_code(status), status.terminating_signal())
     });
     // If even the reserved space fails, only an agent that is watching learns the status.
     let _ = record.write::<Outcome>(&outcome);
@@ -129,21 +132,29 @@ fn supervise(
         .map(|path| File::open(path).context(format_args!("open the network namespace {path:?}")));
     let network = network.transpose()?;
     let network = network.as_ref().map(AsFd::as_fd);
-    let privileges = launch.isolation.as_ref().map(capabilities::Granted::new).transpose()?;
     let sandbox = Sandbox::begin(launch, network, inherited)?;
     // Init builds the mounts meanwhile.
-    let stdio = output::open(&launch.output, &mut server.output)?;
+    let privileges = launch.isolation.as_ref().map(capabilities::Granted::new).transpose()?;
+    let [stdout, stderr] = output::open(&launch.output, &mut server.output)?;
+    // Nothing is ever written to the pipe, and it stays open for as long as the task runs.
+    let (stdin, _writer) = match launch.interactive {
+        true => sys::pipe().map(|(reader, writer)| (reader, Some(writer)))?,
+        false => (output::null()?, None),
+    };
+    let stdio = [stdin, stdout, stderr];
     let limits = cgroup.as_ref().zip(launch.limits.as_ref());
     let cgroup = limits.map(|(cgroup, limits)| cgroup.create(limits)).transpose()?;
     let sandbox = sandbox.map(Sandbox::finish).transpose()?;
     let init = sandbox.as_ref().map(|sandbox| ProcessId::of(sandbox.init));
+    let Inherited { ids, shield, .. } = inherited;
     let surroundings =
-        Surroundings { launch, ids: inherited.ids, cgroup, network, sandbox, privileges };
+        Surroundings { launch, ids: *ids, cgroup, network, sandbox, privileges, shield };
 
     let (report, theirs) = Channel::pair()?;
     let task = surroundings.spawn(&launch.program, &launch.argv, Stdio::Files(stdio), &theirs)?;
     drop(theirs);
-    let started = Started { task: ProcessId::of(task), init, at: SystemTime::now() };
+    let started =
+        Started { task: ProcessId::of(task), init, at: SystemTime::now(), protocol: PROTOCOL };
     report.receive_report()?;
     // The task runs now, so nothing may be reported as a failure to start any more.
     let _ = record.write(&started);

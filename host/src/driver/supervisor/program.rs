@@ -26,7 +26,12 @@ pub fn execute(program: &str, argv: &[String], env: &Vars) -> StartError {
     let (dirs, mut why) = if program.contains('/') {
         ("", "the task has no such file; check the path as the task sees it".into())
     } else {
-        (path, format!("it is not in the task's PATH ({path}); install it or give its full path"))
+        (
+            path,
+            format!(
+                "it is not in the task's PATH ({path}); install it, give its full path, or set PATH in the task's `env`"
+            ),
+        )
     };
     for candidate in dirs.split(':').map(|dir| Path::new(dir).join(program)) {
         let Ok(file) = CString::new(candidate.as_os_str().as_encoded_bytes()) else { break };

@@ -1,9 +1,11 @@
-//! The supervisor's loop: output, signals, children and the agent's requests. It has no timer.
+//! The supervisor's loop: output, signals, children and the agent's requests. It has a timer only
+//! while a log cannot take more.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{SocketFlags, accept_with};
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 
@@ -26,11 +28,23 @@ pub const SIGNALS: [i32; 7] = [
     libc::SIGUSR2,
 ];
 
+/// Each report of dropped output becomes an event, so they come ever more seldom.
+const FIRST_REPORT_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_REPORT_PAUSE: Duration = Duration::from_secs(600);
+
 pub struct Server {
     pub listener: OwnedFd,
     pub output: Vec<Pump>,
     signals: Signals,
     clients: Vec<Client>,
+    reported: Reported,
+}
+
+/// What watchers have been told of dropped output, and how long the next report must wait.
+struct Reported {
+    bytes: u64,
+    at: Instant,
+    pause: Duration,
 }
 
 struct Client {
@@ -48,7 +62,8 @@ enum Role {
 
 impl Server {
     pub fn new(listener: OwnedFd, signals: Signals) -> Self {
-        Self { listener, signals, output: Vec::new(), clients: Vec::new() }
+        let reported = Reported { bytes: 0, at: Instant::now(), pause: Duration::ZERO };
+        Self { listener, signals, output: Vec::new(), clients: Vec::new(), reported }
     }
 
     /// Returns the status of `task`.
@@ -57,13 +72,20 @@ impl Server {
             let mut ready = self.wait_for_work().into_iter();
             let mut is_ready = || ready.next().unwrap_or(true);
             let (signalled, called) = (is_ready(), is_ready());
-            self.output.retain_mut(|pump| !is_ready() || pump.copy_some().is_some());
+            for pump in &mut self.output {
+                if pump.source().is_some() && is_ready() {
+                    pump.copy_some();
+                } else {
+                    pump.catch_up();
+                }
+            }
+            self.report_dropped_output();
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
             if called && let Ok(socket) = accept_with(&self.listener, flags) {
                 self.clients.push(Client { channel: Channel(socket), role: Role::New });
             }
             for client in self.clients.iter_mut().filter(|_| is_ready()) {
-                client.attend(task, started, around);
+                client.attend(task, started, around, self.reported.bytes);
             }
             if signalled && let Some(status) = self.handle_signals(task) {
                 return status;
@@ -76,12 +98,14 @@ impl Server {
     fn wait_for_work(&self) -> Vec<bool> {
         let mut fds: Vec<_> = [self.signals.as_fd(), self.listener.as_fd()]
             .into_iter()
-            .chain(self.output.iter().map(AsFd::as_fd))
+            .chain(self.output.iter().filter_map(Pump::source))
             .chain(self.clients.iter().map(|client| client.channel.as_fd()))
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
+        let attempts = self.output.iter().filter_map(Pump::next_attempt);
+        let timeout = attempts.chain(self.next_report()).min();
         // After a failure nothing is marked, and the caller comes back.
-        let _ = poll(&mut fds, None);
+        let _ = poll(&mut fds, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref());
         fds.iter().map(|fd| !fd.revents().is_empty()).collect()
     }
 
@@ -103,8 +127,27 @@ impl Server {
         None
     }
 
-    pub fn drain_output(&mut self) {
-        self.output.drain(..).for_each(Pump::drain);
+    /// Returns how many bytes were dropped in all.
+    pub fn drain_output(&mut self) -> u64 {
+        self.output.iter_mut().for_each(Pump::drain);
+        self.dropped_bytes()
+    }
+
+    fn dropped_bytes(&self) -> u64 {
+        self.output.iter().map(|pump| pump.dropped_bytes).sum()
+    }
+
+    fn next_report(&self) -> Option<Duration> {
+        let Reported { bytes, at, pause } = self.reported;
+        (self.dropped_bytes() > bytes).then(|| pause.saturating_sub(at.elapsed()))
+    }
+
+    fn report_dropped_output(&mut self) {
+        if self.next_report() == Some(Duration::ZERO) {
+            let pause = (self.reported.pause * 2).clamp(FIRST_REPORT_PAUSE, LONGEST_REPORT_PAUSE);
+            self.reported = Reported { bytes: self.dropped_bytes(), at: Instant::now(), pause };
+            self.tell_watchers(&Reply::Dropped(self.reported.bytes));
+        }
     }
 
     /// Whether anyone was told.
@@ -119,11 +162,14 @@ impl Client {
         self.channel.send(reply, &[]).is_ok()
     }
 
-    fn attend(&mut self, task: Pid, started: &Started, around: &Surroundings) {
+    fn attend(&mut self, task: Pid, started: &Started, around: &Surroundings, dropped_bytes: u64) {
         self.role = match (self.role, self.channel.receive()) {
             (role, Err(error)) if error.kind() == io::ErrorKind::WouldBlock => role,
             (Role::New, Ok(Some((Request::Watch, _)))) => {
                 self.tell(&Reply::Running(started.clone()));
+                if dropped_bytes > 0 {
+                    self.tell(&Reply::Dropped(dropped_bytes));
+                }
                 Role::Watcher
             }
             (Role::New, Ok(Some((Request::Signal(signal), _)))) => {

@@ -1,21 +1,27 @@
-//! Looks a user up in the task's own files. libc would load an image's libraries to do that.
+//! Looks a user up in `/etc/passwd` and `/etc/group`. libc would load an image's libraries to do that.
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use crate::driver::StartError;
+use crate::os::IdMap;
 
 const PASSWD: &str = "/etc/passwd";
 const GROUP: &str = "/etc/group";
 /// An image may have made either file a link to something endless.
 const MAX_FILE_BYTES: u64 = 8 << 20;
 
+/// The group `nogroup`, which owns nothing.
+const NO_GROUP: u32 = 65534;
+
 #[derive(Debug, PartialEq)]
 pub struct User {
+    /// Its number, if it has no entry.
+    pub name: String,
     pub uid: Uid,
     gid: Gid,
     groups: Vec<Gid>,
@@ -23,12 +29,24 @@ pub struct User {
 }
 
 impl User {
-    pub fn look_up(spec: &str) -> Result<Self, StartError> {
-        Self::resolve(spec, &read(PASSWD), &read(GROUP))
+    /// A number needs no entry. It then has a group that opens none of the host's files.
+    pub fn on_host(spec: &str) -> Result<Self, StartError> {
+        Self::resolve(spec, &read(PASSWD), &read(GROUP), NO_GROUP)
     }
 
-    /// As in Docker, a number needs no entry, and then has group 0.
-    fn resolve(spec: &str, passwd: &str, groups: &str) -> Result<Self, StartError> {
+    /// For a process whose root is the image's. As in Docker, a number with no entry has group 0.
+    pub(super) fn in_image(spec: &str) -> Result<Self, StartError> {
+        Self::resolve(spec, &read(PASSWD), &read(GROUP), 0)
+    }
+
+    /// The agent's user, as the host knows it. Without root, that is not the id that it sees.
+    pub fn of_agent(ids: IdMap) -> Result<Self, StartError> {
+        let map = if ids == IdMap::Single { read("/proc/self/uid_map") } else { String::new() };
+        let own = rustix::process::geteuid().as_raw().to_string();
+        Self::on_host(map.split_whitespace().nth(1).unwrap_or(&own))
+    }
+
+    fn resolve(spec: &str, passwd: &str, groups: &str, bare_gid: u32) -> Result<Self, StartError> {
         let unknown = |kind: &str, name: &str, file: &str| StartError::UnknownUser {
             kind: kind.into(),
             name: name.into(),
@@ -39,7 +57,7 @@ impl User {
         let entry = rows(passwd).find_map(|[name, _, uid, gid, _, home]| {
             (name == user || uid == user).then_some((name, id(uid)?, id(gid)?, home))
         });
-        let bare = || Some(("", id(if user == "root" { "0" } else { user })?, 0, "/"));
+        let bare = || Some(("", id(if user == "root" { "0" } else { user })?, bare_gid, "/"));
         let (name, uid, mut gid, home) =
             entry.or_else(bare).ok_or_else(|| unknown("user", user, PASSWD))?;
 
@@ -53,14 +71,29 @@ impl User {
             others.extend(own.filter_map(|[_, _, gid, _]| id(gid)));
         }
         let groups = [gid].into_iter().chain(others).map(Gid::from_raw).collect();
-        Ok(Self { uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), groups, home: home.into() })
+        let name = if name.is_empty() { uid.to_string() } else { name.into() };
+        Ok(Self {
+            name,
+            uid: Uid::from_raw(uid),
+            gid: Gid::from_raw(gid),
+            groups,
+            home: home.into(),
+        })
     }
 
     pub fn is_root(&self) -> bool {
         self.uid.is_root()
     }
 
-    pub fn assume(&self) -> io::Result<()> {
+    /// Whether it is root, or in a group that reads root's files or the host's password hashes.
+    pub fn reads_hosts_secrets(&self) -> bool {
+        let shadow = std::fs::metadata("/etc/shadow").map_or(0, |file| file.gid());
+        // In a user namespace, every group that is not mapped shows as that one.
+        let is_privileged = |gid: u32| gid == 0 || (gid == shadow && gid != NO_GROUP);
+        self.is_root() || self.groups.iter().any(|gid| is_privileged(gid.as_raw()))
+    }
+
+    pub(super) fn assume(&self) -> io::Result<()> {
         set_thread_groups(&self.groups)?;
         set_thread_res_gid(self.gid, self.gid, self.gid)?;
         Ok(set_thread_res_uid(self.uid, self.uid, self.uid)?)
@@ -92,7 +125,7 @@ mod tests {
 
     fn resolve(spec: &str) -> Result<(u32, Vec<u32>), StartError> {
         let passwd = "junk\napp:x:1000:100:App:/home/app:/bin/sh\n";
-        let user = User::resolve(spec, passwd, "users:x:100:\ndisk:x:6:other,app\n")?;
+        let user = User::resolve(spec, passwd, "users:x:100:\ndisk:x:6:other,app\n", 0)?;
         Ok((user.uid.as_raw(), user.groups.iter().map(|gid| gid.as_raw()).collect()))
     }
 

@@ -107,7 +107,9 @@ fn a_process_that_got_a_lost_tasks_pid_is_left_alone() {
             fs::create_dir_all(&run_dir).unwrap();
             let record = Record::claim(&run_dir).unwrap().unwrap();
             record.write(&Begun { boot, supervisor: task, cgroup: None }).unwrap();
-            record.write(&Started { task, init: None, at: std::time::SystemTime::now() }).unwrap();
+            record
+                .write(&Started { task, init: None, at: std::time::SystemTime::now(), protocol: 1 })
+                .unwrap();
             drop(record);
             let process = bench.driver.adopt(&run_dir).await.unwrap().unwrap();
             process.kill().await;

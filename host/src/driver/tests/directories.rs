@@ -1,6 +1,7 @@
 //! An allocation's directories.
 
 use super::*;
+use crate::data_dir::AllocDir;
 use crate::spec::id::TaskName;
 
 #[test]

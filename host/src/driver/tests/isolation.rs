@@ -23,19 +23,22 @@ fn a_task_sees_the_system_read_only_and_nothing_else_of_the_host() {
 }
 
 #[test]
-fn capabilities_are_dockers_unless_changed() {
+fn capabilities_are_dockers_without_net_raw_unless_changed() {
     scenario(async || {
         let bench = Bench::new();
         let with = |user: &str, add: &[&str], drop: &[&str]| {
             let mut launch = bench.isolated("grep CapEff /proc/self/status | cut -f2", Vec::new());
             let list = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
-            isolation(&mut launch).privileges =
-                Privileges::Default { add: list(add), drop: list(drop) };
+            isolation(&mut launch).privileges = Privileges::Default {
+                add: list(add),
+                drop: list(drop),
+                security: Default::default(),
+            };
             Launch { user: Some(user.into()), ..launch }
         };
         for (launch, expected) in [
-            (with("root", &[], &[]), 0xa804_25fb_u64),
-            (with("root", &["net_admin"], &["CAP_CHOWN"]), 0xa804_35fa),
+            (with("root", &[], &[]), 0xa804_05fb_u64),
+            (with("root", &["net_admin"], &["CAP_CHOWN"]), 0xa804_15fa),
             (with("root", &["kill"], &["ALL"]), 0x20),
             (with("nobody", &[], &[]), 0),
             (with("nobody", &["net_bind_service"], &[]), 0x400),

@@ -6,20 +6,24 @@ use crate::driver::cgroup::Cgroup;
 pub fn limits(memory_mib: u64) -> Limits {
     Limits {
         cpu_shares: 500,
-        cores: Some(1),
+        cpu_cap: Some(CpuCap {
+            time: Duration::from_millis(100),
+            period: Duration::from_millis(100),
+        }),
+        processes: Some(100),
         memory_bytes: memory_mib << 20,
         memory_max_bytes: None,
     }
 }
 
 fn can_limit(driver: &Driver) -> bool {
-    driver.limits_unavailable().map(|why| os::testing::skip(&why)).is_none()
+    driver.can_limit(Controller::Memory).inspect_err(|why| os::testing::skip(why)).is_ok()
 }
 
 fn cgroup_exists(driver: &Driver, launch: &Launch) -> bool {
     match driver.cgroups().as_ref().unwrap().cgroup(&launch.run_dir) {
-        Cgroup::V1 { memory, cpu, cpuacct } => {
-            [memory, cpu, cpuacct].iter().any(|dir| dir.exists())
+        Cgroup::V1 { memory, cpu, cpuacct, pids } => {
+            [memory, cpu, cpuacct].iter().chain(&pids).any(|dir| dir.exists())
         }
         Cgroup::V2 { dir, .. } => dir.exists(),
     }

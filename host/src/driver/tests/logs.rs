@@ -8,11 +8,18 @@ use super::*;
 use crate::driver::logs::Rotator;
 
 fn writer(dir: &Path, max_files: u32, max_file_bytes: u64) -> Rotator {
-    Rotator::open(dir, "t", LogStream::Stdout, max_files, max_file_bytes).unwrap()
+    Rotator::open(dir, "t", LogStream::Stdout, max_files, max_file_bytes, false).unwrap()
 }
 
 async fn read(dir: &Path, tail_lines: Option<u64>) -> String {
-    collect(follow(dir, "t", LogStream::Stdout, tail_lines, cancelled())).await
+    collect(follow(
+        dir,
+        "t",
+        LogStream::Stdout,
+        tail_lines.map_or(Reading::Whole, Reading::LastLines),
+        cancelled(),
+    ))
+    .await
 }
 
 proptest! {
@@ -31,7 +38,7 @@ proptest! {
     ) {
         let dir = tempfile::tempdir().unwrap();
         for run in &runs {
-            writer(dir.path(), 1000, file_bytes).write(run.as_bytes()).unwrap();
+            writer(dir.path(), 1000, file_bytes).write(&mut run.as_bytes()).unwrap();
         }
         for file in fs::read_dir(&dir).unwrap() {
             prop_assert!(file.unwrap().metadata().unwrap().len() <= file_bytes);
@@ -48,7 +55,7 @@ proptest! {
 #[tokio::test]
 async fn only_the_newest_files_are_kept_and_they_hold_whole_lines() {
     let dir = tempfile::tempdir().unwrap();
-    writer(dir.path(), 2, 8).write(b"first\nsecond\nthird\nfourth\n").unwrap();
+    writer(dir.path(), 2, 8).write(&mut &b"first\nsecond\nthird\nfourth\n"[..]).unwrap();
     assert_eq!(read(dir.path(), None).await, "third\nfourth\n");
     assert_eq!(fs::read(dir.path().join("t.stdout.3")).unwrap(), b"fourth\n");
 }
@@ -57,18 +64,45 @@ async fn only_the_newest_files_are_kept_and_they_hold_whole_lines() {
 async fn following_waits_for_the_directory_and_goes_on_across_rotations() {
     let temp = tempfile::tempdir().unwrap();
     let (dir, until) = (temp.path().join("logs"), CancellationToken::new());
-    let mut followed = Box::pin(follow(&dir, "t", LogStream::Stdout, None, until.clone()));
+    let mut followed =
+        Box::pin(follow(&dir, "t", LogStream::Stdout, Reading::Whole, until.clone()));
     assert!(futures::poll!(followed.next()).is_pending());
     fs::create_dir(&dir).unwrap();
     let mut log = writer(&dir, 2, 4);
     for line in ["one\n", "two\n", "six\n", "ten\n"] {
         let (chunk, ()) =
-            tokio::join!(followed.next(), async { log.write(line.as_bytes()).unwrap() });
-        assert_eq!(chunk.unwrap().unwrap(), line);
+            tokio::join!(followed.next(), async { log.write(&mut line.as_bytes()).unwrap() });
+        assert_eq!(chunk.unwrap().unwrap(), Piece::Data(line.into()));
     }
-    log.write(b"the end").unwrap();
+    log.write(&mut &b"the end"[..]).unwrap();
     until.cancel();
     assert_eq!(collect(followed).await, "the end");
+}
+
+#[tokio::test]
+async fn a_reader_is_told_what_rotation_or_removal_took_and_goes_on_after_a_truncation() {
+    let temp = tempfile::tempdir().unwrap();
+    let (dir, until) = (temp.path().join("logs"), CancellationToken::new());
+    fs::create_dir(&dir).unwrap();
+    let mut followed =
+        Box::pin(follow(&dir, "t", LogStream::Stdout, Reading::Whole, until.clone()));
+    let mut next = async || followed.next().await.map(Result::unwrap);
+    let mut log = writer(&dir, 1, 8);
+    log.write(&mut &b"one\n"[..]).unwrap();
+    assert_eq!(next().await, Some(Piece::Data("one\n".into())));
+
+    fs::write(dir.join("t.stdout.0"), "").unwrap();
+    log.write(&mut &b"2\n"[..]).unwrap();
+    assert_eq!(next().await, Some(Piece::Data("2\n".into())));
+
+    log.write(&mut &b"3\nfourth\nfifth\n"[..]).unwrap();
+    assert_eq!(next().await, Some(Piece::Data("3\n".into())));
+    assert_eq!(next().await, Some(Piece::Gap));
+    assert_eq!(next().await, Some(Piece::Data("fifth\n".into())));
+
+    fs::remove_dir_all(&dir).unwrap();
+    until.cancel();
+    assert_eq!((next().await, next().await), (Some(Piece::Gap), None));
 }
 
 #[tokio::test]
@@ -86,11 +120,11 @@ async fn what_a_task_plants_among_the_logs_is_neither_written_nor_read() {
     fs::write(dir.join(format!("t.stdout.{}", u64::MAX)), "").unwrap();
     for (number, plant) in plants.iter().enumerate() {
         plant(dir.join(format!("t.stdout.{}", number * 10)));
-        writer(&dir, 100, 100).write(b"x").unwrap();
+        writer(&dir, 100, 100).write(&mut &b"x"[..]).unwrap();
     }
     assert_eq!(read(&dir, None).await, "xxxx");
     assert_eq!(fs::read(&secret).unwrap(), b"secret");
 
     symlink(&dir, temp.path().join("link")).unwrap();
-    assert!(Rotator::open(&temp.path().join("link"), "t", LogStream::Stdout, 1, 1).is_err());
+    assert!(Rotator::open(&temp.path().join("link"), "t", LogStream::Stdout, 1, 1, false).is_err());
 }

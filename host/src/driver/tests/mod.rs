@@ -21,7 +21,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::io::AsyncReadExt;
 use tokio_util::sync::CancellationToken;
 
-use super::logs::follow;
+use super::logs::{Piece, Reading, follow};
 use super::*;
 use crate::os::testing::in_private_mounts_async as scenario;
 use crate::os::{self, IdMap};
@@ -65,19 +65,29 @@ impl Bench {
             isolation: None,
             network_namespace: None,
             limits: None,
+            oom_score_adj: None,
+            interactive: false,
             output: Output::Rotated {
                 dir: self.dir.join("logs"),
                 name: number,
                 max_files: 10,
                 max_file_bytes: 1 << 20,
+                piped: false,
             },
         }
     }
 
     fn isolated(&self, script: &str, mounts: Vec<Mount>) -> Launch {
-        let privileges = Privileges::Default { add: Vec::new(), drop: Vec::new() };
-        let isolation =
-            Isolation { root: Root::HostSystem, read_only_root: false, mounts, privileges };
+        let privileges =
+            Privileges::Default { add: Vec::new(), drop: Vec::new(), security: Default::default() };
+        let isolation = Isolation {
+            root: Root::HostSystem,
+            read_only_root: false,
+            mounts,
+            privileges,
+            data_dir: self.dir.clone(),
+            hidden: Vec::new(),
+        };
         Launch { isolation: Some(isolation), ..self.raw(script) }
     }
 
@@ -120,6 +130,7 @@ fn bind(source: &Path, destination: &str) -> Mount {
         destination: destination.into(),
         read_only: false,
         propagation: Propagation::Private,
+        authority: Authority::Operator,
     }
 }
 
@@ -131,9 +142,9 @@ fn log(
     launch: &Launch,
     stream: LogStream,
     until: CancellationToken,
-) -> impl futures::Stream<Item = std::io::Result<bytes::Bytes>> + use<> {
+) -> impl futures::Stream<Item = std::io::Result<Piece>> + use<> {
     let Output::Rotated { dir, name, .. } = &launch.output else { panic!("no log") };
-    follow(dir, name, stream, None, until)
+    follow(dir, name, stream, Reading::Whole, until)
 }
 
 fn cancelled() -> CancellationToken {
@@ -142,8 +153,12 @@ fn cancelled() -> CancellationToken {
     token
 }
 
-async fn collect(log: impl futures::Stream<Item = std::io::Result<bytes::Bytes>>) -> String {
-    String::from_utf8(log.try_collect::<Vec<_>>().await.unwrap().concat()).unwrap()
+async fn collect(log: impl futures::Stream<Item = std::io::Result<Piece>>) -> String {
+    let data = |piece| match piece {
+        Piece::Data(data) => data,
+        Piece::Gap => "<gap>".into(),
+    };
+    String::from_utf8(log.map_ok(data).try_collect::<Vec<_>>().await.unwrap().concat()).unwrap()
 }
 
 async fn text(launch: &Launch, stream: LogStream) -> String {

@@ -46,7 +46,7 @@ fn an_agent_without_root_rejoins_the_namespaces_of_its_tasks() {
         let enter = move || {
             // Giving up root made this process's files in /proc root's.
             rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable)?;
-            os::enter_user_namespace(&data_dir).map_err(std::io::Error::other)
+            crate::data_dir::enter_user_namespace(&data_dir).map_err(std::io::Error::other)
         };
         // SAFETY: the child only makes system calls and allocates, which libc allows after a fork.
         match unsafe { command.env(STAGE, stage).pre_exec(enter) }.output() {

@@ -7,7 +7,7 @@ use wasmtime::component::Resource;
 use super::wit::spec::Propagation as WitPropagation;
 use super::wit::task_mounts as wit;
 use super::{Answer, Error, HookCall};
-use crate::driver::Mount;
+use crate::driver::{Authority, Mount};
 use crate::hook::grant::Need;
 use crate::hook::limits::MAX_MOUNTS;
 use crate::hook::scope::AllocScope;
@@ -21,6 +21,7 @@ const MAX_PATH_BYTES: usize = 4096;
 pub struct Source {
     pub path: PathBuf,
     pub read_only: bool,
+    pub authority: Authority,
 }
 
 /// Where the group's volume of this label is, whichever its type.
@@ -35,7 +36,7 @@ pub fn volume_source(catalog: &Catalog, alloc: &AllocScope, label: &str) -> Resu
             None => return Err(request.no_such_host_volume()),
         },
     };
-    Ok(Source { path, read_only: read_only || request.read_only })
+    Ok(Source { path, read_only: read_only || request.read_only, authority: Authority::Operator })
 }
 
 impl HookCall {
@@ -82,7 +83,11 @@ impl wit::Host for HookCall {
     fn granted_path(&mut self, path: String) -> Answer<Resource<Source>> {
         let path = PathBuf::from(path);
         let granted = self.require(Need::HostPath(&path));
-        self.hand_over(granted.map(|()| Source { path, read_only: false }))
+        self.hand_over(granted.map(|()| Source {
+            path,
+            read_only: false,
+            authority: Authority::Operator,
+        }))
     }
 }
 
@@ -101,6 +106,7 @@ impl wit::HostSource for HookCall {
             subpath: subpath.into(),
             destination: destination.into(),
             read_only: read_only || source.read_only,
+            authority: source.authority,
             propagation: match propagation {
                 WitPropagation::Private => Propagation::Private,
                 WitPropagation::HostToTask => Propagation::HostToTask,

@@ -9,6 +9,8 @@ use super::mounts::Source;
 use super::wit::csi::StepError;
 use super::wit::plugins as wit;
 use super::{Answer, Error, HookCall};
+use crate::data_dir::{CsiDir, SocketUser};
+use crate::driver::Authority;
 use crate::hook::grant::Need;
 use crate::os::MAX_SOCKET_PATH_BYTES;
 use crate::spec::id::PluginId;
@@ -18,6 +20,7 @@ pub struct PluginTask {
     candidate: Candidate,
     /// Where an isolated task sees the socket's directory.
     socket_dir_in_task: Option<PathBuf>,
+    socket_user: SocketUser,
     /// The bundled plugin can listen on a path of any length.
     takes_long_paths: bool,
 }
@@ -40,6 +43,10 @@ impl HookCall {
         Ok(PluginTask {
             candidate: Candidate::new(catalog, (id, plugin.kind), key, base_dir, spans),
             socket_dir_in_task: in_task(&plugin.mount_dir),
+            socket_user: match task.spec.user {
+                Some(_) if !task.spec.driver.is_isolated() => SocketUser::OnTheHost,
+                _ => SocketUser::BehindTheGate,
+            },
             takes_long_paths: task.spec.config.bundled,
         })
     }
@@ -48,8 +55,18 @@ impl HookCall {
         Ok(&mut self.table.get_mut(plugin)?.candidate)
     }
 
-    fn directory(&mut self, path: io::Result<PathBuf>) -> Answer<Resource<Source>> {
-        self.hand_over(path.map(|path| Source { path, read_only: false }).map_err(recoverable))
+    fn directory(
+        &mut self,
+        path: io::Result<PathBuf>,
+        authority: Authority,
+    ) -> Answer<Resource<Source>> {
+        let source = path.map(|path| Source { path, read_only: false, authority });
+        self.hand_over(source.map_err(recoverable))
+    }
+
+    /// Any job can have a `csi_plugin` block, so a default hook mounts on the job's word.
+    fn authority(&self, of_job: Authority) -> Authority {
+        if self.hook.definition.has_default_grants { of_job } else { Authority::Operator }
     }
 
     fn step_answer<T>(&mut self, outcome: Result<T, VolumeError>) -> Answer<T, StepError> {
@@ -63,8 +80,8 @@ fn recoverable(error: io::Error) -> Error {
 
 impl PluginTask {
     fn endpoint(&self) -> Result<String, Error> {
-        let on_host = self.candidate.socket_dir().map_err(recoverable)?;
-        let socket = self.socket_dir_in_task.as_ref().unwrap_or(&on_host).join(Candidate::SOCKET);
+        let on_host = self.candidate.socket_dir(self.socket_user).map_err(recoverable)?;
+        let socket = self.socket_dir_in_task.as_ref().unwrap_or(&on_host).join(CsiDir::SOCKET);
         if socket.as_os_str().len() > MAX_SOCKET_PATH_BYTES && !self.takes_long_paths {
             return Err(Error::Failed(format!(
                 "the socket {} passes Linux's limit of {MAX_SOCKET_PATH_BYTES} bytes; use a shorter \
@@ -89,17 +106,27 @@ impl wit::HostInstance for HookCall {
     }
 
     async fn socket_directory(&mut self, plugin: Handle) -> Answer<Resource<Source>> {
-        let path = self.candidate(&plugin)?.socket_dir();
-        self.directory(path)
+        let PluginTask { candidate, socket_user, .. } = self.table.get(&plugin)?;
+        let path = candidate.socket_dir(*socket_user);
+        self.directory(path, Authority::Operator)
     }
 
     async fn mount_directory(&mut self, plugin: Handle) -> Answer<Resource<Source>> {
         let path = self.candidate(&plugin)?.mount_dir();
-        self.directory(path)
+        self.directory(path, self.authority(Authority::JobPlugin))
     }
 
     async fn devices(&mut self, _: Handle) -> Answer<Resource<Source>> {
-        self.directory(Ok("/dev".into()))
+        let authority = self.authority(Authority::JobDevices);
+        let is_allowed = self.subject.alloc().is_some_and(|alloc| alloc.facts.allows_privileged());
+        // The policy would refuse the whole task. Told now, the hook can start it without them.
+        if authority != Authority::Operator && !is_allowed {
+            return Ok(self.refuse(
+                "the plugin gets none of the host's devices; to allow that, set in the agent's \
+                 config: tasks { allow_privileged = true }",
+            ));
+        }
+        self.directory(Ok("/dev".into()), authority)
     }
 
     async fn probe(&mut self, plugin: Handle) -> Answer<bool, StepError> {

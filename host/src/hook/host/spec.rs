@@ -85,8 +85,8 @@ impl wit::HostTaskSpec for HookCall {
         command -> Option<String> = task.config.command.clone();
         args -> Vec<String> = task.config.args.clone();
         image -> Option<String> = task.config.container.as_ref().map(|it| it.image.clone());
-        privileged -> bool = !task.config.cap_add.is_empty()
-            || task.config.container.iter().any(|it| it.privileged || !it.devices.is_empty());
+        privileged -> bool = task.config.asks_for_privileges();
+        render_templates -> bool = task.restart.render_templates;
         bind_sources -> Vec<String> =
             task.config.container.iter().flat_map(|it| &it.binds).map(|it| it.source.clone()).collect();
     });

@@ -8,7 +8,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use serde::{Deserialize, Serialize};
 
-use crate::driver::AllocDir;
+use crate::data_dir::{AllocDir, DataDir};
 use crate::hook::{AllocScope, Hooks, Resources, SavedResources, Services, builtin};
 use crate::image::Images;
 use crate::report::{Bus, Journal};
@@ -18,7 +18,7 @@ use crate::spec::hook::HookSpec;
 use crate::spec::id::{AllocId, NodeId};
 use crate::spec::job::Job;
 use crate::store::{Batch, Contents, Record, Store};
-use crate::volumes::{Catalog, Volume};
+use crate::volumes::{Catalog, Records};
 
 /// Keeps a real timer out of the schedule.
 const NEVER: Duration = Duration::from_secs(24 * 3600);
@@ -54,19 +54,18 @@ impl Agent {
     ) -> (Self, Vec<Progress>) {
         let mut contents = Contents::read(&state_file(dir)).unwrap();
         let store = Store::open_deferring(&state_file(dir), NEVER).unwrap();
-        let (mut volumes, mut progress): (Vec<Volume>, Vec<Progress>) =
-            (contents.take().unwrap(), contents.take().unwrap());
+        let mut records = Records::take(&mut contents).unwrap();
+        let mut progress: Vec<Progress> = contents.take().unwrap();
         if rebooted {
-            volumes.iter_mut().for_each(|volume| volume.doubt_effects(&node()));
+            records.volumes.iter_mut().for_each(|volume| volume.doubt_effects(&node()));
             progress.iter_mut().for_each(|progress| progress.prepared = false);
-            let batch = volumes.iter().fold(Batch::default(), Batch::put);
+            let batch = records.volumes.iter().fold(Batch::default(), Batch::put);
             store.commit(progress.iter().fold(batch, Batch::put)).await.unwrap();
         }
         // A call that queued for its turn to attach would neither answer nor reach the plugin.
         let config = CsiConfig { call_timeout: NEVER, attach_concurrency: usize::MAX };
-        let records = (volumes, contents.take().unwrap());
         let services = Services {
-            catalog: Catalog::new(store.clone(), node(), dir.join("csi"), config, records),
+            catalog: Catalog::new(store.clone(), node(), DataDir::at(dir).csi(), config, records),
             store,
             images: Arc::new(Images::new(dir.join("images"), Default::default())),
             bus: Bus::default(),

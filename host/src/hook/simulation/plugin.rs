@@ -59,7 +59,7 @@ impl Process {
     }
 
     pub fn start(&mut self, process: usize, dir: &Path, arrivals: mpsc::UnboundedSender<Arrival>) {
-        let socket = dir.join(Candidate::SOCKET);
+        let socket = dir.join(crate::data_dir::CsiDir::SOCKET);
         os::if_found(fs::remove_file(&socket)).unwrap();
         let listener = UnixListener::bind(&*os::short_socket_path(&socket).unwrap()).unwrap();
         let instance = Instance { role: self.role, ..Instance::default() };

@@ -143,7 +143,8 @@ impl World {
         let mut candidate = self.processes[index].candidate(self.agent().catalog());
         let process = &mut self.processes[index];
         if !process.is_up() {
-            process.start(index, &candidate.socket_dir().unwrap(), self.arrivals.0.clone());
+            let dir = candidate.socket_dir(crate::data_dir::SocketUser::BehindTheGate).unwrap();
+            process.start(index, &dir, self.arrivals.0.clone());
         }
         process.probed = true;
         if candidate.is_registered() {

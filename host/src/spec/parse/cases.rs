@@ -92,7 +92,7 @@ fn case(name: String, block: &mut Block, shared: &Shared) -> Result<Case> {
 fn overlay(hook: &mut HookSpec, own: HookSpec, block: &Block) {
     macro_rules! settings {
         ($($name:literal: $field:ident),*) => {
-            let HookSpec { name: _, $($field),* } = own;
+            let HookSpec { name: _, has_default_grants: _, $($field),* } = own;
             $(if block.had($name) {
                 hook.$field = $field;
             })*

@@ -7,7 +7,7 @@ use super::block::{Block, read_file};
 use super::checked::{path, period, size};
 use super::convert::Strings;
 use super::hook;
-use crate::spec::config::{Config, HostVolume, ImageConfig, NodeConfig};
+use crate::spec::config::{Config, HostVolume, ImageConfig, NodeConfig, TaskPolicy};
 use crate::spec::error::{FileError, Result, refuse};
 use crate::spec::id::VolumeId;
 use crate::spec::{Parsed, SourceFile, lang};
@@ -34,12 +34,7 @@ fn config(block: &mut Block, base_dir: &Path) -> Result<Config> {
     };
     let Config { node: node_config, tasks, csi, gc, images: image_config, .. } = &mut config;
     block.one("node", |block| node(block, node_config))?;
-    block.one("tasks", |block| {
-        block.set("allow_raw_exec", &mut tasks.allow_raw_exec)?;
-        block.set("allow_privileged", &mut tasks.allow_privileged)?;
-        block.set("allow_host_binds", &mut tasks.allow_host_binds)?;
-        block.set("max_kill_timeout", &mut tasks.max_kill_timeout)
-    })?;
+    block.one("tasks", |block| task_policy(block, tasks))?;
     block.one("csi", |block| {
         csi.call_timeout = period(block, "call_timeout")?.unwrap_or(csi.call_timeout);
         let concurrency = block.number("attach_concurrency", 1..=MAX_ATTACH_CONCURRENCY)?;
@@ -79,6 +74,23 @@ fn node(block: &mut Block, node: &mut NodeConfig) -> Result<()> {
             );
         };
         node.dynamic_ports = ports;
+    }
+    Ok(())
+}
+
+fn task_policy(block: &mut Block, tasks: &mut TaskPolicy) -> Result<()> {
+    block.set("allow_raw_exec", &mut tasks.allow_raw_exec)?;
+    block.set("allow_privileged", &mut tasks.allow_privileged)?;
+    block.set("allow_host_binds", &mut tasks.allow_host_binds)?;
+    tasks.max_kill_timeout = block.get("max_kill_timeout")?;
+    Strings(tasks.pass_env) = block.or_default("pass_env")?;
+    let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '*', ',', ' ', '\0']);
+    if !tasks.pass_env.iter().all(is_name) {
+        refuse!(
+            block.place("pass_env"),
+            "an entry of `pass_env` is not one variable's name",
+            "list whole names, as in [\"PATH\", \"HTTPS_PROXY\"]",
+        );
     }
     Ok(())
 }

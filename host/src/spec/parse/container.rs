@@ -1,13 +1,16 @@
 //! The `config` of a task that has an image.
 
+use std::time::Duration;
+
 use super::block::Block;
-use super::checked::destination;
+use super::checked::{destination, period};
 use super::convert::Strings;
 use super::mounts::NO_SELINUX;
 use super::network::{HOST_NETWORK, Network};
+use super::task::MAX_MB;
 use crate::spec::archive::Format;
 use crate::spec::error::{Problem, Result, quoted, refuse};
-use crate::spec::job::{Bind, Container, Device, Propagation, RegistryAuth};
+use crate::spec::job::{Bind, Container, DEFAULT_CPU_PERIOD, Device, Propagation, RegistryAuth};
 
 const NETWORK_SETTINGS: &[&str] = &[
     "port_map",
@@ -30,12 +33,11 @@ const OTHER_SETTINGS: &[&str] = &[
     "cgroupns",
     "cpuset_cpus",
     "group_add",
+    "init_path",
     "isolation",
     "load",
     "os",
-    "pids_limit",
     "runtime",
-    "security_opt",
     "selinux_opts",
     "shm_size",
     "socket",
@@ -55,26 +57,20 @@ pub fn read(block: &mut Block, network: &Network) -> Result<Container> {
     block.only_as("network_mode", &["host"], HOST_NETWORK)?;
     block.unsupported(NETWORK_SETTINGS, HOST_NETWORK)?;
     block.unsupported(OTHER_SETTINGS, "remove it")?;
+    block.unsupported(
+        &["memory_reservation", "memory_swap"],
+        "use `memory` and `memory_max` in `resources`; tasks get no swap",
+    )?;
+    block.ignore(&["memory_swappiness"], "tasks get no swap");
     block.ignore(
-        &["labels", "logging", "healthchecks", "interactive", "init", "init_path"],
-        "there is no container daemon",
+        &["labels", "healthchecks", "container_exists_attempts"],
+        "there is no container daemon to read it",
     );
     block.ignore(&["advertise_ipv6_address"], "no service is advertised");
-    block.ignore(
-        &["auth_soft_fail", "image_pull_timeout", "container_exists_attempts"],
-        "pulls follow the agent's settings",
-    );
-    block.ignore(
-        &[
-            "cpu_hard_limit",
-            "cpu_cfs_period",
-            "memory_hard_limit",
-            "memory_reservation",
-            "memory_swap",
-            "memory_swappiness",
-        ],
-        "limits come from the `resources` block",
-    );
+    block.one("logging", logging)?;
+    if block.get("init")? == Some(false) {
+        block.warn(block.place("init"), "`init = false` is ignored", "an init is always PID 1");
+    }
     for label in block.or_default::<Vec<String>>("ports")? {
         network.check_published(&label, block.place("ports"))?;
     }
@@ -104,10 +100,32 @@ pub fn read(block: &mut Block, network: &Network) -> Result<Container> {
         privileged: block.or_default("privileged")?,
         readonly_rootfs: block.or_default("readonly_rootfs")?,
         force_pull: block.or_default("force_pull")?,
+        pull_timeout: period(block, "image_pull_timeout")?,
         auth: block.one("auth", auth)?.flatten(),
+        auth_soft_fail: block.or_default("auth_soft_fail")?,
+        interactive: block.or_default("interactive")?,
+        cpu_cap_period: cpu_cap_period(block)?,
+        memory_hard_limit_mb: block.number("memory_hard_limit", 0..=MAX_MB)?.filter(|mb| *mb > 0),
         binds,
         devices: block.each("devices", device)?,
     })
+}
+
+/// A driver that only keeps the daemon's own copy changes nothing. One that ships logs would.
+fn logging(block: &mut Block) -> Result<()> {
+    let local = ["json-file", "local", "k8s-file", "nomad", "none"];
+    for name in ["type", "driver"] {
+        block.only_as(name, &local, "remove it, and ship `/alloc/logs` from a sidecar")?;
+    }
+    block.rest();
+    block.warn(block.at, "`logging` is ignored", "output is kept as the task's `logs` block says");
+    Ok(())
+}
+
+fn cpu_cap_period(block: &mut Block) -> Result<Option<Duration>> {
+    let micros = block.number("cpu_cfs_period", 1000..=1_000_000)?;
+    let period = micros.map_or(DEFAULT_CPU_PERIOD, Duration::from_micros);
+    Ok(block.or_default::<bool>("cpu_hard_limit")?.then_some(period))
 }
 
 fn auth(block: &mut Block) -> Result<Option<RegistryAuth>> {

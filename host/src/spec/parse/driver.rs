@@ -2,11 +2,13 @@
 
 use super::block::Block;
 use super::container;
-use super::convert::words;
+use super::convert::{Strings, words};
 use super::network::Network;
 use crate::spec::Keyword;
 use crate::spec::error::{Problem, Result, one_of, quoted};
-use crate::spec::job::{DriverKind, TaskConfig};
+use crate::spec::job::{DriverKind, MAX_PIDS, Security, TaskConfig, pids_limit};
+
+const MAX_OOM_SCORE: u16 = 1000;
 
 pub fn kind(task: &mut Block) -> Result<DriverKind> {
     let Some(word) = task.get::<String>("driver")? else {
@@ -25,10 +27,16 @@ pub fn config(block: &mut Block, driver: DriverKind, network: &Network) -> Resul
         work_dir: block.get("work_dir")?,
         ..TaskConfig::default()
     };
-    block.ignore(&["oom_score_adj"], "tasks keep the default score");
+    config.oom_score_adj = block.number("oom_score_adj", 0..=MAX_OOM_SCORE)?;
     if driver.is_isolated() {
         config.cap_add = block.or_default("cap_add")?;
         config.cap_drop = block.or_default("cap_drop")?;
+        let Strings(options) = block.or_default("security_opt")?;
+        config.security = Security::parse(&options).map_err(|option| {
+            let what = format!("the `security_opt` {}", quoted(option));
+            Problem::unsupported(block.place("security_opt"), what, Security::SUPPORTED)
+        })?;
+        config.pids_limit = block.number("pids_limit", -1..=MAX_PIDS)?.and_then(pids_limit);
         for namespace in ["pid_mode", "ipc_mode"] {
             block.only_as(namespace, &["private"], "remove it, or use the raw_exec driver")?;
         }
@@ -36,7 +44,10 @@ pub fn config(block: &mut Block, driver: DriverKind, network: &Network) -> Resul
     match driver {
         DriverKind::RawExec => {
             block.unsupported(&["cgroup_v1_override", "cgroup_v2_override"], "remove it")?;
-            block.unsupported(&["denied_envvars"], "use the exec driver, or run `env -u NAME`")?;
+            block.unsupported(
+                &["denied_envvars"],
+                "remove it, since tasks get none of the agent's",
+            )?;
         }
         DriverKind::Exec => {}
         DriverKind::Docker | DriverKind::Podman | DriverKind::Oci => {

@@ -25,14 +25,14 @@ pub fn read(block: &mut Block, count: u32) -> Result<Network> {
             refuse!(block.at, "this label cannot be part of a variable's name", "use a plain word");
         }
         block.only_as("host_network", &["default"], "remove it, and set `node { address }`")?;
-        block.ignore(&["ignore_collision"], "a static port goes to one allocation");
+        let ignore_collision: bool = block.or_default("ignore_collision")?;
         let fixed = block.number("static", 0..=u16::MAX)?.filter(|port| *port != 0);
         if let Some(port) = fixed {
             let at = block.place("static");
             if !taken.insert(port) {
                 refuse!(at, "port {port} is reserved twice", "give each label its own port");
             }
-            if count > 1 {
+            if count > 1 && !ignore_collision {
                 let cause = format!("{count} allocations cannot all listen on port {port}");
                 block.warn(at, cause, "remove `static` to give each its own port");
             }
@@ -41,7 +41,7 @@ pub fn read(block: &mut Block, count: u32) -> Result<Network> {
         let inside = block.number("to", -1..=i32::from(u16::MAX))?;
         let differs = inside.is_some_and(|to| to > 0 && Some(to) != fixed.map(i32::from));
         mappings.insert(label.clone(), differs.then(|| block.place("to")));
-        Ok(Port { label, fixed })
+        Ok(Port { label, fixed, ignore_collision: ignore_collision && fixed.is_some() })
     })?;
     Ok(Network { ports, mappings })
 }

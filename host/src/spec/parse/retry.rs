@@ -11,13 +11,9 @@ pub fn restart(parent: &mut Block, mut policy: RestartPolicy) -> Result<RestartP
         block.set("interval", &mut policy.interval)?;
         block.set("delay", &mut policy.delay)?;
         block.set("mode", &mut policy.mode)?;
-        // Templates are rendered before every start, whatever this says.
-        if block.get("render_templates")? == Some(false) {
-            let at = block.place("render_templates");
-            block.warn(at, "`render_templates` is ignored", "every start renders the templates");
-        }
+        block.set("render_templates", &mut policy.render_templates)?;
         block.finish()?;
-        let RestartPolicy { attempts, interval, delay, mode } = policy;
+        let RestartPolicy { attempts, interval, delay, mode, .. } = policy;
         if mode == RestartMode::Delay && attempts == 0 {
             refuse!(block.at, "mode \"delay\" with 0 attempts is ambiguous", "use mode \"fail\"");
         }

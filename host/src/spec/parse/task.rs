@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::block::Block;
-use super::cluster::{self, NO_VAULT, ONE_NODE};
+use super::cluster::{self, NO_VAULT};
 use super::convert::Signal;
 use super::network::Network;
 use super::{constraint, driver, mounts, retry, template};
 use crate::spec::error::{Problem, Result, refuse};
 use crate::spec::id::TaskName;
 use crate::spec::job::{
-    JobKind, Lifecycle, Logs, Resources, RestartPolicy, Task, Vars, VolumeRequest,
+    JobKind, Lifecycle, Logs, Resources, RestartPolicy, Stated, Task, Vars, VolumeRequest,
 };
 
 /// The largest size in megabytes, 1 PiB. In bytes it is far from overflowing.
@@ -54,6 +54,16 @@ pub fn read(name: TaskName, block: &mut Block, around: &Surroundings) -> Result<
     task.kill_signal = block.get("kill_signal")?.map(|Signal(number)| number);
     block.set("shutdown_delay", &mut task.shutdown_delay)?;
     block.one("resources", |block| resources(block, &mut task.resources))?;
+    let hard_limit = task.config.container.as_ref().and_then(|it| it.memory_hard_limit_mb);
+    if hard_limit.is_some_and(|limit| limit < task.resources.memory_mb) {
+        let memory = task.resources.memory_mb;
+        let at = block.place("config");
+        refuse!(
+            at,
+            "`memory_hard_limit` is below `memory`",
+            "use {memory} or more, or lower `memory`"
+        );
+    }
     block.one("logs", |block| logs(block, &mut task.logs))?;
     task.volume_mounts = mounts::volume_mounts(block, driver, around.volumes)?;
     task.csi_plugin = block.one("csi_plugin", mounts::csi_plugin)?;
@@ -72,15 +82,21 @@ fn env(task: &mut Block) -> Result<Vars> {
 fn resources(block: &mut Block, resources: &mut Resources) -> Result<()> {
     block.unsupported(&["network"], "move it to the group")?;
     block.unsupported(&["device"], "list the device in a container's `devices`")?;
-    block.ignore(&["disk", "iops"], "disk use is not limited");
-    block.ignore(&["numa"], ONE_NODE);
+    block.ignore(&["disk", "iops"], "Nomad ignores it too");
+    block.one("numa", |block| {
+        block.only_as("affinity", &["none", "prefer"], "remove it, since no cores are reserved")?;
+        block.rest();
+        block.warn(block.at, "`numa` is ignored", "the kernel chooses the cores");
+        Ok(())
+    })?;
     let cpu_mhz = block.number("cpu", 0..=MAX_CPU_MHZ)?.filter(|mhz| *mhz > 0);
     resources.cores = block.number("cores", 0..=MAX_CORES)?.filter(|cores| *cores > 0);
     if cpu_mhz.is_some() && resources.cores.is_some() {
         refuse!(block.place("cores"), "both `cpu` and `cores` are set", "keep one of them");
     }
     resources.cpu_mhz = cpu_mhz.unwrap_or(resources.cpu_mhz);
-    let memory = block.number("memory", MIN_MEMORY_MB..=MAX_MB)?.unwrap_or(resources.memory_mb);
+    let stated_memory = block.number("memory", MIN_MEMORY_MB..=MAX_MB)?;
+    let memory = stated_memory.unwrap_or(resources.memory_mb);
     resources.memory_mb = memory;
     let memory_max = block.number("memory_max", -1..=MAX_MB.cast_signed())?.unwrap_or(0);
     let at = block.place("memory_max");
@@ -89,6 +105,10 @@ fn resources(block: &mut Block, resources: &mut Resources) -> Result<()> {
         Ok(max) if max >= memory => Some(max),
         Ok(_) => refuse!(at, "`memory_max` is below `memory`", "use {memory} or more"),
         Err(_) => return Err(Problem::unsupported(at, "an unlimited `memory_max`", "set a limit")),
+    };
+    resources.stated = Stated {
+        cpu: cpu_mhz.is_some() || resources.cores.is_some(),
+        memory: stated_memory.is_some() || resources.memory_max_mb.is_some(),
     };
     let secrets = block.number("secrets", 0..=memory)?.filter(|mb| *mb > 0);
     resources.secrets_mb = secrets.unwrap_or(resources.secrets_mb);
@@ -99,6 +119,6 @@ fn logs(block: &mut Block, logs: &mut Logs) -> Result<()> {
     logs.max_files = block.number("max_files", 1..=MAX_LOG_FILES)?.unwrap_or(logs.max_files);
     let size = block.number("max_file_size", 1..=MAX_MB)?;
     logs.max_file_size_mb = size.unwrap_or(logs.max_file_size_mb);
-    block.ignore(&["enabled"], "turn logs off with `disabled = true`");
+    logs.disabled = block.get("enabled")? == Some(false);
     block.set("disabled", &mut logs.disabled)
 }

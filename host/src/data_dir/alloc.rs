@@ -1,6 +1,7 @@
 //! An allocation's directories, laid out as Nomad does.
 
 use std::ffi::CString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -8,17 +9,16 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
+use super::{CLOSED, acl, set_mode};
 use crate::os::{self, Context, if_found};
 use crate::spec::id::TaskName;
 
-/// Only the agent changes what is in these.
-const AGENT_ONLY: u32 = 0o755;
 /// Tasks may run as any user.
 const ANY_USER: u32 = 0o777;
 /// Anyone may add, but not remove what is another user's.
 const STICKY: u32 = 0o1777;
 
-/// The methods that change anything block.
+/// Its root is the gate for all that is in it. The methods that change anything block.
 #[derive(Debug, Clone)]
 pub struct AllocDir {
     root: PathBuf,
@@ -56,6 +56,11 @@ impl AllocDir {
         &self.root
     }
 
+    /// Whether a path is a task's directory or the shared one. No task can put a symlink there.
+    pub fn has_entry(&self, path: &Path) -> bool {
+        path.file_name().is_some() && path.parent() == Some(&self.root)
+    }
+
     /// What all the allocation's tasks can write to.
     pub fn shared(&self) -> PathBuf {
         self.root.join("alloc")
@@ -76,7 +81,10 @@ impl AllocDir {
     /// Makes whatever is missing. Each task comes with the size of its secrets, in MiB.
     pub fn create(&self, tasks: &[(TaskName, u64)]) -> io::Result<()> {
         self.root.parent().map(fs::create_dir_all).transpose()?;
-        make_dir(&self.root, AGENT_ONLY)?;
+        if !self.root.exists() {
+            make_dir(&self.root, CLOSED)?;
+            acl::clear(&self.root)?;
+        }
         make_dir(&self.shared(), STICKY)?;
         make_dir(&self.logs(), STICKY)?;
         make_dir(&self.data(), ANY_USER)?;
@@ -90,6 +98,23 @@ impl AllocDir {
             mount_secrets(&task.secrets(), *secrets_mib)?;
         }
         Ok(())
+    }
+
+    /// Lets the user of a task on the host through the gate.
+    pub fn admit(&self, uid: u32) -> io::Result<()> {
+        acl::admit(&self.root, uid, acl::PASS)
+    }
+
+    /// Shuts a gate that stands open, on all but these users.
+    pub fn close(&self, users: impl FnOnce() -> Vec<u32>) -> io::Result<()> {
+        if self.root.metadata().context(format_args!("inspect {:?}", self.root))?.mode() & 0o7 == 0
+        {
+            return Ok(());
+        }
+        match &users()[..] {
+            [] => set_mode(&self.root, CLOSED).context(format_args!("close {:?}", self.root)),
+            users => users.iter().try_for_each(|uid| self.admit(*uid)),
+        }
     }
 
     /// Discards the secrets, and keeps logs and data.
@@ -156,7 +181,7 @@ fn mount_secrets(dir: &Path, size_mib: u64) -> io::Result<()> {
     if os::is_mount_point(dir)? {
         return Ok(());
     }
-    make_dir(dir, AGENT_ONLY)?;
+    make_dir(dir, CLOSED)?;
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     let mount = |extra: &str| {
         // To tmpfs, a size of zero means no limit.

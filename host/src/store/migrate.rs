@@ -1,0 +1,70 @@
+//! Brings the records of an earlier format to the current one.
+//!
+//! A step sees JSON and never the agent's types, so that it keeps its meaning when those change.
+//! The steps run on the copy in memory. What they changed is then written in one commit with the
+//! new format's number, so after a crash the file is wholly old or wholly new.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::FORMAT_VERSION;
+
+/// By table, and then by key.
+pub type Records = BTreeMap<String, BTreeMap<String, Value>>;
+
+/// The first step reads format 1, and each later one what the step before it wrote.
+const STEPS: &[fn(&mut Records)] = &[to_format_2];
+const _: () = assert!(STEPS.len() as u64 + 1 == FORMAT_VERSION);
+
+pub fn run(from: u64, records: &mut Records) {
+    let due = (1..).zip(STEPS).filter(|(reads, _)| *reads >= from);
+    due.for_each(|(_, step)| step(records));
+}
+
+fn rows<'a>(
+    records: &'a mut Records,
+    table: &str,
+) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    records.get_mut(table).into_iter().flat_map(BTreeMap::values_mut)
+}
+
+fn items<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    value.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+/// A record of another shape is left as it is, to be refused as damaged when it is decoded.
+fn set(object: &mut Value, field: &str, value: Value) {
+    object.as_object_mut().map(|object| object.insert(field.into(), value));
+}
+
+fn to_format_2(records: &mut Records) {
+    for table in ["jobs", "placements"] {
+        let groups = rows(records, table).flat_map(|record| items(record, "/job/groups"));
+        let tasks = groups.flat_map(|group| items(group, "/tasks"));
+        tasks.filter_map(|task| task.get_mut("resources")).for_each(note_stated_limits);
+    }
+    let names: Vec<_> = rows(records, "volumes").filter_map(note_storage_name).collect();
+    records.entry("storage-names".into()).or_default().extend(names);
+}
+
+/// Format 1 has only the values, so a limit counts as stated if it is not the default.
+fn note_stated_limits(resources: &mut Value) {
+    let cpu = resources["cpu_mhz"] != 100 || !resources["cores"].is_null();
+    let memory = resources["memory_mb"] != 300 || !resources["memory_max_mb"].is_null();
+    set(resources, "stated", json!({ "cpu": cpu, "memory": memory }));
+}
+
+/// Returns the record that keeps a created volume's name at its plugin from other namespaces.
+fn note_storage_name(volume: &mut Value) -> Option<(String, Value)> {
+    let spec = volume["spec"].clone();
+    let registered = !spec["external_id"].is_null() && spec["external_id"] == volume["external_id"];
+    set(volume, "created_here", (!registered).into());
+    set(volume, "has_unnamed_snapshots", true.into());
+
+    let (plugin, namespace) = (spec["plugin_id"].as_str()?, spec["namespace"].as_str()?);
+    let name = spec["name"].as_str().or(spec["id"].as_str())?;
+    let given = if namespace == "default" { name.into() } else { format!("{namespace}-{name}") };
+    let record = json!({ "plugin": plugin, "namespace": namespace, "name": name, "given": given });
+    (!registered).then(|| (format!("{plugin}/{namespace}/{name}"), record))
+}
