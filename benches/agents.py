@@ -86,7 +86,7 @@ class Piton(Agent):
 
     def command(self) -> list[str]:
         config = self.folder / "agent.hcl"
-        config.write_text(f'metrics_address = "{METRICS}"\n')
+        config.write_text(f'metrics_address = "{METRICS}"\ntasks {{ allow_privileged = true }}\n')
         return [str(PITON), "agent", "--config", str(config), "--data-dir", str(self.data_dir)]
 
     def is_ready(self) -> bool:

@@ -14,6 +14,7 @@ def job(
     count: int = 1,
     volume: str = "",
     image: str = "",
+    config: str = "",
 ) -> str:
     """A shell script under raw_exec or, with a volume at /data, under exec or in an image."""
     driver = "docker" if image else "exec" if volume else "raw_exec"
@@ -34,6 +35,7 @@ job "{name}" {{
         {f'image   = "{image}"' if image else ""}
         command = "/bin/busybox"
         args    = {json.dumps(["sh", "-c", script])}
+        {config}
       }}
       resources {{
         cpu    = 10

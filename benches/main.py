@@ -15,6 +15,7 @@ import alone
 import chart
 import compare
 import images
+import sandbox
 from agents import CHECKOUT, Agent, Nomad, Piton
 from system import cgroups, wait
 from tables import Table, markdown, summary
@@ -80,6 +81,7 @@ def main() -> None:
         "hooks": lambda: on_piton(alone.hook_calls),
         "resources": alone.resource_reads,
         "images": lambda: on_piton(images.images),
+        "sandbox": lambda: on_piton(sandbox.sandbox),
         "commits": lambda: on_piton(alone.commits),
         "scale": lambda: on_piton(lambda agent: alone.scale(agent, args.rounds)),
         "churn": lambda: on_piton(alone.churn),
