@@ -24,7 +24,7 @@ impl Written {
         let at = self.now.len();
         self.now.extend(&Sha256::digest(result)[..DIGEST_BYTES]);
         let is_same = |before: &Vec<u8>| before.get(at..self.now.len()) == Some(&self.now[at..]);
-        self.keeps_edits && self.before.as_ref().is_none_or(is_same)
+        self.keeps_edits && self.before.as_ref().is_some_and(is_same)
     }
 
     pub fn save(self) -> Result {

@@ -36,14 +36,6 @@ impl Agent {
                 check_task(&self.node, first, &dir, task, shared.clone())
                     .map_err(AgentError::Refused)?;
             }
-            let mut exclusive = group.ports.iter().filter(|port| !port.ignore_collision);
-            if let Some(port) = exclusive.find_map(|port| port.fixed).filter(|_| group.count > 1) {
-                return Err(AgentError::Refused(format!(
-                    "the {} allocations of group {:?} cannot all have port {port} on one machine; \
-                     remove `static`, or lower `count`",
-                    group.count, &*group.name
-                )));
-            }
             if let Some(why) = self.node.facts.unmet(job, group) {
                 warnings.push(format!("group {:?} will not run here: {why}", &*group.name));
             }

@@ -133,24 +133,23 @@ fn collectable(entry: &Entry, finished_by: SystemTime) -> Vec<Arc<Alloc>> {
     allocs
 }
 
-/// The allocations whose sticky disk the job will want again, as after a drain: in each place, the
-/// newest one that has a disk.
+/// The allocations whose sticky disk the job will want again, as after a drain.
 fn awaited_disks(entry: &Entry, allocs: &[Arc<Alloc>]) -> BTreeSet<AllocId> {
     let Some(record) = entry.record.load_full().filter(|record| !record.stopped) else {
         return BTreeSet::new();
     };
-    let mut newest = BTreeMap::new();
+    let mut places = BTreeMap::<_, Vec<_>>::new();
     for alloc in allocs {
         let placement = alloc.placement();
         let group = record.job.groups.iter().find(|it| it.name == placement.group().name);
         if let Some(group) =
             group.filter(|it| it.ephemeral_disk.sticky && placement.index < it.count)
-            && alloc.has_disk_of(record.lineage)
         {
-            newest.insert((&group.name, placement.index), alloc.id().clone());
+            places.entry((&group.name, placement.index)).or_default().push(alloc);
         }
     }
-    newest.into_values().collect()
+    let holders = |held: Vec<_>| Alloc::holding_disk(held.into_iter(), record.lineage);
+    places.into_values().flat_map(holders).map(|alloc| alloc.id().clone()).collect()
 }
 
 async fn destroy(entry: Arc<Entry>, alloc: Arc<Alloc>) -> Result<(), String> {

@@ -11,7 +11,7 @@ use crate::proto::api::{DetachVolumeRequest, Volume, VolumeResponse};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Have a plugin create a volume, or expand one to a larger capacity_min
+    /// Have a plugin create a volume, or expand one to a larger capacity
     #[command(after_help = "Example:\n  piton volume create data.volume.hcl")]
     Create {
         /// A volume file, or - for stdin

@@ -1,7 +1,8 @@
 //! The controller's calls on volumes.
 
-use std::fs;
+use std::io::ErrorKind::StorageFull;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,20 +47,31 @@ impl Plugin {
         let id = Id::for_name(Kind::Volume, &request.name);
         let _lock = self.store.lock(&id, Purpose::Call)?;
         let mut record = Record::new(request.name, size_bytes, source.as_ref(), ownership);
-        if let Some(existing) = self.store.find(&id)? {
-            check_same(&existing, &record, range)?;
+        if let Some(mut existing) = self.store.find(&id)? {
+            let original = source.as_ref().map(|id| self.store.find(id)).transpose()?.flatten();
+            check_same(&existing, &record, original.as_ref(), range)?;
+            if existing.disk_bytes.is_some() {
+                self.raise_capacity(&id, &mut existing, range)?;
+            }
             return Ok(CreateVolumeResponse { volume: Some(describe(&id, &existing)) });
         }
         let original = source.as_ref().map(|id| self.store.take(id, Purpose::CopyData));
         let original = original.transpose()?;
         let floor_bytes = original.as_ref().map_or(0, |(_lock, it)| it.capacity_bytes);
         record.capacity_bytes = self.capacity_for(range, floor_bytes)?;
-        if has_limit(range) {
+        let is_limited = |it: &Record| it.of_disk || it.disk_bytes.is_some();
+        if has_limit(range) || original.as_ref().is_some_and(|(_lock, it)| is_limited(it)) {
             Disk::check_possible(record.capacity_bytes)?;
             Access::check_fs_types(&request.volume_capabilities)?;
             record = record.on_disk();
         }
-        self.add(&id, &record, source.as_ref())?;
+        self.add(&id, &record, source.as_ref()).map_err(|error| match error {
+            Error::Io(cause) if cause.kind() == StorageFull && record.disk_bytes.is_some() => {
+                let fix = "raise capacity_max, or free space on the plugin's disk";
+                Error::Io(io::Error::new(StorageFull, format!("{cause}; {fix}")))
+            }
+            error => error,
+        })?;
         Ok(CreateVolumeResponse { volume: Some(describe(&id, &record)) })
     }
 
@@ -75,6 +87,21 @@ impl Plugin {
             )));
         }
         Ok(range.unwrap_or_default().limit_bytes.min(total).max(needed))
+    }
+
+    /// A file system follows at its next mount or node expansion.
+    fn raise_capacity(
+        &self,
+        id: &Id,
+        record: &mut Record,
+        range: Option<CapacityRange>,
+    ) -> Result<()> {
+        let capacity_bytes = self.capacity_for(range, record.capacity_bytes)?;
+        if capacity_bytes > record.capacity_bytes {
+            record.capacity_bytes = capacity_bytes;
+            self.store.update(id, record)?;
+        }
+        Ok(())
     }
 
     pub fn delete_volume(&self, request: DeleteVolumeRequest) -> Result<DeleteVolumeResponse> {
@@ -189,17 +216,14 @@ impl Plugin {
         let range = request.capacity_range.ok_or_else(|| missing("capacity_range"))?;
         let id = Id::of(Kind::Volume, &request.volume_id)?;
         let (_lock, mut record) = self.store.take(&id, Purpose::Call)?;
-        let capacity_bytes = self.capacity_for(Some(range), record.capacity_bytes)?;
         if has_limit(Some(range)) && record.disk_bytes.is_none() {
             return Err(Error::Capacity(format!(
                 "{id} is a directory, which cannot be given a maximum; remove capacity_max, or \
                  create a volume with it and with this clone_id"
             )));
         }
-        if capacity_bytes > record.capacity_bytes {
-            record.capacity_bytes = capacity_bytes;
-            self.store.update(&id, &record)?;
-        }
+        self.raise_capacity(&id, &mut record, Some(range))?;
+        let capacity_bytes = record.capacity_bytes;
         Ok(ControllerExpandVolumeResponse { capacity_bytes, node_expansion_required: true })
     }
 
@@ -217,12 +241,19 @@ fn has_limit(range: Option<CapacityRange>) -> bool {
 }
 
 /// Whether the volume that has a request's name also answers the rest of it.
-fn check_same(existing: &Record, wanted: &Record, range: Option<CapacityRange>) -> Result<()> {
+fn check_same(
+    existing: &Record,
+    wanted: &Record,
+    original: Option<&Record>,
+    range: Option<CapacityRange>,
+) -> Result<()> {
     let size_bytes = existing.capacity_bytes;
     let difference = if existing.name != wanted.name {
         "the same id"
     } else if existing.source != wanted.source {
-        "another source"
+        &existing.source.as_ref().map_or("no source".into(), |id| format!("the source {id}"))
+    } else if original.is_some_and(|it| it.created > existing.created) {
+        "the data of an earlier source of that id"
     } else if existing.ownership != wanted.ownership {
         "other parameters"
     } else if existing.unlimited && has_limit(range) {

@@ -21,6 +21,12 @@ pub enum Error {
     /// Something else has to happen first.
     #[error("{0}")]
     Precondition(String),
+    /// The same call will succeed later.
+    #[error("{0}")]
+    NotYet(String),
+    /// Writes that had been accepted are gone.
+    #[error("{0}")]
+    DataLoss(String),
     /// No size satisfies a request.
     #[error("{0}")]
     Capacity(String),
@@ -42,6 +48,8 @@ impl From<Error> for Status {
             Error::NotFound(_) => Code::NotFound,
             Error::Conflict(_) => Code::AlreadyExists,
             Error::Precondition(_) => Code::FailedPrecondition,
+            Error::NotYet(_) => Code::Unavailable,
+            Error::DataLoss(_) => Code::DataLoss,
             Error::Capacity(_) => Code::OutOfRange,
             Error::Busy(_) | Error::Token(_) => Code::Aborted,
             Error::Io(cause) => match cause.kind() {

@@ -1,4 +1,4 @@
-//! Ids of volumes and snapshots. They follow from names, and are safe as file names.
+//! Ids of volumes and snapshots, which are safe as file names. A volume's follows from its name.
 
 use std::fmt;
 
@@ -35,7 +35,11 @@ impl Kind {
     }
 
     pub fn not_found(self, id: &str) -> Error {
-        Error::NotFound(format!("there is no {} {id:?}", self.noun()))
+        let listing = match self {
+            Self::Volume => "the external id that `piton volume status` shows",
+            Self::Snapshot => "the id that `piton volume snapshot list` shows",
+        };
+        Error::NotFound(format!("there is no {} {id:?}; give {listing}", self.noun()))
     }
 }
 
@@ -54,6 +58,17 @@ impl Id {
         let label: String =
             name.chars().map(|c| if is_plain(c) { c } else { '_' }).take(MAX_LABEL_BYTES).collect();
         Self { text: format!("{}{label}-{hash:0HASH_DIGITS$x}", kind.prefix()), kind, hash }
+    }
+
+    /// An id with the same label that nothing has had before.
+    pub fn fresh(&self) -> Self {
+        let hash = fastrand::u64(..);
+        Self { text: format!("{}{hash:0HASH_DIGITS$x}", self.label()), kind: self.kind, hash }
+    }
+
+    /// All but the hash.
+    pub fn label(&self) -> &str {
+        &self.text[..self.text.len() - HASH_DIGITS]
     }
 
     /// `None` for text that no name leads to.

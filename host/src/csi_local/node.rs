@@ -112,8 +112,14 @@ impl Plugin {
         let _lock = self.store.take(&id, Purpose::Call)?;
         // The caller records the release next, and a power cut after that must lose nothing.
         if self.mounts(&id)?.get(path).is_some_and(|(_, access)| !access.flags.is_read_only()) {
-            let synced = fs::File::open(path).and_then(|top| Ok(rustix::fs::syncfs(top)?));
-            synced.context(format_args!("write {id} to disk"))?;
+            let top = fs::File::open(path).context(format_args!("open {path:?}"))?;
+            // The kernel says this only once, and has dropped the data by then.
+            rustix::fs::syncfs(top).map_err(|error| {
+                Error::DataLoss(format!(
+                    "not all that was written to {id} reached the disk ({error}); check that the \
+                     plugin's disk is sound and has space, and write it again"
+                ))
+            })?;
         }
         unbind(&self.store.data(&id), path)?;
         // Whatever is there but an empty directory was not made by the plugin, and stays.
@@ -147,7 +153,7 @@ impl Plugin {
             )));
         }
         if !self.grow(&id, record)? {
-            return Err(Error::Precondition(format!(
+            return Err(Error::NotYet(format!(
                 "without CAP_SYS_RESOURCE the plugin cannot grow {id} while it is in use; it grows \
                  when its jobs have stopped and start again"
             )));

@@ -5,6 +5,7 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::error::{Error, Result};
@@ -147,8 +148,9 @@ pub fn size_within(range: Option<CapacityRange>, floor_bytes: i64) -> Result<i64
     }
     let size_bytes = required_bytes.max(floor_bytes);
     if limit_bytes > 0 && size_bytes > limit_bytes {
+        let [size, limit] = [size_bytes, limit_bytes].map(|it| ByteSize(it.unsigned_abs()));
         return Err(Error::Capacity(format!(
-            "the volume needs {size_bytes} bytes, but the limit is {limit_bytes}; raise the limit"
+            "the volume needs {size}, but its limit is {limit}; raise capacity_max"
         )));
     }
     Ok(size_bytes)

@@ -20,21 +20,25 @@ impl Plugin {
             )));
         }
         let source = Id::of(Kind::Volume, &source_volume_id)?;
-        let id = Id::for_name(Kind::Snapshot, &name);
-        let _lock = self.store.lock(&id, Purpose::Call)?;
-        let record = match self.store.find(&id)? {
-            Some(record) if record.name == name && self.is_snapshot_of(&record, &source)? => record,
+        let of_name = Id::for_name(Kind::Snapshot, &name);
+        let _lock = self.store.lock(&of_name, Purpose::Call)?;
+        let (id, record) = match self.store.find_named(&of_name, &name)? {
+            Some((id, record)) if self.is_snapshot_of(&record, &source)? => (id, record),
             Some(_) => {
                 return Err(Error::Conflict(format!(
                     "a snapshot named {name:?} exists of another volume; choose another name"
                 )));
             }
             None => {
+                // A file that names a deleted snapshot must not find a later one of that name.
+                let id = of_name.fresh();
+                let _new = self.store.lock(&id, Purpose::Call)?;
                 let (_lock, volume) = self.store.take(&source, Purpose::CopyData)?;
-                let record =
+                let mut record =
                     Record::new(name, volume.capacity_bytes, Some(&source), Ownership::default());
+                record.of_disk = volume.disk_bytes.is_some();
                 self.add(&id, &record, Some(&source))?;
-                record
+                (id, record)
             }
         };
         Ok(CreateSnapshotResponse { snapshot: Some(describe(&id, record)) })

@@ -50,6 +50,9 @@ pub struct Record {
     /// Whether it is known to have been asked for without a maximum.
     #[serde(default)]
     pub unlimited: bool,
+    /// Whether it is a snapshot of a volume that has a maximum.
+    #[serde(default)]
+    pub of_disk: bool,
 }
 
 impl Record {
@@ -69,6 +72,7 @@ impl Record {
             created,
             disk_bytes: None,
             unlimited: true,
+            of_disk: false,
         }
     }
 
@@ -182,6 +186,17 @@ impl Store {
 
     pub fn get(&self, id: &Id) -> Result<Record> {
         self.find(id)?.ok_or_else(|| id.kind.not_found(id.as_str()))
+    }
+
+    /// The one that has this name, among those whose ids look like `like`.
+    pub fn find_named(&self, like: &Id, name: &str) -> Result<Option<(Id, Record)>> {
+        let ids = ids_in(&self.shelf(like.kind), like.kind)?;
+        for id in ids.into_iter().filter(|id| id.label() == like.label()) {
+            if let Some(record) = self.find(&id)?.filter(|record| record.name == name) {
+                return Ok(Some((id, record)));
+            }
+        }
+        Ok(None)
     }
 
     /// Locks something that has to exist.

@@ -25,8 +25,8 @@ const MASK: u16 = 0x10;
 const OTHERS: u16 = 0x20;
 const NO_ID: u32 = u32::MAX;
 
-/// Gives `uid` these rights, and closes the directory to all who were not admitted in this way.
-pub fn admit(path: &Path, uid: u32, rights: u16) -> io::Result<()> {
+/// Gives `uids` these rights, and closes the directory to all who were not admitted in this way.
+pub fn admit(path: &Path, uids: &[u32], rights: u16) -> io::Result<()> {
     let dir = File::open(path).context(format_args!("open {path:?}"))?;
     // An allocation's tasks start side by side.
     dir.lock()?;
@@ -36,7 +36,7 @@ pub fn admit(path: &Path, uid: u32, rights: u16) -> io::Result<()> {
         Err(error) => return Err(error).context(format_args!("read who may enter {path:?}")),
     }
     let mut users = admitted(&stored);
-    users.insert(uid, rights);
+    users.extend(uids.iter().map(|uid| (*uid, rights)));
     match fsetxattr(&dir, ATTRIBUTE, &encode(&users), XattrFlags::empty()) {
         Err(Errno::NOTSUP) => Err(io::Error::new(
             io::ErrorKind::Unsupported,
@@ -46,7 +46,7 @@ pub fn admit(path: &Path, uid: u32, rights: u16) -> io::Result<()> {
                  exec driver"
             ),
         )),
-        set => set.context(format_args!("let user {uid} into {path:?}")),
+        set => set.context(format_args!("let the users {uids:?} into {path:?}")),
     }
 }
 

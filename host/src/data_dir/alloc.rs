@@ -102,7 +102,7 @@ impl AllocDir {
 
     /// Lets the user of a task on the host through the gate.
     pub fn admit(&self, uid: u32) -> io::Result<()> {
-        acl::admit(&self.root, uid, acl::PASS)
+        acl::admit(&self.root, &[uid], acl::PASS)
     }
 
     /// Shuts a gate that stands open, on all but these users.
@@ -113,7 +113,7 @@ impl AllocDir {
         }
         match &users()[..] {
             [] => set_mode(&self.root, CLOSED).context(format_args!("close {:?}", self.root)),
-            users => users.iter().try_for_each(|uid| self.admit(*uid)),
+            users => acl::admit(&self.root, users, acl::PASS),
         }
     }
 

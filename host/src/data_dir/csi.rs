@@ -73,7 +73,7 @@ impl CsiDir {
 
     /// Lets the user of a plugin on the host make its socket.
     pub fn admit(&self, alloc: &AllocId, task: &TaskName, uid: u32) -> io::Result<()> {
-        acl::admit(&self.create_socket_dir(alloc, task, SocketUser::OnTheHost)?, uid, acl::USE)
+        acl::admit(&self.create_socket_dir(alloc, task, SocketUser::OnTheHost)?, &[uid], acl::USE)
     }
 
     pub fn remove_socket_dir(&self, alloc: &AllocId, task: &TaskName) -> io::Result<()> {

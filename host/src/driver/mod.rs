@@ -36,7 +36,7 @@ pub use launch::*;
 pub use logs::LogStream;
 pub use process::{Process, Stats};
 pub use spawner::{NAME as SPAWNER_NAME, main as spawner_main};
-pub use supervisor::{User, is_default_capability};
+pub use supervisor::{User, is_harmless};
 
 use cgroup::Layout;
 use run::{Found, Run};

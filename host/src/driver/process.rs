@@ -15,6 +15,9 @@ use crate::sync::{Unpoisoned, blocking};
 /// How soon to look again when the agent itself is short of something, such as descriptors.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
+const FROZEN_CHECK: Duration = Duration::from_millis(250);
+const MAX_FROZEN: Duration = Duration::from_secs(600);
+
 /// What all the processes of a run use.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Stats {
@@ -135,13 +138,28 @@ impl Process {
         if let Err(error) = self.signal(signal).await {
             tracing::warn!(%error, "cannot signal the task");
         }
-        if let Ok(exit) = tokio::time::timeout(timeout, self.wait()).await {
-            return exit;
+        tokio::select! {
+            biased;
+            exit = self.wait() => return exit,
+            () = self.has_run_for(timeout) => {}
         }
         self.kill().await;
         let exit = self.wait().await;
         let timed_out = exit.signal == Some(libc::SIGKILL) && signal != libc::SIGKILL;
         Exit { timed_out, ..exit }
+    }
+
+    /// Leaves out the time for which it is frozen, and so cannot act on a signal.
+    async fn has_run_for(&self, mut left: Duration) {
+        let mut excused = MAX_FROZEN;
+        while !left.is_zero() {
+            let step = left.min(FROZEN_CHECK);
+            tokio::time::sleep(step).await;
+            match excused.checked_sub(step).filter(|_| self.0.started.task.is_frozen()) {
+                Some(rest) => excused = rest,
+                None => left -= step,
+            }
+        }
     }
 
     /// Fails with `NotFound` once the run has ended.

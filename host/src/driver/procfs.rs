@@ -29,6 +29,12 @@ impl ProcessId {
         start_ticks(self.pid) == Some(self.start_ticks)
     }
 
+    /// Whether a tracer holds it, as the bundled plugin does while it copies a volume.
+    pub fn is_frozen(self) -> bool {
+        let stat = read_stat(self.pid).filter(|_| self.exists()).unwrap_or_default();
+        stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('t'))
+    }
+
     /// Kills the process if it still exists, and waits until it has died.
     pub fn kill(self, patience: Duration) {
         let Some(process) = open(self.pid).filter(|_| self.exists()) else { return };

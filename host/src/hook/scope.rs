@@ -1,7 +1,7 @@
 //! The allocations and tasks that hooks are called for, as the runner shares them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arc_swap::ArcSwap;
 use serde::{Deserialize, Serialize};
@@ -35,6 +35,7 @@ pub struct AllocScope {
     pub resources: Arc<Resources>,
     pub journal: Journal,
     pub condition: Mutex<Condition>,
+    pub steps: Steps,
     /// For each background hook, the end of its latest call, which its next call waits for.
     pub background: Mutex<BTreeMap<HookName, oneshot::Receiver<()>>>,
 }
@@ -46,6 +47,13 @@ pub struct Condition {
     pub failure: Option<String>,
     /// Whether all its processes have exited for good. Until then, no volume is released.
     pub ended: bool,
+}
+
+/// What the allocation must know of its CSI steps, which outlive the calls that began them.
+#[derive(Default)]
+pub struct Steps {
+    /// The words of a plugin that could not keep what the tasks wrote.
+    pub data_loss: OnceLock<String>,
 }
 
 impl AllocScope {

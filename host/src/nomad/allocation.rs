@@ -62,6 +62,7 @@ impl Allocation {
             resources: Resources::new(node.store.clone(), id.clone(), resources),
             journal: Journal::new(node.bus.clone(), saved.job.header.key(), id.clone(), Vec::new()),
             condition: Mutex::default(),
+            steps: Default::default(),
             background: Mutex::default(),
         });
         let (runs, gate, preparing) = Default::default();

@@ -62,6 +62,7 @@ impl Alloc {
             resources: Resources::new(node.store.clone(), id.clone(), resources),
             journal: Journal::new(node.bus.clone(), job.header.key(), id.clone(), events),
             condition: Mutex::default(),
+            steps: Default::default(),
             background: Mutex::default(),
         });
         let shared = env::of_alloc(
@@ -101,9 +102,22 @@ impl Alloc {
         self.state.borrow()
     }
 
-    /// Whether it has directories that an allocation of this job could inherit.
-    pub fn has_disk_of(&self, lineage: Lineage) -> bool {
-        self.placement.load().lineage == lineage && self.scope.dir.shared().exists()
+    /// Of the allocations that held one place, oldest first, those that have its disk: the newest
+    /// that took it whole, and any that began to take it since.
+    pub fn holding_disk<'a>(
+        allocs: impl DoubleEndedIterator<Item = &'a Arc<Self>>,
+        lineage: Lineage,
+    ) -> Vec<&'a Arc<Self>> {
+        let mut holders = Vec::new();
+        for alloc in allocs.rev() {
+            if alloc.placement.load().lineage == lineage && alloc.scope.dir.shared().exists() {
+                holders.push(alloc);
+                if !alloc.state().awaits_disk {
+                    break;
+                }
+            }
+        }
+        holders
     }
 
     /// The users who must pass the gate of its directory.

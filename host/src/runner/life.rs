@@ -20,8 +20,9 @@ const POSTSTOP_PATIENCE: Duration = Duration::from_secs(300);
 
 impl Alloc {
     /// Runs it from wherever its state says it is. `earlier` are the allocations that held its
-    /// place, oldest first. `ended` is called when its processes are gone.
-    pub fn start(self: &Arc<Self>, earlier: Vec<Arc<Self>>, ended: impl FnOnce() + Send + 'static) {
+    /// place, oldest first. `ended` is called when its processes are gone, and again if its release
+    /// makes it fail.
+    pub fn start(self: &Arc<Self>, earlier: Vec<Arc<Self>>, ended: impl Fn() + Send + 'static) {
         let this = self.clone();
         let life = async move {
             if this.state().stage < Stage::Ended {
@@ -30,6 +31,9 @@ impl Alloc {
             ended();
             if this.state().stage < Stage::Released {
                 Box::pin(this.release()).await;
+            }
+            if this.scope.steps.data_loss.get().is_some() {
+                ended();
             }
         };
         let job = self.placement().job.header.id.clone();
@@ -97,29 +101,27 @@ impl Alloc {
     async fn prepare(&self, earlier: Vec<Arc<Self>>) -> Result<(), String> {
         let (journal, placement) = (&self.scope.journal, self.placement());
         let first_time = self.state().stage == Stage::Placed;
-        let mut data_from = None;
-        for alloc in earlier.iter().filter(|_| first_time) {
-            if alloc.state().stage < Stage::Ended {
-                let wait = journal.wait(None);
-                wait.show(format!("allocation {} has yet to stop", alloc.id().short()));
-                alloc.reached(Stage::Ended).await;
-            }
-            if placement.group().ephemeral_disk.sticky && alloc.has_disk_of(placement.lineage) {
-                data_from = Some(alloc.scope.dir.clone());
-            }
+        for alloc in earlier.iter().filter(|it| first_time && it.state().stage < Stage::Ended) {
+            let wait = journal.wait(None);
+            wait.show(format!("allocation {} has yet to stop", alloc.id().short()));
+            alloc.reached(Stage::Ended).await;
         }
+        let inherits = first_time && placement.group().ephemeral_disk.sticky;
+        let holders = Self::holding_disk(earlier.iter().filter(|_| inherits), placement.lineage);
+        let data_from: Vec<_> = holders.iter().map(|alloc| alloc.scope.dir.clone()).collect();
         let tasks = placement.group().tasks.iter();
         let tasks: Vec<_> = tasks.map(|it| (it.name.clone(), it.resources.secrets_mb)).collect();
         let dir = self.scope.dir.clone();
-        let sticky = data_from.is_some();
+        let sticky = !data_from.is_empty();
         let making = self.making_dirs.clone().lock_owned().await;
         let make = move || {
             let _making = making;
-            dir.create(&tasks).and_then(|()| data_from.map_or(Ok(()), |from| dir.inherit(&from)))
+            dir.create(&tasks)
+                .and_then(|()| data_from.iter().try_for_each(|from| dir.inherit(from)))
         };
         blocking(make).await.map_err(|error| error.to_string())?;
         if first_time {
-            self.update(|state| state.stage = Stage::Preparing);
+            self.update(|state| (state.stage, state.awaits_disk) = (Stage::Preparing, false));
             journal.note(
                 None,
                 EventKind::Received,
@@ -174,6 +176,10 @@ impl Alloc {
             }
         }
         drop(wait);
+        if let Some(why) = self.scope.steps.data_loss.get() {
+            journal.note(None, EventKind::Failed, why);
+            self.update(|state| _ = state.failure.get_or_insert(why.clone()));
+        }
 
         let this = self.clone();
         if let Err(error) = blocking(move || this.remove_leftovers()).await {

@@ -113,13 +113,15 @@ fn privilege(launch: &Launch, isolation: &Isolation) -> Option<String> {
         return Some("is privileged".into());
     };
     let host_user = launch.user.as_deref().filter(|_| !launch.has_image()).map(User::on_host);
-    if let Some(name) = add.iter().find(|name| !driver::is_default_capability(name)) {
+    if let Some(name) = add.iter().find(|name| !driver::is_harmless(name, launch.has_image())) {
         Some(format!("adds the capability {name:?}"))
     } else if security.unconfined {
         Some("turns the seccomp filter off".into())
     } else if host_user.is_some_and(|user| user.is_ok_and(|user| user.reads_hosts_secrets())) {
         Some(
-            "runs as root, or in a group of root's, and so reads the host's secrets in /etc".into(),
+            "has a `user` that is root, or is in the group root or shadow, and so reads the host's \
+             secrets in /etc unless you change it"
+                .into(),
         )
     } else {
         let mount = isolation.mounts.iter().find(|it| it.authority == Authority::JobDevices)?;

@@ -42,6 +42,9 @@ pub struct AllocState {
     pub stage: Stage,
     /// Whether the directories and `prerun`'s effects are in place. A reboot clears it.
     pub prepared: bool,
+    /// Whether some of a sticky disk may still be with the allocations before it.
+    #[serde(default)]
+    pub awaits_disk: bool,
     /// Set once the job no longer wants this allocation, even if it had finished.
     pub stop: Option<Stop>,
     pub failure: Option<String>,
@@ -162,7 +165,7 @@ impl TaskPhase {
 impl AllocState {
     pub fn new(group: &Group) -> Self {
         let tasks = group.tasks.iter().map(|task| (task.name.clone(), TaskState::default()));
-        Self { tasks: tasks.collect(), ..Self::default() }
+        Self { tasks: tasks.collect(), awaits_disk: true, ..Self::default() }
     }
 
     /// The allocation's client status in Nomad's words.

@@ -4,7 +4,7 @@
 //! The steps run on the copy in memory. What they changed is then written in one commit with the
 //! new format's number, so after a crash the file is wholly old or wholly new.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -44,7 +44,14 @@ fn to_format_2(records: &mut Records) {
         let tasks = groups.flat_map(|group| items(group, "/tasks"));
         tasks.filter_map(|task| task.get_mut("resources")).for_each(note_stated_limits);
     }
-    let names: Vec<_> = rows(records, "volumes").filter_map(note_storage_name).collect();
+    let mut names: Vec<_> = rows(records, "volumes").filter_map(note_storage_name).collect();
+    // A registered volume may once have been created, but a known creation has the better right.
+    names.sort_by_key(|(registered, ..)| *registered);
+    let mut taken = BTreeSet::new();
+    names.retain(|(registered, _, it)| {
+        taken.insert(format!("{}/{}", it["plugin"], it["given"])) || !registered
+    });
+    let names = names.into_iter().map(|(_, key, record)| (key, record));
     records.entry("storage-names".into()).or_default().extend(names);
 }
 
@@ -55,8 +62,9 @@ fn note_stated_limits(resources: &mut Value) {
     set(resources, "stated", json!({ "cpu": cpu, "memory": memory }));
 }
 
-/// Returns the record that keeps a created volume's name at its plugin from other namespaces.
-fn note_storage_name(volume: &mut Value) -> Option<(String, Value)> {
+/// Says whether a volume was registered, and gives the key and the record that keep its name at its
+/// plugin from other namespaces.
+fn note_storage_name(volume: &mut Value) -> Option<(bool, String, Value)> {
     let spec = volume["spec"].clone();
     let registered = !spec["external_id"].is_null() && spec["external_id"] == volume["external_id"];
     set(volume, "created_here", (!registered).into());
@@ -66,5 +74,5 @@ fn note_storage_name(volume: &mut Value) -> Option<(String, Value)> {
     let name = spec["name"].as_str().or(spec["id"].as_str())?;
     let given = if namespace == "default" { name.into() } else { format!("{namespace}-{name}") };
     let record = json!({ "plugin": plugin, "namespace": namespace, "name": name, "given": given });
-    (!registered).then(|| (format!("{plugin}/{namespace}/{name}"), record))
+    Some((registered, format!("{plugin}/{namespace}/{name}"), record))
 }

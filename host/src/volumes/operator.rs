@@ -73,6 +73,10 @@ impl Link {
                     tokio::time::sleep(backoff(repeats)).await;
                     repeats += 1;
                 }
+                // Its own messages name the fix.
+                Err(error) if self.instance.is_bundled() && !error.leaves_doubt() => {
+                    return Err(error);
+                }
                 Err(VolumeError::Plugin { code, message }) => {
                     let message = format!("{message}; {}", fix(code));
                     return Err(VolumeError::Plugin { code, message });

@@ -109,6 +109,10 @@ impl Instance {
         }
     }
 
+    pub fn is_bundled(&self) -> bool {
+        self.identity.name == super::BUNDLED_PLUGIN_NAME
+    }
+
     pub fn controller_can(&self, what: ControllerCan) -> bool {
         self.controller.as_ref().is_some_and(|can| can.contains(&what.into()))
     }

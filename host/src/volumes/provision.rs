@@ -9,7 +9,7 @@ use super::lock::Locked;
 use super::plugin::{ControllerCan, Role};
 use super::record::{Phase, Volume};
 use super::requests::{capabilities, capacity_range, topologies, volume_id};
-use super::{BUNDLED_PLUGIN_NAME, Caller, Catalog, Result, VolumeError, names, rules};
+use super::{Caller, Catalog, Result, VolumeError, names, rules};
 use crate::proto::csi;
 use crate::proto::csi::volume_content_source::{SnapshotSource, Type as Source, VolumeSource};
 use crate::spec::id::{ExternalId, VolumeKey};
@@ -69,7 +69,31 @@ impl Catalog {
         // First, or the call could meet one that the other volume has in flight.
         locked.refuse_twin(&volume)?;
         self.validate(&volume, caller).await?;
-        locked.add(volume).await
+        let has_maximum = self.is_sized_by_new_maximum(0, &volume.spec, caller).await?;
+        locked.add(volume.clone()).await?;
+        if has_maximum && let Err(error) = locked.grow(&volume, caller).await {
+            locked.replace(None).await?;
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    /// The bundled plugin sizes a volume by its `capacity_max`, so it must hear of a new one. Others
+    /// size it by the minimum, which already keeps it within any maximum that may be set.
+    async fn is_sized_by_new_maximum(
+        &self,
+        before_bytes: u64,
+        now: &VolumeSpec,
+        caller: &Caller,
+    ) -> Result<bool> {
+        let plugin = &now.plugin_id;
+        if [0, before_bytes].contains(&now.capacity_max_bytes)
+            || !self.plugins.requires_controller(plugin)
+        {
+            return Ok(false);
+        }
+        self.await_plugin(plugin, Role::Controller).await?;
+        Ok(self.link(plugin, Role::Controller, caller).await?.instance.is_bundled())
     }
 
     /// Removes a volume from the catalog, and leaves its storage.
@@ -264,30 +288,12 @@ impl Locked {
         }
         let wants_more = volume.spec.capacity_min_bytes
             > before.capacity_bytes.max(before.spec.capacity_min_bytes);
-        if wants_more || self.is_sized_by_new_maximum(&before.spec, &volume.spec, caller).await? {
+        let (catalog, maximum) = (&self.catalog, before.spec.capacity_max_bytes);
+        if wants_more || catalog.is_sized_by_new_maximum(maximum, &volume.spec, caller).await? {
             self.grow(&volume, caller).await?;
         }
         self.save(|it| (it.spec, it.context) = (volume.spec, volume.context)).await?;
         self.expand_in_place(caller).await
-    }
-
-    /// The bundled plugin sizes a volume by its `capacity_max`, so it must hear of a new one. Others
-    /// size it by the minimum, which already keeps it within any maximum that may be set.
-    async fn is_sized_by_new_maximum(
-        &self,
-        before: &VolumeSpec,
-        now: &VolumeSpec,
-        caller: &Caller,
-    ) -> Result<bool> {
-        let (catalog, plugin) = (&self.catalog, &now.plugin_id);
-        if [0, before.capacity_max_bytes].contains(&now.capacity_max_bytes)
-            || !catalog.plugins.requires_controller(plugin)
-        {
-            return Ok(false);
-        }
-        catalog.await_plugin(plugin, Role::Controller).await?;
-        let link = catalog.link(plugin, Role::Controller, caller).await?;
-        Ok(link.instance.identity.name == BUNDLED_PLUGIN_NAME)
     }
 }
 

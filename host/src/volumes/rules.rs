@@ -137,7 +137,7 @@ pub fn permit_update(volume: &Volume, new: &VolumeSpec) -> Result<(), String> {
     let id = &old.id;
     if let Some((field, _)) = fixed.iter().find(|(_, changed)| *changed) {
         return Err(format!(
-            "volume {id} exists, and its {field} cannot change; restore it, or use another id"
+            "volume {id} exists, and its {field} cannot change; undo that edit, or use another id"
         ));
     }
     if new.capacity_max_bytes != 0 && new.capacity_max_bytes < volume.capacity_bytes {

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 use tonic::Code;
 
 use super::client::Rpc;
 use super::link::Link;
-use super::plugin::ControllerCan;
+use super::plugin::{ControllerCan, Role};
 use super::record::Phase;
 use super::requests::volume_id;
 use super::snapshot_names::{Cut, NamedSnapshot};
@@ -25,6 +26,9 @@ const MAX_LISTING_RESTARTS: u32 = 3;
 
 /// Bounds the memory that a plugin with endless pages can take.
 const MAX_PAGES: usize = 10_000;
+
+/// A snapshot whose reply was lost answers a repeat of its request only while it is this fresh.
+const RESUME_WITHIN: Duration = Duration::from_secs(600);
 
 pub struct SnapshotRequest {
     pub volume: VolumeKey,
@@ -50,7 +54,15 @@ impl Catalog {
         };
         let earlier = self.snapshot_names.named(plugin, name);
         let mut unnamed = Vec::new();
-        if earlier.is_none() {
+        let controller = self.plugins.serving(plugin, Role::Controller);
+        let cut_by = SystemTime::now();
+        // Only the bundled plugin is known to share the agent's clock.
+        let old_if_before = match &earlier {
+            None => controller.is_ok_and(|it| it.is_bundled()).then_some(cut_by),
+            Some(unanswered) if unanswered.cut.is_none() => cut_by.checked_sub(RESUME_WITHIN),
+            Some(_) => None,
+        };
+        if earlier.as_ref().is_none_or(|it| it.cut.is_none()) {
             if volume.has_unnamed_snapshots {
                 let mut secrets = volume.spec.secrets.clone();
                 secrets.extend(request.secrets.clone());
@@ -69,7 +81,8 @@ impl Catalog {
             }
         })?;
         let is_old = earlier.is_some_and(|it| it.finished && it.cut == Some(Cut::of(&snapshot)))
-            || unnamed.iter().any(|it| it.snapshot_id == snapshot.snapshot_id);
+            || unnamed.iter().any(|it| it.snapshot_id == snapshot.snapshot_id)
+            || cut_at(&snapshot).zip(old_if_before).is_some_and(|(at, limit)| at < limit);
         record(Some(&snapshot), is_old || snapshot.ready_to_use).await?;
         if is_old {
             return Err(VolumeError::Refused(format!(
@@ -200,6 +213,10 @@ impl Catalog {
              was a snapshot's id, it is deleted now; check that at the provider"
         )))
     }
+}
+
+fn cut_at(snapshot: &csi::Snapshot) -> Option<SystemTime> {
+    snapshot.creation_time.filter(|time| time.seconds > 0)?.try_into().ok()
 }
 
 impl Link {

@@ -246,3 +246,15 @@ fn without_root_a_raw_task_runs_as_the_agents_user_or_is_refused() {
     run("nobody").fails_with(&["\"nobody\"", "remove `user`"]);
     assert_eq!(run("1000").ok(), "ran\n");
 }
+
+#[test]
+fn a_sticky_disk_outlasts_an_allocation_that_could_not_take_it() {
+    let agent = Agent::start("");
+    let job = |script: &str| Job::batch("job", script).in_group("ephemeral_disk { sticky = true }");
+    agent.run_job(&job("echo kept > /alloc/data/file").hcl(), "complete");
+    // Nothing can be moved out of a mount of its own.
+    agent.machine.sh("cd data/alloc; mount --bind * *");
+    agent.run_job(&job("true").hcl(), "failed");
+    agent.machine.sh("umount data/alloc/* 2>/dev/null || true");
+    assert_eq!(output(&agent, &job("cat /alloc/data/file")), "kept\n");
+}

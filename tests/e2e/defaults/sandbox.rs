@@ -80,3 +80,14 @@ fn a_csi_plugin_block_gives_devices_only_if_the_config_allows_it() {
         assert_eq!(output(&Agent::start(config), &job), hosts);
     }
 }
+
+#[test]
+fn an_exec_task_gets_no_capability_over_the_hosts_files() {
+    let agent = Agent::start("");
+    let adding =
+        |name: &str| Job::batch("job", "echo ran").in_config(&format!("cap_add = [{name:?}]"));
+    for name in ["dac_override", "CAP_SETUID", "setgid", "chown", "all"] {
+        submit(&agent, &adding(name).hcl()).fails_with(&[name, "allow_privileged"]);
+    }
+    assert_eq!(output(&agent, &adding("net_bind_service")), "ran\n");
+}

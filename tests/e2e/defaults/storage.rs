@@ -246,3 +246,72 @@ fn a_capacity_that_cannot_hold_is_refused() {
     Ran::of(rootless.args(["run", "--data-dir", "data", "v.hcl"]))
         .fails_with(&["needs root", "remove capacity_max"]);
 }
+
+#[test]
+fn a_restore_never_finds_a_deleted_snapshots_data_under_a_new_ones_id() {
+    let agent = Agent::start("");
+    create(&agent, "v", "").ok();
+    let cut = |day: &str| {
+        in_volume(&agent, "v", &format!("echo {day} > day"));
+        format!(
+            "snapshot_id = {}",
+            agent.json(&["volume", "snapshot", "create", "v", "night"])["ID"]
+        )
+    };
+    let monday = cut("monday");
+    create(&agent, "copy", &monday).ok();
+    agent.cli(&["volume", "snapshot", "delete", "local", "night"]).ok();
+    let tuesday = cut("tuesday");
+    create(&agent, "copy", &tuesday).fails_with(&["cannot change"]);
+    create(&agent, "other", &monday).fails_with(&["snapshot list"]);
+    agent.cli(&["volume", "deregister", "copy"]).ok();
+    create(&agent, "copy", &tuesday).fails_with(&["exists with the source snap-night"]);
+}
+
+#[test]
+fn a_maximum_holds_for_copies_and_for_storage_that_is_found_again() {
+    if !needs_root("a volume with a maximum") {
+        return;
+    }
+    let agent = Agent::start("");
+    let mib = |volume: &str| -> u32 {
+        in_volume(&agent, volume, "df -m --output=size . | tail -1").trim().parse().unwrap()
+    };
+    let external_id =
+        |volume: &str| agent.json(&["volume", "status", volume])["ExternalID"].clone();
+    create(&agent, "v", LIMITED).ok();
+    let snapshot = agent.json(&["volume", "snapshot", "create", "v", "s"])["ID"].clone();
+    create(&agent, "restored", &format!("snapshot_id = {snapshot}")).ok();
+    create(&agent, "cloned", &format!("clone_id = {}", external_id("v"))).ok();
+    assert!(mib("restored") <= 16 && mib("cloned") <= 16);
+
+    agent.cli(&["volume", "deregister", "v"]).ok();
+    create(&agent, "v", "capacity_max = \"48MiB\"").ok();
+    assert!((36..=48).contains(&mib("v")));
+
+    create(&agent, "plain", "").ok();
+    let rest = format!("{LIMITED}\nexternal_id = {}", external_id("plain"));
+    agent.cli(&["volume", "deregister", "plain"]).ok();
+    agent
+        .with_file(&["volume", "register"], &volume_file("plain", "local", SINGLE, &rest))
+        .fails_with(&["cannot be given a maximum"]);
+    agent.cli(&["volume", "status", "plain"]).fails_with(&["no volume"]);
+}
+
+#[test]
+fn a_job_whose_writes_missed_a_full_disk_fails() {
+    if !needs_root("a volume with a maximum") {
+        return;
+    }
+    let machine = Machine::new();
+    machine.sh(
+        "mkdir -p data/csi-local; chmod 711 data; mount -t tmpfs -o size=64m tmpfs data/csi-local",
+    );
+    let agent = Agent::start_on(machine, "");
+    create(&agent, "v", "capacity_max = \"48MiB\"").ok();
+    agent.machine.sh("head -c 50M /dev/zero > data/csi-local/filler");
+    let job = Job::batch("job", "head -c 30M /dev/urandom > /v/file").volume("v", SINGLE);
+    let alloc = agent.run_job(&job.hcl(), "failed");
+    assert!(alloc.has_event(&["Failed", "not all that was written"]), "{:#?}", alloc.events());
+    wait_until(|| agent.json(&["job", "status", "job"]), |job| job["Status"] == "dead");
+}

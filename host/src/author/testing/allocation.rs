@@ -68,6 +68,7 @@ impl Allocation {
             resources: Resources::new(tester.store.clone(), id.clone(), None),
             journal: Journal::new(tester.bus.clone(), job.header.key(), id, Vec::new()),
             condition: Mutex::default(),
+            steps: Default::default(),
             background: Mutex::default(),
         });
         let shared = env::of_alloc(&placement, (&job.header, placement.group()), facts, node);

@@ -113,9 +113,11 @@ fn limit_bounding_set(kept: Set) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether tasks have this capability without asking.
-pub fn is_default_capability(name: &str) -> bool {
-    parse(&[name.to_owned()]).is_ok_and(|(all, set)| !all && DEFAULT.contains(set))
+/// Whether adding this capability leaves a task within the default sandbox. Without an image, its
+/// user would hold it over the host's files.
+pub fn is_harmless(name: &str, has_image: bool) -> bool {
+    let harmless = if has_image { DEFAULT } else { Set::NET_BIND_SERVICE };
+    parse(&[name.to_owned()]).is_ok_and(|(all, set)| !all && harmless.contains(set))
 }
 
 /// Whether the list says "all", and the capabilities that it names.

@@ -8,7 +8,7 @@ mod seccomp;
 mod serve;
 mod user;
 
-pub use capabilities::is_default_capability;
+pub use capabilities::is_harmless;
 pub use user::User;
 
 use std::fs::File;

@@ -97,6 +97,7 @@ impl HookCall {
             let id = &alloc.id;
             // Every retry repeats these two, so their success says nothing of the last error.
             let is_call = !matches!(step, Step::Claim(_) | Step::Advance(_));
+            let is_unpublish = matches!(step, Step::Unpublish);
             let outcome = match step {
                 Step::Claim(request) => locked.claim(request).await,
                 Step::Attach => locked.attach(id, &caller).await,
@@ -109,6 +110,11 @@ impl HookCall {
                 Step::Detach => locked.detach(id, &caller).await,
                 Step::Free => locked.free(id).await,
             };
+            if let Err(VolumeError::Plugin { code: tonic::Code::DataLoss, message }) = &outcome
+                && is_unpublish
+            {
+                _ = alloc.steps.data_loss.set(message.clone());
+            }
             if is_call || outcome.is_err() {
                 locked.set_last_error(id, outcome.as_ref().err().map(ToString::to_string));
             }

@@ -107,6 +107,7 @@ impl Agent {
             resources: Resources::new(self.store().clone(), id.clone(), saved),
             journal: Journal::new(bus, job.header.key(), id.clone(), Vec::new()),
             condition: Default::default(),
+            steps: Default::default(),
             background: Default::default(),
             id,
         })

@@ -33,8 +33,11 @@ pub fn read(block: &mut Block, count: u32) -> Result<Network> {
                 refuse!(at, "port {port} is reserved twice", "give each label its own port");
             }
             if count > 1 && !ignore_collision {
-                let cause = format!("{count} allocations cannot all listen on port {port}");
-                block.warn(at, cause, "remove `static` to give each its own port");
+                refuse!(
+                    at,
+                    "{count} allocations cannot all have port {port} on one machine",
+                    "remove `static` to give each its own port, or lower `count`"
+                );
             }
         }
         // Nomad takes -1 and 0 to mean the host's port.
