@@ -2,6 +2,11 @@
 
 use std::sync::Arc;
 
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{DigitallySignedStruct, Error, SignatureScheme};
+
 /// Brings its own provider, so that an embedder's process-wide one is neither needed nor touched.
 ///
 /// With `may_lack_roots`, a machine without certificate authorities gets a config that trusts no
@@ -12,9 +17,61 @@ pub fn client_config(may_lack_roots: bool) -> Result<rustls::ClientConfig, rustl
     let builder = rustls::ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?;
     let builder = match rustls_platform_verifier::Verifier::new(provider) {
-        Ok(system) => builder.dangerous().with_custom_certificate_verifier(Arc::new(system)),
+        Ok(system) => {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(Verifier(system)))
+        }
         Err(_) if may_lack_roots => builder.with_root_certificates(rustls::RootCertStore::empty()),
         Err(error) => return Err(error),
     };
     Ok(builder.with_no_client_auth())
+}
+
+/// The system's, which also accepts a trusted authority's own certificate as a server's. That is
+/// what `openssl req -x509` makes.
+#[derive(Debug)]
+struct Verifier(rustls_platform_verifier::Verifier);
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.0.verify_server_cert(own, chain, name, ocsp, now) {
+            // Its dates have passed their check by then. The cause has a private type.
+            Err(error) if format!("{error:?}").contains("CaUsedAsEndEntity") => {
+                if !rustls_native_certs::load_native_certs().certs.iter().any(|it| it == own) {
+                    return Err(rustls::CertificateError::UnknownIssuer.into());
+                }
+                rustls::client::verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
+                Ok(ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.0.verify_tls12_signature(message, own, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.0.verify_tls13_signature(message, own, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
 }

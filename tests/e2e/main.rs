@@ -7,6 +7,7 @@ mod defaults;
 #[expect(dead_code, reason = "compiling it is the check")]
 #[path = "../fixtures/frozen/embedder.rs"]
 mod embedder;
+mod faults;
 mod harness;
 mod hooks;
 mod images;

@@ -54,7 +54,7 @@ fn the_quickstart_works_for_an_ordinary_user() {
     let (machine, quickstart) = (Machine::new(), in_checkout("examples/quickstart"));
     machine.sh(&format!(
         "touch piton; mount --bind {PITON:?} piton; cp -r {quickstart:?} .; mkdir -p home/cache
-         find {:?} -name '*.cwasm' -size -8M -exec cp {{}} home/cache \\; || true; chown -R nobody home",
+         find {:?} -name '*.cwasm*' -size -8M -exec cp {{}} home/cache \\; || true; chown -R nobody home",
         cache_dir()
     ));
     let run = || {

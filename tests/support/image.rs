@@ -45,8 +45,11 @@ impl TestImage {
         layers.into_iter().fold(Self::default(), |image, it| image.layer(it, Compression::None))
     }
 
-    pub fn layer(mut self, layer: Layer, compression: Compression) -> Self {
-        let tar = layer.finish();
+    pub fn layer(self, layer: Layer, compression: Compression) -> Self {
+        self.tar(layer.finish(), compression)
+    }
+
+    pub fn tar(mut self, tar: Vec<u8>, compression: Compression) -> Self {
         let diff_id = digest(&tar);
         let (blob, suffix) = match compression {
             Compression::None => (tar, ""),

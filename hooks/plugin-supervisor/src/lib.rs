@@ -4,7 +4,7 @@ mod health;
 
 use piton_hook::plugins::{self, Instance};
 use piton_hook::spec::{CsiPlugin, Propagation};
-use piton_hook::{Result, Task, task_control, task_env};
+use piton_hook::{Result, Task, call, task_control, task_env};
 
 use health::Verdict;
 
@@ -56,7 +56,14 @@ fn check(task: &Task, plugin: &CsiPlugin, instance: &Instance) -> Result {
     // If the process has exited meanwhile, `exited` is on its way.
     let Some(uptime_ms) = task.uptime_ms() else { return Ok(()) };
 
-    match health::judge(problem, instance.registered(), uptime_ms, plugin.health_timeout_ms()) {
+    let registered = instance.registered();
+    let since_ms = unhealthy_since((registered && problem.is_some()).then_some(uptime_ms))?;
+    match health::judge(
+        problem,
+        registered,
+        uptime_ms.saturating_sub(since_ms),
+        plugin.health_timeout_ms(),
+    ) {
         Verdict::ProbeAgain { delay_ms } => task.request_tick(delay_ms),
         Verdict::Unhealthy { reason, delay_ms } => {
             instance.set_unhealthy(&reason);
@@ -65,6 +72,16 @@ fn check(task: &Task, plugin: &CsiPlugin, instance: &Instance) -> Result {
         Verdict::Restart { reason } => task_control::restart(&reason, true)?,
     }
     Ok(())
+}
+
+/// The private state is the uptime at which a registered plugin turned unhealthy.
+fn unhealthy_since(unhealthy_at_ms: Option<u64>) -> Result<u64> {
+    let before = call::state().and_then(|bytes| Some(u64::from_le_bytes(bytes.try_into().ok()?)));
+    let since = unhealthy_at_ms.map(|now| before.unwrap_or(now).min(now));
+    if since != before {
+        call::set_state(since.map(u64::to_le_bytes).as_ref().map(|bytes| &bytes[..]))?;
+    }
+    Ok(since.unwrap_or(0))
 }
 
 fn put_in_service(plugin: &CsiPlugin, instance: &Instance) -> Result {

@@ -14,7 +14,8 @@ const BUSY_DELAY: Duration = Duration::from_secs(2);
 
 /// Why a point or a host function did not succeed.
 ///
-/// `?` turns text and the common I/O and parsing errors into [`Error::Failed`].
+/// `?` turns text and the common I/O and parsing errors into [`Error::Failed`], but a full disk into
+/// [`Error::Recoverable`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Error {
     /// Trying again cannot help. A refused host function gives this.
@@ -78,11 +79,27 @@ fails_with!(
     &str,
     String,
     serde_json::Error,
-    std::io::Error,
     std::num::ParseIntError,
     std::str::Utf8Error,
     std::string::FromUtf8Error
 );
+
+/// A lack of space is recoverable, and so is EIO, which is all that WASI says of a failed write.
+impl From<std::io::Error> for Error {
+    fn from(cause: std::io::Error) -> Self {
+        use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+        const WASI_EIO: i32 = 29;
+        if matches!(cause.kind(), StorageFull | QuotaExceeded) {
+            Self::recoverable("no space is left; free some, or raise `secrets` for /secrets")
+        } else if cause.raw_os_error() == Some(WASI_EIO) {
+            Self::recoverable(
+                "no space is left, or the disk has failed; free some, or raise `secrets` for /secrets",
+            )
+        } else {
+            Self::failed(cause)
+        }
+    }
+}
 
 /// A refusal fails, `busy` waits, and a plugin's error is recoverable.
 impl From<StepError> for Error {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Agent, AgentError, Result};
 use crate::report::EventKind;
-use crate::runner::{Placement, Stage, check_task, env};
+use crate::runner::{Placement, SharedGroup, Stage, check_task, env};
 use crate::spec::id::VolumeKey;
 use crate::spec::job::{Group, Job};
 
@@ -31,7 +31,8 @@ impl Agent {
             let placement = self.first_allocation(job, group).map_err(AgentError::Invalid)?;
             let (first, dir) = (&placement.job, self.node.data_dir.alloc(&placement.id));
             let shared =
-                env::of_alloc(&placement, (&job.header, group), &self.node.facts, &config.node);
+                env::of_alloc(&placement, (&job.header, group), &self.node.facts, &config.node)
+                    .map_err(AgentError::Invalid)?;
             for task in &placement.group().tasks {
                 check_task(&self.node, first, &dir, task, shared.clone())
                     .map_err(AgentError::Refused)?;
@@ -60,11 +61,10 @@ impl Agent {
         job: &Arc<Job>,
         group: &Group,
     ) -> Result<Placement, String> {
-        let mut draft = self.draft(job, 0);
+        let mut draft = self.draft(SharedGroup::of(job, group), 0);
         draft.ports =
             group.ports.iter().map(|it| (it.label.clone(), it.fixed.unwrap_or(0))).collect();
-        let job = draft.resolve(job, group, &self.node.facts, &self.node.config.node)?;
-        Ok(Placement { job: Arc::new(job), ..draft })
+        draft.resolve(&draft.shared, &self.node.facts, &self.node.config.node)
     }
 }
 

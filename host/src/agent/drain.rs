@@ -8,13 +8,24 @@ use tokio::sync::oneshot;
 
 use super::entry::Entry;
 use super::{Agent, AgentError, Result};
+use crate::os::boot_id;
 use crate::runner::{Alloc, Stage, Stop};
 use crate::store::{Batch, Record, StoreError};
 use crate::sync::{Unpoisoned, uninterrupted};
 
 /// The agent is draining for as long as this is stored.
 #[derive(Serialize, Deserialize)]
-pub struct DrainRecord {}
+pub struct DrainRecord {
+    /// If set, it holds only while this is the [`boot_id`].
+    #[serde(default)]
+    boot: Option<String>,
+}
+
+impl DrainRecord {
+    pub fn holds(&self) -> bool {
+        self.boot.as_ref().is_none_or(|boot| *boot == boot_id())
+    }
+}
 
 const KEY: &str = "drain";
 
@@ -38,14 +49,20 @@ impl Agent {
 
     /// Stops every allocation, plugins last, and returns when all are released. Jobs stay, and get
     /// new allocations only after [`Agent::resume`], whatever becomes of the agent.
-    pub async fn drain(self: &Arc<Self>) -> Result<()> {
+    pub async fn drain(self: &Arc<Self>, until_reboot: bool) -> Result<()> {
         let this = self.clone();
         let begin = async move {
             this.resume_local_plugin().await;
-            let (was_draining, stored) = this.set_draining(true);
-            if let Err(error) = stored.await {
-                drop(this.set_draining(was_draining));
-                return Err(error);
+            let was_draining = this.is_draining();
+            // One that was meant to last is not cut short.
+            if !(was_draining && until_reboot) {
+                let record = DrainRecord { boot: until_reboot.then(boot_id) };
+                if let Err(error) = this.set_draining(Some(record)).await {
+                    if !was_draining {
+                        drop(this.set_draining(None));
+                    }
+                    return Err(error);
+                }
             }
             Ok(this.stop_all())
         };
@@ -53,18 +70,17 @@ impl Agent {
         Ok(())
     }
 
-    /// Returns the earlier value, and a future that resolves once the new one is on disk.
+    /// The future resolves once it is on disk.
     fn set_draining(
         &self,
-        on: bool,
-    ) -> (bool, impl Future<Output = Result<(), StoreError>> + use<>) {
+        record: Option<DrainRecord>,
+    ) -> impl Future<Output = Result<(), StoreError>> + use<> {
         let mut draining = self.draining.locked();
-        let batch = if on {
-            Batch::of(&DrainRecord {})
-        } else {
-            Batch::default().delete::<DrainRecord>(KEY)
-        };
-        (std::mem::replace(&mut *draining, on), self.node.store.commit(batch))
+        *draining = record.is_some();
+        self.node.store.commit(match &record {
+            Some(record) => Batch::of(record),
+            None => Batch::default().delete::<DrainRecord>(KEY),
+        })
     }
 
     /// Goes on with a drain that an earlier agent began. It comes before any allocation is started.
@@ -107,7 +123,7 @@ impl Agent {
 
     /// Ends a drain at once. The future resolves when that is on disk, and need not be awaited.
     pub fn resume(&self) -> impl Future<Output = Result<(), StoreError>> + use<> {
-        let (_, stored) = self.set_draining(false);
+        let stored = self.set_draining(None);
         self.entries().iter().for_each(|entry| _ = self.attention.send(entry.key.clone()));
         stored
     }

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
 use super::Agent;
-use crate::runner::{Alloc, Lineage, Stage};
+use crate::runner::{Alloc, Lineage, Placement, SharedGroup, Stage};
 use crate::spec::id::{AllocId, GroupName, JobKey};
 use crate::spec::job::Job;
-use crate::store::Record;
+use crate::store::{Batch, Record, Store};
 use crate::sync::Unpoisoned;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -46,6 +46,8 @@ pub(super) struct Entry {
     pub record: ArcSwapOption<JobRecord>,
     /// Oldest first.
     pub allocs: Mutex<Vec<Arc<Alloc>>>,
+    /// The keys of the groups that may be stored for its allocations.
+    pub groups: Mutex<BTreeSet<String>>,
     pub pending: Mutex<Pending>,
     pub changing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -77,6 +79,35 @@ impl Entry {
         let earlier = allocs.iter().filter(same_place).cloned().collect();
         allocs.push(alloc.clone());
         earlier
+    }
+
+    /// Adds placements to a batch, with the groups that no allocation has stored yet.
+    pub fn store<'a>(
+        &self,
+        mut batch: Batch,
+        placements: impl IntoIterator<Item = &'a Placement>,
+    ) -> Batch {
+        let mut stored = self.used_groups();
+        for placement in placements {
+            if stored.insert(placement.shared.key.clone()) {
+                self.groups.locked().insert(placement.shared.key.clone());
+                batch = batch.put(&*placement.shared);
+            }
+            batch = batch.put(&placement.saved());
+        }
+        batch
+    }
+
+    /// The caller holds the job's lock.
+    pub fn forget_unused_groups(&self, store: &Store) {
+        let used = self.used_groups();
+        for key in self.groups.locked().extract_if(.., |key| !used.contains(key)) {
+            store.commit_later(Batch::default().delete::<SharedGroup>(key));
+        }
+    }
+
+    fn used_groups(&self) -> BTreeSet<String> {
+        self.allocs().iter().map(|alloc| alloc.placement().shared.key.clone()).collect()
     }
 
     pub fn view(&self) -> Option<JobView> {
@@ -137,6 +168,7 @@ impl Agent {
             key: key.clone(),
             record: ArcSwapOption::empty(),
             allocs: Mutex::default(),
+            groups: Mutex::default(),
             pending: Mutex::default(),
             changing: Arc::default(),
         };

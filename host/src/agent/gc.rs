@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
+use futures::future::join_all;
 
 use super::Agent;
 use super::entry::Entry;
@@ -14,6 +15,7 @@ use crate::sync::{Unpoisoned, uninterrupted};
 
 /// How many allocations are destroyed at once.
 const CONCURRENCY: usize = 16;
+const BACKGROUND_PATIENCE: Duration = Duration::from_secs(1);
 
 /// How much was removed.
 #[derive(Debug, Default)]
@@ -67,6 +69,12 @@ impl Agent {
             garbage
                 .extend(collectable(&entry, finished_by).into_iter().map(|it| (entry.clone(), it)));
         }
+        let dooms: Vec<_> = garbage.iter().map(|(_, alloc)| alloc.doom()).collect();
+        futures::stream::iter(dooms).buffer_unordered(CONCURRENCY).count().await;
+        // Hooks in the background may still want its files, so it stays for the next time.
+        let idle = join_all(garbage.iter().map(|(_, alloc)| alloc.scope.background.idle()));
+        _ = tokio::time::timeout(BACKGROUND_PATIENCE, idle).await;
+        garbage.retain(|(_, alloc)| alloc.scope.background.is_idle());
         let destroyed: Vec<_> =
             garbage.into_iter().map(|(entry, alloc)| destroy(entry, alloc)).collect();
         let destroyed = futures::stream::iter(destroyed).buffer_unordered(CONCURRENCY);
@@ -74,8 +82,9 @@ impl Agent {
             collected.allocs += usize::from(outcome.is_ok());
             collected.failures.extend(outcome.err());
         }
-        for entry in self.entries().iter().filter(|entry| entry.record.load().is_none()) {
+        for entry in self.entries() {
             let (entry, _changing) = self.lock_entry(&entry.key).await;
+            entry.forget_unused_groups(&self.node.store);
             if entry.record.load().is_none() && entry.allocs.locked().is_empty() {
                 self.jobs.locked().remove(&entry.key);
             }

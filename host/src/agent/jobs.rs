@@ -10,7 +10,8 @@ use crate::report::{Event, EventKind};
 use crate::runner::{Alloc, Lineage, Stage};
 use crate::spec::id::JobKey;
 use crate::spec::job::Job;
-use crate::sync::uninterrupted;
+use crate::store::Batch;
+use crate::sync::{Unpoisoned, uninterrupted};
 
 pub struct Submitted {
     pub version: u64,
@@ -75,19 +76,33 @@ impl Agent {
         Ok(Submitted { version, changed: true, warnings: Vec::new() })
     }
 
-    /// Returns once the stop is on disk, and the job's allocations have been told.
-    pub async fn stop_job(self: &Arc<Self>, key: JobKey, purge: bool) -> Result<()> {
+    /// Returns once the stop is on disk, and the job's allocations have been told. It also reaches
+    /// those of a purged job.
+    pub async fn stop_job(self: &Arc<Self>, key: JobKey, purge: bool, force: bool) -> Result<()> {
         let this = self.clone();
         uninterrupted(async move {
             let missing = || AgentError::no_such_job(&key);
-            this.job(&key).ok_or_else(missing)?;
+            this.jobs.locked().get(&key).ok_or_else(missing)?;
             let (entry, changing) = this.lock_entry(&key).await;
-            let record = JobRecord::clone(&*entry.record.load_full().ok_or_else(missing)?);
+            let force_all = async || match force {
+                true => {
+                    entry.allocs().iter().for_each(|alloc| alloc.force());
+                    this.node.store.commit(Batch::default()).await
+                }
+                false => Ok(()),
+            };
+            let Some(record) = entry.record.load_full() else {
+                let mut allocs = entry.allocs().into_iter();
+                allocs.find(|it| it.state().stage < Stage::Released).ok_or_else(missing)?;
+                return Ok(force_all().await?);
+            };
+            let record = JobRecord::clone(&record);
             let record = JobRecord { stopped: true, modified: SystemTime::now(), ..record };
             let announce = || {
                 this.announce(&key, EventKind::JobStopped, if purge { "purged" } else { "stopped" })
             };
             this.settle(&entry, (!purge).then(|| Arc::new(record)), announce).await?;
+            force_all().await?;
             drop(changing);
             if *key.id != *super::local::JOB_ID {
                 this.resume_local_plugin().await;

@@ -11,6 +11,7 @@ use super::{Agent, Result};
 use crate::runner::{Alloc, SavedAlloc};
 use crate::spec::id::AllocId;
 use crate::store::Batch;
+use crate::sync::Unpoisoned;
 
 impl Agent {
     /// Opens or creates the data directory, and resumes whatever it holds.
@@ -33,6 +34,9 @@ impl Agent {
         });
         for record in work.jobs {
             agent.entry(&record.job.header.key()).record.store(Some(Arc::new(record)));
+        }
+        for group in work.groups {
+            agent.entry(&group.job.header.key()).groups.locked().insert(group.key.clone());
         }
         work.placements.sort_by_key(|placement| placement.created);
         let mut restored = Vec::new();

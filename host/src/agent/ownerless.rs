@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Agent;
-use crate::runner::{Alloc, Placement, SavedAlloc, Stage, Stop};
+use crate::runner::{Alloc, Placement, SavedAlloc, SharedGroup, Stage, Stop};
 use crate::spec::id::{AllocId, GroupName, JobKey};
 use crate::spec::job::{CsiRequest, Group, Job, JobHeader, JobKind, VolumeRequest};
 use crate::store::Batch;
@@ -27,11 +27,12 @@ impl Agent {
         for (id, claims) in &ownerless {
             let Some(job) = stand_in(claims) else { continue };
             let (entry, _changing) = self.lock_entry(&job.header.key()).await;
-            let placement = Placement { id: (*id).clone(), ..self.draft(&Arc::new(job), 0) };
+            let draft = self.draft(SharedGroup::of(&job, &job.groups[0]), 0);
+            let placement = Placement { id: (*id).clone(), ..draft };
             let mut saved = SavedAlloc::new(&placement);
             (saved.state.stage, saved.state.finished) = (Stage::Ended, Some(placement.created));
             saved.state.stop = Some(Stop { reason: "its claims had no owner".into(), next: None });
-            self.node.store.commit_later(Batch::of(&placement).put(&saved));
+            self.node.store.commit_later(entry.store(Batch::of(&saved), [&placement]));
             let alloc = Alloc::new(&self.node, placement, Some(saved), None);
             entry.add(&alloc);
             self.start(&alloc, Vec::new());

@@ -12,9 +12,8 @@ use super::plugins::plugins;
 use super::ports::{PortsInUse, is_in_the_way};
 use super::{Agent, Result};
 use crate::report::EventKind;
-use crate::runner::{Alloc, Lineage, Placement, Stop};
-use crate::spec::id::{AllocId, JobKey};
-use crate::spec::job::Job;
+use crate::runner::{Alloc, Lineage, Placement, SharedGroup, Stop};
+use crate::spec::id::{AllocId, GroupName, JobKey};
 use crate::spec::units::format_duration;
 use crate::store::Batch;
 use crate::sync::{Unpoisoned, backoff};
@@ -26,6 +25,25 @@ struct Changes {
     update: Vec<(Arc<Alloc>, Placement)>,
     place: Vec<Placement>,
     pending: Pending,
+}
+
+type Groups = BTreeMap<GroupName, Arc<SharedGroup>>;
+
+/// The groups of a job's version: those that its allocations have already, and new ones.
+fn shared_groups(entry: &Entry, record: &JobRecord) -> Groups {
+    let placements = entry.allocs().into_iter().map(|alloc| alloc.placement());
+    let current =
+        placements.filter(|it| (it.lineage, it.job_version) == (record.lineage, record.version));
+    let mut groups: Groups =
+        current.map(|it| (it.group().name.clone(), it.shared.clone())).collect();
+    for group in &record.job.groups {
+        let own = SharedGroup::of(&record.job, group);
+        // The groups of an earlier release hold one allocation's names.
+        if groups.get(&group.name).is_none_or(|it| it.job != own.job) {
+            groups.insert(group.name.clone(), own);
+        }
+    }
+    groups
 }
 
 impl Agent {
@@ -52,7 +70,7 @@ impl Agent {
         let placements =
             changes.update.iter().map(|(_, placement)| placement).chain(&changes.place);
         if is_new || placements.clone().next().is_some() {
-            self.node.store.commit(placements.fold(batch, Batch::put)).await?;
+            self.node.store.commit(entry.store(batch, placements)).await?;
         }
         let placed = changes.place.into_iter().map(|it| Alloc::new(&self.node, it, None, None));
         let placed: Vec<_> = placed.map(|alloc| (entry.add(&alloc), alloc)).collect();
@@ -92,8 +110,9 @@ impl Agent {
         }
         // A mistyped constraint must not take down what runs.
         allocs.retain(|it| !changes.pending.unplaced.contains_key(&it.placement().group().name));
+        let shared = shared_groups(entry, record);
         let (holders, mut moved): (Vec<_>, Vec<_>) =
-            allocs.iter().map(|it| self.holder(it, record)).unzip();
+            allocs.iter().map(|it| self.holder(it, record, &shared)).unzip();
         let failed =
             holders.iter().zip(&allocs).filter(|(it, _)| matches!(it.life, Life::Failed(_)));
         changes.pending.judged = failed.map(|(_, alloc)| alloc.id().clone()).collect();
@@ -115,7 +134,7 @@ impl Agent {
             } else {
                 "it is rescheduled"
             };
-            match self.placement(record, place, previous, &mut ports) {
+            match self.placement(record, (&shared[&name], place), previous, &mut ports) {
                 Ok(placement) => {
                     changes
                         .stop
@@ -135,20 +154,20 @@ impl Agent {
     }
 
     /// How an allocation stands, and the placement that would move it to the job's version.
-    fn holder(&self, alloc: &Alloc, record: &JobRecord) -> (Holder, Option<Placement>) {
-        let (placement, job) = (alloc.placement(), &record.job);
+    fn holder(
+        &self,
+        alloc: &Alloc,
+        record: &JobRecord,
+        shared: &Groups,
+    ) -> (Holder, Option<Placement>) {
+        let placement = alloc.placement();
         let name = &placement.group().name;
         let outdated = placement.job_version != record.version;
         let may_stay = outdated && placement.job_version >= record.run_since_version;
-        let group = job.groups.iter().find(|group| may_stay && group.name == *name);
-        let resolved = group.and_then(|it| {
-            placement.resolve(job, it, &self.node.facts, &self.node.config.node).ok()
-        });
-        let moved = resolved.filter(|job| placement.runs_same_as(job)).map(|job| Placement {
-            job: Arc::new(job),
-            job_version: record.version,
-            ..Placement::clone(&placement)
-        });
+        let resolve = |it| placement.resolve(it, &self.node.facts, &self.node.config.node).ok();
+        let resolved = shared.get(name).filter(|_| may_stay).and_then(resolve);
+        let moved = resolved.filter(|it| placement.runs_same_as(&it.job));
+        let moved = moved.map(|it| Placement { job_version: record.version, ..it });
         let fit = match moved {
             _ if !outdated => Fit::Current,
             Some(_) => Fit::Equal,
@@ -165,11 +184,12 @@ impl Agent {
     }
 
     /// An allocation of the job that has no ports yet, and is not resolved.
-    pub(super) fn draft(&self, job: &Arc<Job>, index: u32) -> Placement {
+    pub(super) fn draft(&self, shared: Arc<SharedGroup>, index: u32) -> Placement {
         Placement {
             id: AllocId::random(),
             index,
-            job: job.clone(),
+            job: shared.job.clone(),
+            shared,
             job_version: 0,
             lineage: Lineage::default(),
             ports: BTreeMap::new(),
@@ -183,7 +203,7 @@ impl Agent {
     fn placement(
         &self,
         record: &JobRecord,
-        place: Place,
+        (shared, place): (&Arc<SharedGroup>, Place),
         previous: Option<&Arc<Alloc>>,
         ports: &mut Option<PortsInUse>,
     ) -> Result<Placement, String> {
@@ -195,7 +215,7 @@ impl Agent {
             lineage: record.lineage,
             previous: previous.map(|alloc| alloc.id().clone()),
             reschedules: place.reschedules,
-            ..self.draft(&record.job, place.index)
+            ..self.draft(shared.clone(), place.index)
         };
         // Allocations are restored in this order, so it must hold even if the clock was set back.
         if let Some(previous) = previous {
@@ -206,9 +226,7 @@ impl Agent {
             let in_use = ports.get_or_insert_with(|| self.ports_in_use());
             placement.ports = self.choose_ports(&record.job, place.group, place.index, in_use)?;
         }
-        let (facts, node) = (&self.node.facts, &self.node.config.node);
-        placement.job = Arc::new(placement.resolve(&record.job, place.group, facts, node)?);
-        Ok(placement)
+        placement.resolve(shared, &self.node.facts, &self.node.config.node)
     }
 
     fn set_pending(&self, entry: &Entry, pending: Pending) {

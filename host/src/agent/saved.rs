@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,7 @@ use super::entry::JobRecord;
 use super::local;
 use crate::data_dir::DataDir;
 use crate::hook::{Installed, SavedResources};
-use crate::runner::{Placement, SavedAlloc, Stage};
+use crate::runner::{Placement, SavedAlloc, SavedPlacement, SharedGroup, Stage};
 use crate::spec::id::{AllocId, JobId, NodeId};
 use crate::store::{Batch, Contents, Record, StoreError};
 use crate::volumes;
@@ -42,6 +43,7 @@ pub struct Saved {
 pub struct Work {
     pub(super) draining: bool,
     pub(super) jobs: Vec<JobRecord>,
+    pub(super) groups: Vec<Arc<SharedGroup>>,
     pub(super) placements: Vec<Placement>,
     pub(super) allocs: BTreeMap<AllocId, SavedAlloc>,
     pub resources: BTreeMap<AllocId, SavedResources>,
@@ -69,10 +71,21 @@ impl Saved {
             (contents.take::<SavedAlloc>()?, contents.take::<SavedResources>()?);
         let (node, hooks) = (contents.take()?.pop(), contents.take()?.pop());
         let catalog = volumes::Records::take(&mut contents)?;
+        let groups = contents.take::<SharedGroup>()?.into_iter();
+        let groups: BTreeMap<_, _> = groups.map(|it| (it.key.clone(), Arc::new(it))).collect();
+        let restore = |saved: SavedPlacement| match groups.get(&saved.shared) {
+            Some(group) => Ok(saved.restore(group.clone())),
+            None => {
+                let cause = format!("allocation {} has no group", saved.id);
+                Err(StoreError::Damaged { path: path.to_owned(), cause })
+            }
+        };
+        let placements = contents.take()?.into_iter().map(restore).collect::<Result<_, _>>()?;
         let work = Work {
-            draining: !contents.take::<DrainRecord>()?.is_empty(),
+            groups: groups.into_values().collect(),
+            draining: contents.take()?.iter().any(DrainRecord::holds),
             jobs: contents.take()?,
-            placements: contents.take()?,
+            placements,
             allocs: allocs.into_iter().map(|it| (it.id.clone(), it)).collect(),
             resources: resources.into_iter().map(|it| (it.alloc.clone(), it)).collect(),
             other: contents,

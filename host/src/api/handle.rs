@@ -76,17 +76,17 @@ impl Agent {
     pub async fn drain(&self) -> Result<()> {
         let is_new = !self.shared.core.is_draining();
         self.shared.drained_by_embedder.fetch_or(is_new, Ordering::SeqCst);
-        self.run_drain().await
+        self.run_drain(false).await
     }
 
-    /// A drain that only [`Agent::resume`] ends.
-    pub(super) async fn drain_for_operator(&self) -> Result<()> {
+    /// A drain that no shutdown ends.
+    pub(super) async fn drain_for_operator(&self, until_reboot: bool) -> Result<()> {
         self.shared.drained_by_embedder.store(false, Ordering::SeqCst);
-        self.run_drain().await
+        self.run_drain(until_reboot).await
     }
 
-    async fn run_drain(&self) -> Result<()> {
-        self.core()?.drain().await?;
+    async fn run_drain(&self, until_reboot: bool) -> Result<()> {
+        self.core()?.drain(until_reboot).await?;
         // A shutdown cuts the wait short.
         self.core()?;
         match self.shared.core.is_draining() {

@@ -45,12 +45,19 @@ impl Agent {
 
     /// Begins to stop a job. [`Agent::wait_for_job`] waits for the end.
     pub async fn stop_job(&self, id: &str) -> Result<()> {
-        Ok(self.core()?.stop_job(self.key(id)?, false).await?)
+        Ok(self.core()?.stop_job(self.key(id)?, false, false).await?)
+    }
+
+    /// Begins to stop a job by killing its tasks at once, with no pre-kill hook, delay or poststop
+    /// task. Its volumes are released as ever, once its processes are gone. It also ends a stop or
+    /// a purge that is under way.
+    pub async fn force_stop_job(&self, id: &str) -> Result<()> {
+        Ok(self.core()?.stop_job(self.key(id)?, false, true).await?)
     }
 
     /// Begins to stop a job, and forgets it. Its allocations stay until they are collected.
     pub async fn purge_job(&self, id: &str) -> Result<()> {
-        Ok(self.core()?.stop_job(self.key(id)?, true).await?)
+        Ok(self.core()?.stop_job(self.key(id)?, true, false).await?)
     }
 
     /// The namespace's jobs.
@@ -103,7 +110,7 @@ impl Agent {
     }
 
     /// A purged job, for as long as it has something to release.
-    fn remains(&self, key: &JobKey) -> Result<Job> {
+    pub(super) fn remains(&self, key: &JobKey) -> Result<Job> {
         let mut allocs = self.shared.core.allocs();
         allocs.retain(|alloc| alloc.placement().job.header.key() == *key);
         let holding = allocs.iter().rfind(|alloc| alloc.state().stage < Stage::Released);

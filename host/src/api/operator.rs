@@ -27,11 +27,18 @@ fn refused(why: impl std::fmt::Display) -> super::Error {
 
 impl Agent {
     pub(super) fn find_job(&self, wanted: &str) -> Result<Job> {
+        if let Ok(job) = self.job(wanted).or_else(|_| self.remains(&self.key(wanted)?)) {
+            return Ok(job);
+        }
         let mut views = self.shared.core.jobs();
         let namespace = self.namespace()?;
         views.retain(|view| view.record.job.header.namespace == namespace);
         let view = prefix::find("job", wanted, views, |view| &view.record.job.header.id)?;
         Ok(status::jobs::job(&view))
+    }
+
+    pub(super) async fn stop_job_with(&self, id: &str, purge: bool, force: bool) -> Result<()> {
+        Ok(self.core()?.stop_job(self.key(id)?, purge, force).await?)
     }
 
     pub(super) fn find_volume(&self, wanted: &str) -> Result<Volume> {

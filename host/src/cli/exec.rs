@@ -1,10 +1,12 @@
 //! `piton alloc exec`.
 
 use std::io::{self, IsTerminal};
+use std::task::{Poll, ready};
 
 use futures::{Stream as _, StreamExt, stream};
 use rustix::termios::{self, OptionalActions, Termios};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
 use tokio_util::io::ReaderStream;
 
 use super::client::Client;
@@ -45,7 +47,8 @@ pub async fn run(args: Args, mut client: Client) -> Outcome {
         command: args.command,
         terminal: terminal.then(terminal_size),
     });
-    let inputs = stream::iter([start]).chain(inputs(stdin, terminal)?);
+    let (failed, mut unreadable) = mpsc::channel(1);
+    let inputs = stream::iter([start]).chain(inputs(stdin, terminal, failed)?);
     let requests = inputs.map(|input| ExecRequest { input: Some(input) });
     let mut replies = client.exec(requests).await?.into_inner();
 
@@ -56,6 +59,9 @@ pub async fn run(args: Args, mut client: Client) -> Outcome {
     loop {
         let reply = tokio::select! {
             reply = replies.message() => reply?.ok_or(Failure::Disconnected)?,
+            Some(error) = unreadable.recv() => {
+                return Err(Failure::other(format_args!("cannot read the input: {error}")));
+            }
             // Returning, unlike dying, puts the terminal back.
             _ = terminated.recv() => return Failure::unless_zero(128 + libc::SIGTERM),
         };
@@ -70,18 +76,33 @@ pub async fn run(args: Args, mut client: Client) -> Outcome {
     }
 }
 
-/// What is typed and each change of the terminal's size, until stdin ends.
-fn inputs(stdin: bool, terminal: bool) -> Outcome<stream::BoxStream<'static, Input>> {
+/// What is typed and each change of the terminal's size, until stdin ends. After a failure, which
+/// goes to `failed`, it never ends.
+fn inputs(
+    stdin: bool,
+    terminal: bool,
+    failed: mpsc::Sender<io::Error>,
+) -> Outcome<stream::BoxStream<'static, Input>> {
     if !stdin {
         return Ok(stream::empty().boxed());
     }
     let mut typed = Box::pin(ReaderStream::new(tokio::io::stdin()));
+    let mut has_failed = false;
     let mut resized = signal(SignalKind::window_change()).map_err(Failure::other)?;
     let inputs = stream::poll_fn(move |context| {
         if terminal && resized.poll_recv(context).is_ready() {
             return Some(Input::Resize(terminal_size())).into();
         }
-        typed.as_mut().poll_next(context).map(|bytes| Some(Input::Stdin(bytes?.ok()?.into())))
+        if has_failed {
+            return Poll::Pending;
+        }
+        match ready!(typed.as_mut().poll_next(context)).transpose() {
+            Ok(bytes) => Poll::Ready(bytes.map(|bytes| Input::Stdin(bytes.into()))),
+            Err(error) => {
+                has_failed = failed.try_send(error).is_ok();
+                Poll::Pending
+            }
+        }
     });
     Ok(inputs.boxed())
 }

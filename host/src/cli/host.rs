@@ -35,6 +35,7 @@ pub struct Host {
     config_file: Option<PathBuf>,
     cache_dir: Option<PathBuf>,
     pub runtime: Runtime,
+    _log: tracing_appender::non_blocking::WorkerGuard,
 }
 
 impl Host {
@@ -54,9 +55,9 @@ impl Host {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
         let json = json || config.log_format == Some(LogFormat::Json);
-        log::start(config.log_level.unwrap_or(level), json);
+        let _log = log::start(config.log_level.unwrap_or(level), json);
         let runtime = Runtime::new().map_err(Failure::other)?;
-        Ok(Self { data_dir, config_file: args.config, cache_dir: args.cache_dir, runtime })
+        Ok(Self { data_dir, config_file: args.config, cache_dir: args.cache_dir, runtime, _log })
     }
 
     pub async fn start(&self) -> Outcome<Agent> {

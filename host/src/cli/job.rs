@@ -41,6 +41,9 @@ pub enum Command {
         /// Also forget the job
         #[arg(long)]
         purge: bool,
+        /// Kill its tasks at once, and run no poststop task; also ends a stop that hangs
+        #[arg(long)]
+        force: bool,
     },
     /// List jobs, or show one
     #[command(after_help = "Examples:\n  piton job status\n  piton job status --json web")]
@@ -76,7 +79,7 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             let job = Job { namespace, id, version, ..Job::default() };
             follow(options, &message, Follower::new(client, job, goal, since_ns)).await
         }
-        Command::Stop { id, detach, purge } => {
+        Command::Stop { id, detach, purge, force } => {
             let mut client = options.connect().await?;
             let job = client.get_job(options.named(id.clone())).await?.into_inner();
             confirm::job(if purge { "Purge" } else { "Stop" }, &id, &job.id)?;
@@ -84,7 +87,7 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             let message = format!("Job {id:?} is stopping");
             let goal = if purge { Goal::Purged } else { Goal::Released };
             let follower = Follower::new(client.clone(), job, goal, units::now_ns());
-            client.stop_job(StopJobRequest { namespace, id, purge }).await?;
+            client.stop_job(StopJobRequest { namespace, id, purge, force }).await?;
             if detach { options.done(&message) } else { follow(options, &message, follower).await }
         }
         Command::Status { id: None } => {

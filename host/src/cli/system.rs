@@ -17,6 +17,9 @@ pub enum Command {
         /// End the drain: jobs start again, and new ones are accepted
         #[arg(long)]
         disable: bool,
+        /// End it by itself after the host's next boot, as for a shutdown
+        #[arg(long, conflicts_with = "disable")]
+        until_reboot: bool,
     },
 }
 
@@ -36,13 +39,13 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
                 ]);
             })
         }
-        Command::Drain { disable: true } => {
-            client.drain(DrainRequest { disable: true }).await?;
+        Command::Drain { disable: true, until_reboot } => {
+            client.drain(DrainRequest { disable: true, until_reboot }).await?;
             options.done("The agent runs jobs again")
         }
-        Command::Drain { disable: false } => {
+        Command::Drain { disable: false, until_reboot } => {
             Stream::Stderr.note("Draining; `piton alloc status` shows what is left");
-            client.drain(DrainRequest { disable: false }).await?;
+            client.drain(DrainRequest { disable: false, until_reboot }).await?;
             options.done("Drained; `piton system drain --disable` starts the jobs again")
         }
     }

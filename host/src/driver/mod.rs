@@ -9,6 +9,7 @@
 //! Only the spawner ends with the agent. Each supervisor is found again through its run directory.
 
 mod cgroup;
+mod connections;
 mod error;
 mod exec;
 mod launch;
@@ -19,6 +20,7 @@ mod record;
 mod run;
 mod sandbox;
 mod spawner;
+mod strays;
 mod supervisor;
 mod sys;
 #[cfg(test)]
@@ -27,7 +29,9 @@ mod wire;
 
 use std::io;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::OnceCell;
 
 pub use cgroup::Controller;
 pub use error::StartError;
@@ -41,7 +45,10 @@ pub use supervisor::{User, is_harmless};
 use cgroup::Layout;
 use run::{Found, Run};
 use spawner::Spawner;
+use strays::Census;
 use supervisor::Order;
+
+use crate::sync::blocking;
 
 /// A request is lost only if the spawner is killed while it waits there.
 const START_ATTEMPTS: usize = 3;
@@ -51,6 +58,8 @@ const START_ATTEMPTS: usize = 3;
 pub struct Driver {
     spawner: Spawner,
     cgroups: OnceLock<Result<Layout, String>>,
+    /// Taken when it is first needed. All that earlier agents started is in it.
+    census: OnceCell<Arc<Census>>,
 }
 
 impl Driver {
@@ -75,7 +84,9 @@ impl Driver {
         let cgroup = layout.map(|layout| layout.cgroup(&launch.run_dir));
         let order = Order { launch, cgroup };
         for _ in 0..START_ATTEMPTS {
+            let turn = connections::for_request().await;
             self.spawner.submit(run.prepare().await?, &order).await?;
+            drop(turn);
             match run.find().await? {
                 Found::Started(process) => return Ok(process),
                 Found::Failed(error) => return Err(error),
@@ -87,12 +98,29 @@ impl Driver {
         ))
     }
 
-    /// Finds a run again, whether or not it has ended. `None` means that the task never started.
+    /// Finds a run again, whether or not it has ended. `None` means that the task never started, or
+    /// that the run's files are lost; either way, none of its processes is left.
     pub async fn adopt(&self, run_dir: &Path) -> io::Result<Option<Process>> {
-        Ok(match Run::new(run_dir).find().await? {
-            Found::Started(process) => Some(process),
-            Found::Failed(_) | Found::Nothing => None,
-        })
+        let found = if run_dir.exists() { Run::new(run_dir).find().await? } else { Found::Nothing };
+        match found {
+            Found::Started(process) => Ok(Some(process)),
+            Found::Failed(_) => Ok(None),
+            Found::Nothing => {
+                let take = || blocking(|| Census::take().map(Arc::new));
+                let census = self.census.get_or_try_init(take).await?.clone();
+                if census.has(run_dir) {
+                    let dir = run_dir.to_owned();
+                    blocking(move || census.end(&dir)).await?;
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    /// Kills what is in a run's cgroup and removes that, without the help of the run's files.
+    pub async fn clear_cgroup(&self, run_dir: &Path) -> io::Result<()> {
+        let cgroup = self.cgroups().as_ref().ok().map(|layout| layout.cgroup(run_dir));
+        blocking(move || cgroup.map_or(Ok(()), |cgroup| cgroup.remove())).await
     }
 
     /// Kills whatever is left of a run, and removes its cgroups and its directory.

@@ -4,8 +4,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
+use rustix::process::Signal;
 use tokio::sync::{OnceCell, watch};
 
+use super::connections::{self, Permit};
 use super::record::{Begun, Started};
 use super::run::{Found, Run};
 use super::wire::{AsyncChannel, Reply, Request};
@@ -14,6 +16,9 @@ use crate::sync::{Unpoisoned, blocking};
 
 /// How soon to look again when the agent itself is short of something, such as descriptors.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// How long a supervisor may take to pass on a signal, or to report a killed task's end.
+const SUPERVISOR_PATIENCE: Duration = Duration::from_secs(3);
 
 const FROZEN_CHECK: Duration = Duration::from_millis(250);
 const MAX_FROZEN: Duration = Duration::from_secs(600);
@@ -35,14 +40,14 @@ struct Inner {
     run: Run,
     started: Started,
     /// Where the exit will be announced. It is closed then, however long the handle is kept.
-    watch: Mutex<Option<Arc<AsyncChannel>>>,
+    watch: Mutex<Option<Arc<(AsyncChannel, Permit)>>>,
     exit: OnceCell<Exit>,
     dropped_bytes: watch::Sender<u64>,
 }
 
 impl Process {
     pub(super) fn running(run: Run, started: Started, watch: AsyncChannel) -> Self {
-        let watch = Mutex::new(Some(Arc::new(watch)));
+        let watch = Mutex::new(connections::for_watch().map(|permit| Arc::new((watch, permit))));
         Self(Arc::new(Inner {
             run,
             started,
@@ -88,8 +93,10 @@ impl Process {
     async fn learn_exit(&self) -> Exit {
         let mut watch = self.0.watch.locked().clone();
         loop {
-            if let Some(watch) = watch.take() {
-                while let Ok(Some(reply)) = watch.reply().await {
+            if watch.is_none() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            } else if let Some(watch) = watch.take() {
+                while let Ok(Some(reply)) = watch.0.reply().await {
                     match reply {
                         Reply::Ended(exit) => return exit,
                         Reply::Dropped(bytes) => _ = self.0.dropped_bytes.send_replace(bytes),
@@ -102,12 +109,12 @@ impl Process {
                     Some(exit) => return exit.clone(),
                     None => watch.clone_from(&found.0.watch.locked()),
                 },
-                Ok(Found::Failed(_) | Found::Nothing) => return Exit::lost(),
+                Ok(Found::Failed(_) | Found::Nothing) => match self.0.run.end_strays().await {
+                    Ok(()) => return Exit::lost(),
+                    Err(error) => tracing::warn!(%error, "cannot end a task whose files are lost"),
+                },
                 // To call the run lost now could unmount a volume under a live task.
-                Err(error) => {
-                    tracing::warn!(%error, "cannot tell yet whether a task has ended");
-                    tokio::time::sleep(RETRY_PAUSE).await;
-                }
+                Err(error) => tracing::warn!(%error, "cannot tell yet whether a task has ended"),
             }
         }
     }
@@ -118,19 +125,31 @@ impl Process {
             let why = format!("{signal} is not a signal; use 1 to {}", libc::SIGRTMAX());
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         }
-        if !self.0.exit.initialized() {
-            self.0.run.ask(&Request::Signal(signal), &[]).await?;
+        if self.0.exit.initialized() {
+            return Ok(());
+        }
+        let request = Request::Signal(signal);
+        let asked = tokio::time::timeout(SUPERVISOR_PATIENCE, self.0.run.ask(&request, &[])).await;
+        if !matches!(asked, Ok(Ok(Some(_)))) {
+            // SAFETY: it is only sent, so it does no harm if libc reserves it.
+            self.0.started.task.signal(unsafe { Signal::from_raw_unchecked(signal) });
         }
         Ok(())
     }
 
-    /// Kills every process of the run. [`Process::wait`] tells when they are gone.
-    pub async fn kill(&self) {
-        // The supervisor kills all the others when the task's own process ends.
-        while let Err(error) = self.signal(libc::SIGKILL).await {
-            tracing::warn!(%error, "cannot kill a task yet");
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
+    /// Kills every process of the run, and returns when they are gone.
+    pub async fn kill(&self) -> Exit {
+        let insist = async {
+            loop {
+                // The supervisor kills all the others when the task's own process ends.
+                _ = self.signal(libc::SIGKILL).await;
+                tokio::time::sleep(SUPERVISOR_PATIENCE).await;
+                if let Err(error) = self.0.run.end_strays().await {
+                    tracing::warn!(%error, "cannot kill a task yet");
+                }
+            }
+        };
+        tokio::select! { biased; exit = self.wait() => exit, never = insist => never }
     }
 
     /// Sends a signal, and SIGKILL if the run has not ended within the timeout.
@@ -143,8 +162,7 @@ impl Process {
             exit = self.wait() => return exit,
             () = self.has_run_for(timeout) => {}
         }
-        self.kill().await;
-        let exit = self.wait().await;
+        let exit = self.kill().await;
         let timed_out = exit.signal == Some(libc::SIGKILL) && signal != libc::SIGKILL;
         Exit { timed_out, ..exit }
     }
@@ -180,7 +198,7 @@ impl Process {
 
     /// Runs a command with the task's environment, user, namespaces, cgroup and capabilities.
     pub async fn exec(&self, request: ExecRequest) -> Result<ExecSession, StartError> {
-        exec::start(&self.0.run, request).await
+        exec::start(&self.0.run, self.0.started.protocol, request).await
     }
 }
 

@@ -25,6 +25,10 @@ impl ProcessId {
         Self { pid, start_ticks: start_ticks(pid).unwrap_or_default() }
     }
 
+    pub fn find(pid: u32) -> Option<Self> {
+        Some(Self { pid, start_ticks: start_ticks(pid)? })
+    }
+
     pub fn exists(self) -> bool {
         start_ticks(self.pid) == Some(self.start_ticks)
     }
@@ -35,14 +39,21 @@ impl ProcessId {
         stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('t'))
     }
 
-    /// Kills the process if it still exists, and waits until it has died.
-    pub fn kill(self, patience: Duration) {
-        let Some(process) = open(self.pid).filter(|_| self.exists()) else { return };
-        if pidfd_send_signal(&process, Signal::KILL).is_ok() {
-            let timeout = Timespec::try_from(patience).unwrap_or_default();
-            let died = || poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&timeout));
-            let _ = rustix::io::retry_on_intr(died);
-        }
+    /// Says whether the process was there to be signalled.
+    pub fn signal(self, signal: Signal) -> bool {
+        self.open().is_some_and(|process| pidfd_send_signal(process, signal).is_ok())
+    }
+
+    /// Blocks until it has died.
+    pub fn ends_within(self, patience: Duration) -> bool {
+        let Some(process) = self.open() else { return !self.exists() };
+        let timeout = Timespec::try_from(patience).unwrap_or_default();
+        let died = || poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&timeout));
+        rustix::io::retry_on_intr(died) == Ok(1)
+    }
+
+    fn open(self) -> Option<OwnedFd> {
+        open(self.pid).filter(|_| self.exists())
     }
 }
 

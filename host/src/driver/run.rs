@@ -8,16 +8,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::process::Signal;
+
 use super::record::{Begun, Outcome, Part, Record, Started};
+use super::strays::{self, Census};
 use super::wire::{AsyncChannel, Channel, PROTOCOL, Reply, Request};
-use super::{Exit, Process, StartError};
+use super::{Exit, Process, StartError, connections};
 use crate::os::{self, Context};
 use crate::sync::blocking;
 
 /// How long a killed process may take to go.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
-/// How long a supervisor may hold its record without answering on its socket.
-const SILENCE_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a supervisor may hold its record without listening on its socket.
+const SILENCE_PATIENCE: Duration = Duration::from_secs(4);
+/// How long one may take to answer before it is taken to be stopped.
+const ANSWER_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Run {
@@ -61,6 +66,7 @@ impl Run {
         fds: &[BorrowedFd<'_>],
     ) -> io::Result<Option<(Reply, AsyncChannel)>> {
         let exchange = async {
+            let _turn = connections::for_request().await;
             let channel = AsyncChannel::new(Channel(os::connect_to_supervisor(&self.dir)?))?;
             channel.send(request, fds).await?;
             io::Result::Ok(channel.reply().await?.map(|reply| (reply, channel)))
@@ -71,7 +77,13 @@ impl Run {
             ErrorKind::ConnectionReset,
             ErrorKind::BrokenPipe,
         ];
-        match exchange.await {
+        let wake = async {
+            loop {
+                tokio::time::sleep(ANSWER_PATIENCE).await;
+                self.signal_supervisor(Signal::CONT);
+            }
+        };
+        match tokio::select! { answer = exchange => answer, never = wake => never } {
             Err(error) if gone.contains(&error.kind()) => Ok(None),
             result => result.context(format_args!("reach the supervisor in {:?}", self.dir)),
         }
@@ -97,9 +109,13 @@ impl Run {
             }
             // The supervisor is on its way out: it has closed its socket but not yet its record.
             if pause > SILENCE_PATIENCE / 2 {
-                let dir = &self.dir;
-                let why = format!("the supervisor in {dir:?} lives but does not answer; kill it");
-                return Err(io::Error::new(ErrorKind::TimedOut, why));
+                self.end_strays().await?;
+                let run = self.clone();
+                return blocking(move || run.conclude()).await?.ok_or_else(|| {
+                    let why =
+                        format!("a process holds {:?}, and does not answer; kill it", self.dir);
+                    io::Error::new(ErrorKind::TimedOut, why)
+                });
             }
             tokio::time::sleep(pause).await;
             pause *= 2;
@@ -127,6 +143,12 @@ impl Run {
         Ok(Some(Found::Started(Process::ended(self.clone(), started.unwrap_or(unknown), exit))))
     }
 
+    /// Ends a run that cannot be reached through its files.
+    pub async fn end_strays(&self) -> io::Result<()> {
+        let dir = self.dir.clone();
+        blocking(move || Census::take()?.end(&dir)).await
+    }
+
     pub fn read<P: Part>(&self) -> io::Result<Option<P>> {
         Record::open(&self.dir)?.map_or(Ok(None), |record| record.read())
     }
@@ -135,14 +157,12 @@ impl Run {
         let stop = async {
             if let Found::Started(process) = self.find().await? {
                 process.kill().await;
-                process.wait().await;
             }
             io::Result::Ok(())
         };
         if !matches!(tokio::time::timeout(KILL_PATIENCE, stop).await, Ok(Ok(()))) {
             // The supervisor is stuck, perhaps on a FIFO that nobody reads. Its task dies with it.
-            let run = self.clone();
-            blocking(move || run.kill_supervisor()).await?;
+            self.signal_supervisor(Signal::KILL);
             tokio::time::timeout(KILL_PATIENCE, self.find())
                 .await
                 .context(format_args!("stop the processes of {:?}", self.dir))??;
@@ -157,20 +177,18 @@ impl Run {
         .await
     }
 
-    fn kill_supervisor(&self) -> io::Result<()> {
-        if let Some(begun) = self.read::<Begun>()?.filter(|begun| begun.boot == os::boot_id()) {
-            begun.supervisor.kill(KILL_PATIENCE);
-        }
-        Ok(())
+    pub fn signal_supervisor(&self, signal: Signal) {
+        let begun = self.read::<Begun>().ok().flatten();
+        begun.filter(|it| it.boot == os::boot_id()).map(|it| it.supervisor.signal(signal));
     }
 }
 
 /// A task dies with its supervisor. This waits for that, and catches what slipped through.
 fn kill_orphans(begun: &Begun, started: Option<&Started>) -> io::Result<()> {
     if let Some(started) = started.filter(|_| begun.boot == os::boot_id()) {
-        for process in [Some(started.task), started.init].into_iter().flatten() {
-            process.kill(KILL_PATIENCE);
-        }
+        let processes: Vec<_> = [started.task].into_iter().chain(started.init).collect();
+        processes.iter().for_each(|process| _ = process.signal(Signal::KILL));
+        strays::all_end(&processes)?;
     }
     begun.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.remove())
 }

@@ -22,8 +22,8 @@ use crate::os::{self, Context};
 /// The `argv[0]` under which the agent's own program becomes the spawner.
 pub const NAME: &str = "piton-spawner";
 
-/// Room for the name and run directory that a supervisor shows in `ps`.
-const TITLE_BYTES: usize = 256;
+/// Room for the run directory that a supervisor shows in `ps`.
+pub const MAX_TITLE_BYTES: usize = 512;
 
 /// The agent's handle. The process is started on first use, and again if it has died.
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Running {
         let channel = AsyncChannel::new(ours)?;
         let child = Command::new("/proc/self/exe")
             .arg0(NAME)
-            .arg(" ".repeat(TITLE_BYTES))
+            .arg(" ".repeat(supervisor::SUPERVISOR_NAME.len() + MAX_TITLE_BYTES))
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH"))
             .stdin(theirs.0)

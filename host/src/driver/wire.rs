@@ -23,21 +23,25 @@ use tokio::io::unix::AsyncFd;
 use super::record::Started;
 use super::{ExecRequest, Exit, StartError};
 
-/// Number 2 added [`Reply::Dropped`].
+/// Number 2 added [`Reply::Dropped`] and [`Request::EndInput`].
 pub const PROTOCOL: u32 = 2;
 
-const MAX_FDS: usize = 4;
+const MAX_FDS: usize = 5;
 
-/// The one message that the agent sends on a connection to a supervisor.
+/// What the agent says to a supervisor. All but the last open a connection.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Answered with `Running`, then with any number of `Dropped`, and last with `Ended`.
     Watch,
     /// Answered with `Done`.
     Signal(i32),
-    /// Carries a [`Report`] channel and, unless a terminal is wanted, the three standard streams.
-    /// Answered with `Done`, and later with `CommandEnded`. Hanging up kills the command.
+    /// Carries a [`Report`] channel and, unless a terminal is wanted, the three standard streams and
+    /// the other end of the input. Answered with `Done`, and later with `CommandEnded`. Hanging up
+    /// kills the command.
     Exec(ExecRequest),
+    /// Follows `Exec`. Until then the supervisor keeps the command's input open, so that input which
+    /// is cut short never looks complete.
+    EndInput,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -146,7 +150,18 @@ impl AsyncChannel {
         self.0.async_io(Interest::READABLE, |fd| Channel(fd).receive()).await
     }
 
+    /// The other end sees a hang-up, and can still be heard.
+    pub fn hang_up(&self) {
+        _ = net::shutdown(self, net::Shutdown::Write);
+    }
+
     pub async fn reply(&self) -> io::Result<Option<Reply>> {
         Ok(self.receive().await?.map(|(reply, _)| reply))
+    }
+}
+
+impl AsFd for AsyncChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

@@ -14,7 +14,7 @@ use super::host::Error;
 use super::host::files::Root;
 use super::host::http::Outgoing;
 use super::host::output::Output;
-use super::limits::{Limiter, MAX_HANDLES, MAX_HEAVY_HANDLES, clip};
+use super::limits::{Limiter, MAX_HANDLES, MAX_HEAVY_HANDLES, MAX_OUTPUT_BYTES, clip};
 use super::load::Hook;
 use super::outputs::Outputs;
 use super::point::Point;
@@ -95,6 +95,10 @@ impl HookCall {
 
     /// A hook's words, made fit to store and show.
     pub(super) fn presentable(&self, text: &str) -> String {
+        // Searching it would take long, and cutting it first could leave part of a secret.
+        if text.len() > 2 * MAX_OUTPUT_BYTES && !self.hidden.is_empty() {
+            return format!("(a text of {} bytes, which is too long to show)", text.len());
+        }
         clip(&redact(text, &self.hidden))
     }
 

@@ -4,10 +4,12 @@
 
 use std::hash::{Hash, Hasher};
 use std::io::{Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::{fs, io};
 
 use bytes::Bytes;
+use rustix::fs::StatVfsMountFlags;
 use tokio::io::AsyncWriteExt;
 use wasmtime::component::Component;
 use wasmtime::{Engine, bail, format_err};
@@ -20,16 +22,22 @@ use crate::sync::blocking;
 /// The `argv[0]` under which this executable is the compiler.
 pub const COMPILER_NAME: &str = "piton-compile";
 
+/// Its exit codes.
+const INVALID: i32 = 1;
+const NO_ROOM: i32 = 2;
+
 /// Reads a component from stdin, and writes its machine code to stdout.
 pub fn compiler_main(_: Vec<String>) -> i32 {
-    let compile = || -> wasmtime::Result<()> {
+    let compile = || -> wasmtime::Result<Vec<u8>> {
         let mut component = Vec::new();
         std::io::stdin().read_to_end(&mut component)?;
-        let code = Engine::new(&compiler_config())?.precompile_component(&component)?;
-        let mut stdout = std::io::stdout();
-        Ok(stdout.write_all(&code).and_then(|()| stdout.flush())?)
+        Engine::new(&compiler_config())?.precompile_component(&component)
     };
-    compile().map_or_else(|error| write!(std::io::stderr(), "{error:#}").map_or(2, |()| 1), |()| 0)
+    let mut stdout = std::io::stdout();
+    match compile() {
+        Ok(code) => stdout.write_all(&code).and_then(|()| stdout.flush()).map_or(NO_ROOM, |()| 0),
+        Err(error) => write!(std::io::stderr(), "{error:#}").map_or(INVALID, |()| INVALID),
+    }
 }
 
 /// Loads a component's machine code from the cache, compiling it first if need be.
@@ -43,23 +51,53 @@ pub async fn load(
     let mut compatibility = std::hash::DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut compatibility);
     let path = cache_dir.join(format!("{digest}-{:016x}.cwasm", compatibility.finish()));
-    // SAFETY: only the agent's user can write to the cache, and a file appears there whole, by
-    // rename, as the output of `compiler_main`. It is never changed afterwards.
-    let cached = || unsafe { Component::deserialize_file(engine, &path) };
+    let cached = || {
+        let (engine, path) = (engine.clone(), path.clone());
+        blocking(move || from_cache(&engine, &path))
+    };
     let _turn = compiling.lock().await;
-    if let Ok(component) = cached() {
+    if let Ok(component) = cached().await {
         return Ok(component);
     }
-    if let Err(error) = compile_to(&path, component).await {
-        // The disk may be full, and the agent must still start. A bad component fails again here.
-        tracing::debug!(%error, "compiling a hook in the agent's own process");
-        let (engine, component) = (engine.clone(), component.clone());
-        let compiled = blocking(move || Component::new(&engine, component)).await;
-        return compiled.map_err(|error| error.context("it is truncated or invalid"));
+    match compile_to(&path, component).await {
+        Ok(()) => cached().await,
+        // The disk may be full, and the agent must still start.
+        Err(error) if error.is::<io::Error>() => {
+            tracing::warn!(%error, "cannot cache a hook, so it is compiled in the agent itself");
+            let (engine, component) = (engine.clone(), component.clone());
+            let compiled = blocking(move || Component::new(&engine, component)).await;
+            compiled.map_err(|error| error.context("it is truncated or invalid"))
+        }
+        Err(error) => Err(error),
     }
-    cached()
 }
 
+fn from_cache(engine: &Engine, path: &Path) -> wasmtime::Result<Component> {
+    if fs::read_to_string(checksum_file(path))? != checksum(path)? {
+        bail!("its machine code in {path:?} is damaged");
+    }
+    let may_execute = !rustix::fs::statvfs(path)?.f_flag.contains(StatVfsMountFlags::NOEXEC);
+    // SAFETY: only the agent's user can write to the cache. A file appears there whole, by rename,
+    // as the output of `compiler_main`, and its checksum shows that it is still that.
+    unsafe {
+        match may_execute {
+            true => Component::deserialize_file(engine, path),
+            false => Component::deserialize(engine, fs::read(path)?),
+        }
+    }
+}
+
+fn checksum_file(code: &Path) -> PathBuf {
+    code.with_added_extension("crc")
+}
+
+fn checksum(code: &Path) -> io::Result<String> {
+    let mut reader = flate2::CrcReader::new(fs::File::open(code)?);
+    io::copy(&mut reader, &mut io::sink())?;
+    Ok(format!("{:08x}", reader.crc().sum()))
+}
+
+/// It fails with an [`io::Error`] where compiling in this process may still work.
 async fn compile_to(path: &Path, component: &[u8]) -> wasmtime::Result<()> {
     let code = Draft::new(path)?;
     let mut compiler = tokio::process::Command::new("/proc/self/exe")
@@ -71,11 +109,27 @@ async fn compile_to(path: &Path, component: &[u8]) -> wasmtime::Result<()> {
         .spawn()?;
     let mut input =
         compiler.stdin.take().ok_or_else(|| format_err!("the compiler has no input"))?;
-    input.write_all(component).await?;
+    // If it has died, its status says why.
+    _ = input.write_all(component).await;
     drop(input);
     let output = compiler.wait_with_output().await?;
-    if !output.status.success() {
-        bail!("{}", String::from_utf8_lossy(&output.stderr));
+    match output.status.code() {
+        Some(0) => {}
+        Some(NO_ROOM) => return Err(io::Error::from(io::ErrorKind::StorageFull).into()),
+        Some(INVALID) => {
+            bail!("it is truncated or invalid: {}", String::from_utf8_lossy(&output.stderr))
+        }
+        _ => bail!(
+            "its compiler ended with {}; give the agent more memory, or use a smaller hook",
+            output.status
+        ),
     }
-    Ok(blocking(move || code.finish()).await?)
+    let path = path.to_owned();
+    Ok(blocking(move || {
+        code.finish()?;
+        let sum = Draft::new(&checksum_file(&path))?;
+        sum.file().write_all(checksum(&path)?.as_bytes())?;
+        sum.finish()
+    })
+    .await?)
 }

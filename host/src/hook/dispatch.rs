@@ -1,11 +1,11 @@
 //! Calls the hooks of a point in order, waits when they ask to, and keeps what they produce.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -81,15 +81,21 @@ impl Hooks {
         let Some(alloc) = subject.alloc().filter(|_| hook.definition.background) else {
             return self.settle(hook, point, subject, false).await;
         };
-        let (done, after_this) = oneshot::channel::<()>();
-        let earlier = alloc.background.locked().insert(hook.name().clone(), after_this);
+        let mut place = match alloc.background.join(hook.name(), point) {
+            Ok(place) => place,
+            Err(dropped) => {
+                hook.stats.dropped.fetch_add(1, Relaxed);
+                if dropped.is_power_of_two() {
+                    let cause = format!("it cannot keep up, and has missed {dropped} call(s)");
+                    self.fail(hook, (point, subject), cause, "", true);
+                }
+                return Ok(());
+            }
+        };
         let (hooks, hook, subject) = (self.clone(), hook.clone(), subject.clone());
         let call = async move {
-            if let Some(earlier) = earlier {
-                _ = earlier.await;
-            }
+            place.turn().await;
             _ = hooks.settle(&hook, point, &subject, true).await;
-            drop(done);
         };
         self.background.spawn(call.in_current_span());
         Ok(())
@@ -107,7 +113,7 @@ impl Hooks {
             Point::Shutdown => Some(Duration::ZERO),
             // The operator's command is waiting.
             Point::Admit => Some(hook.definition.timeout),
-            _ if point.is_cleanup() || in_background => Some(hook.definition.cleanup_wait),
+            _ if !point.is_setup() || in_background => Some(hook.definition.cleanup_wait),
             _ => None,
         };
         let give_up_at = patience.and_then(|patience| Instant::now().checked_add(patience));

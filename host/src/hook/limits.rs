@@ -43,6 +43,9 @@ pub const MAX_CALLS: u32 = 512;
 pub const MAX_CALLS_PER_HOOK: usize = 64;
 pub const MAX_CALLS_PER_CSI_HOOK: usize = 256;
 
+/// Calls of one background hook about one allocation that wait for their turn.
+pub const MAX_QUEUED_CALLS: usize = 64;
+
 /// Stops a guest that asks for more memory or table space than it may have.
 pub struct Limiter {
     max_memory_bytes: usize,

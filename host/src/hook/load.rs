@@ -59,6 +59,8 @@ pub struct Hook {
 pub struct Stats {
     pub calls: AtomicU64,
     pub failures: AtomicU64,
+    /// Calls in the background that a full queue did not take.
+    pub dropped: AtomicU64,
     pub total_nanos: AtomicU64,
     pub max_nanos: AtomicU64,
 }
@@ -111,6 +113,9 @@ impl Hooks {
     }
 
     async fn compile(&self, definition: &Definition, bytes: &Bytes) -> wasmtime::Result<Component> {
+        if let Some(twin) = self.registry.load().with_digest(&definition.digest) {
+            return Ok(twin.instance.component().clone());
+        }
         let (runtime, cache_dir) = (&self.runtime, &self.services.cache_dir);
         let mut compiling = pin!(compile::load(runtime, cache_dir, &definition.digest, bytes));
         let start = Instant::now();

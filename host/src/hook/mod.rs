@@ -5,6 +5,7 @@
 //! long-running thread is the engine's clock, which sleeps while no hook runs.
 
 mod answer;
+mod background;
 mod builtin;
 mod call;
 mod compile;
@@ -54,6 +55,8 @@ use crate::report::Bus;
 use crate::store::Store;
 use crate::volumes::Catalog;
 
+const BACKGROUND_PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
+
 /// What hooks reach, beyond the allocation that they are called for.
 pub struct Services {
     pub store: Store,
@@ -73,6 +76,8 @@ pub struct Hooks {
     registry: ArcSwap<registry::Registry>,
     /// Keeps two changes of the registry apart.
     installing: tokio::sync::Mutex<()>,
+    /// Told when the registry is swapped.
+    swapped: tokio::sync::Notify,
     background: TaskTracker,
 }
 
@@ -84,13 +89,16 @@ impl Hooks {
             runtime: engine::Runtime::new(interfaces).map_err(LoadError::engine)?,
             registry: ArcSwap::default(),
             installing: tokio::sync::Mutex::default(),
+            swapped: tokio::sync::Notify::new(),
             background: TaskTracker::new(),
         }))
     }
 
-    /// Waits for the calls that run in the background.
+    /// Waits a while for the calls that run in the background.
     pub async fn finish_background(&self) {
         self.background.close();
-        self.background.wait().await;
+        if tokio::time::timeout(BACKGROUND_PATIENCE, self.background.wait()).await.is_err() {
+            tracing::warn!(calls = self.background.len(), "giving up on hooks in the background");
+        }
     }
 }

@@ -69,6 +69,11 @@ impl Registry {
         hooks
     }
 
+    pub fn with_digest(&self, digest: &str) -> Option<Arc<Hook>> {
+        let mut all = self.current.iter().chain(self.retired.iter().map(|(hook, _)| hook));
+        all.find(|hook| hook.definition.digest == digest).cloned()
+    }
+
     fn stored(&self) -> Installed {
         let retired = self.retired.iter().map(|(hook, until)| (hook.definition.clone(), *until));
         Installed {
@@ -137,7 +142,14 @@ impl Hooks {
                 Err(error) => tracing::warn!(%error, "a removed hook will not clean up"),
             }
         }
-        self.swap(Registry { generation, current, retired }, &before).await
+        let mut needed: Vec<(Arc<Hook>, u64)> = Vec::new();
+        for (hook, until) in retired.into_iter().rev() {
+            let later = current.iter().chain(needed.iter().map(|(hook, _)| hook));
+            if has_work_left(&hook, later) {
+                needed.insert(0, (hook, until));
+            }
+        }
+        self.swap(Registry { generation, current, retired: needed }, &before).await
     }
 
     /// Forgets the retired hooks that no allocation from `oldest_generation` on can need.
@@ -173,6 +185,7 @@ impl Hooks {
             self.services.store.commit(Batch::of(&stored)).await.map_err(LoadError::engine)?;
         }
         self.registry.store(Arc::new(registry));
+        self.swapped.notify_waiters();
         Ok(())
     }
 
@@ -193,6 +206,14 @@ impl Hooks {
     fn component_path(&self, definition: &Definition) -> PathBuf {
         self.services.components_dir.join(format!("{}.wasm", definition.digest))
     }
+}
+
+/// Whether a retired hook has a point that no later one of its name takes over in every case.
+fn has_work_left<'a>(hook: &Hook, later: impl Iterator<Item = &'a Arc<Hook>> + Clone) -> bool {
+    let heirs = later
+        .filter(|it| it.name() == hook.name() && it.definition.select == hook.definition.select);
+    let mut owed = hook.points().filter(|it| it.is_cleanup() || *it == Point::Credentials);
+    owed.any(|point| !heirs.clone().any(|heir| heir.points.contains_key(&point)))
 }
 
 fn keep(path: &Path, component: &[u8]) -> io::Result<()> {

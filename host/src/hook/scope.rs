@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use arc_swap::ArcSwap;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, RwLock};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
+use super::background::Background;
 use super::outputs::Outputs;
 use super::refs::{GroupRef, TaskRef};
 use super::resources::Resources;
@@ -17,6 +19,7 @@ use crate::report::Journal;
 use crate::spec::config::HostVolume;
 use crate::spec::facts::NodeFacts;
 use crate::spec::id::{AllocId, HookName, TaskName, VolumeKey};
+use crate::spec::interpolate::Room;
 use crate::spec::job::{Job, Vars};
 use crate::sync::Unpoisoned;
 use crate::volumes::{Catalog, SecretsRequest};
@@ -36,8 +39,7 @@ pub struct AllocScope {
     pub journal: Journal,
     pub condition: Mutex<Condition>,
     pub steps: Steps,
-    /// For each background hook, the end of its latest call, which its next call waits for.
-    pub background: Mutex<BTreeMap<HookName, oneshot::Receiver<()>>>,
+    pub background: Background,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -54,6 +56,19 @@ pub struct Condition {
 pub struct Steps {
     /// The words of a plugin that could not keep what the tasks wrote.
     pub data_loss: OnceLock<String>,
+    /// Shared by the claims that are being saved.
+    pub(super) claiming: RwLock<()>,
+    /// Ends the wait of a step that has not reached its plugin.
+    pub(super) unwanted: CancellationToken,
+}
+
+impl Steps {
+    /// For an allocation that has ended. When this returns, it has all the claims it will ever have,
+    /// and each other step in flight holds the lock of a volume that it has claimed.
+    pub async fn close(&self) {
+        self.unwanted.cancel();
+        drop(self.claiming.write().await);
+    }
 }
 
 impl AllocScope {
@@ -163,8 +178,8 @@ impl TaskScope {
     }
 
     /// Expands `${…}` from these variables and the node's facts.
-    pub fn expand(&self, text: &str, env: &Vars) -> String {
-        self.alloc.facts.expand(text, env)
+    pub fn expand(&self, text: &str, env: &Vars) -> Result<String, String> {
+        self.alloc.facts.expand(text, env, &mut Room::default())
     }
 
     /// Resolves once a restart has been asked for.

@@ -19,13 +19,21 @@ impl Hooks {
     pub async fn tick(self: &Arc<Self>, task: &Arc<TaskScope>, changed: impl Fn()) -> ! {
         let mut told = task.ticking();
         loop {
-            let requested = task.requested.notified();
+            let (requested, swapped) = (task.requested.notified(), self.swapped.notified());
+            let requested = async {
+                tokio::select! { () = requested => {} () = swapped => {} }
+            };
             if told != task.ticking() {
                 told = task.ticking();
                 changed();
             }
-            let next = task.live.locked().ticks.clone().into_iter().min_by_key(|(_, due)| *due);
-            match next {
+            let mut ticks = task.live.locked().ticks.clone();
+            if !ticks.is_empty() {
+                // The tick of a hook that is off waits for it to come back.
+                let hooks = self.hooks_for(Point::Tick, &Subject::of_task(task));
+                ticks.retain(|name, _| hooks.iter().any(|hook| hook.name() == name));
+            }
+            match ticks.into_iter().min_by_key(|(_, due)| *due) {
                 None => requested.await,
                 Some((name, due)) if due <= Instant::now() => {
                     self.tick_once(task, &name, due).await
@@ -38,7 +46,7 @@ impl Hooks {
     /// Unlike other points, a tick that must wait gives way, so that it holds up no other tick.
     async fn tick_once(self: &Arc<Self>, task: &Arc<TaskScope>, name: &HookName, due: Instant) {
         let subject = Subject::of_task(task);
-        let mut again = None;
+        let mut again = Some(MIN_DELAY);
         if let Some(hook) =
             self.hooks_for(Point::Tick, &subject).iter().find(|it| it.name() == name)
         {

@@ -8,7 +8,7 @@ use rustix::fs::{self, AtFlags, Gid, Mode, Stat, Timespec, Timestamps, Uid, Xatt
 use rustix::io::Errno;
 
 use super::overlay::{Overlay, is_safe_attribute};
-use super::pax::Records;
+use super::pax::{self, Records};
 
 /// The kernel's limit, for one value and for a file's list of names.
 const MAX_XATTR_BYTES: usize = 64 << 10;
@@ -36,24 +36,25 @@ impl Attributes {
         let number = |field: &[u8], parsed: io::Result<u64>| {
             if field.iter().all(|byte| matches!(byte, 0 | b' ')) { Ok(0) } else { parsed }
         };
-        let id = |field: &[u8], parsed| {
-            let id = u32::try_from(number(field, parsed)?).ok().filter(|id| *id != u32::MAX);
+        let id = |key: &[u8], field: &[u8], parsed| {
+            let id =
+                records.get(key).map_or_else(|| number(field, parsed), |it| pax::number(it))?;
+            let id = u32::try_from(id).ok().filter(|id| *id != u32::MAX);
             id.ok_or_else(|| io::Error::other("its owner is out of range"))
         };
         let raw = header.as_old();
         let seconds = header.mtime().ok().and_then(|it| it.try_into().ok()).unwrap_or_default();
+        let exact = records.get(&b"mtime"[..]).and_then(|text| pax::time(text));
         let mut attributes = Self {
-            uid: id(&raw.uid, header.uid())?,
-            gid: id(&raw.gid, header.gid())?,
+            uid: id(b"uid", &raw.uid, header.uid())?,
+            gid: id(b"gid", &raw.gid, header.gid())?,
             mode: Mode::from_raw_mode(header.mode()? & 0o7777),
-            modified: Timespec { tv_sec: seconds, tv_nsec: 0 },
+            modified: exact.unwrap_or(Timespec { tv_sec: seconds, tv_nsec: 0 }),
             extended: Vec::new(),
         };
         for (key, value) in records {
             if let Some(name) = key.strip_prefix(b"SCHILY.xattr.") {
                 attributes.extended.push((name.into(), value.to_vec()));
-            } else if key.starts_with(b"GNU.sparse.") {
-                return Err(io::Error::other("sparse files in PAX format are not supported"));
             }
         }
         Ok(attributes)
@@ -112,7 +113,7 @@ fn where_possible(overlay: Overlay, result: rustix::io::Result<()>) -> io::Resul
 }
 
 pub fn modified(stat: &Stat) -> Timespec {
-    Timespec { tv_sec: stat.st_mtime, tv_nsec: 0 }
+    Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec.try_into().unwrap_or_default() }
 }
 
 pub fn times(time: Timespec) -> Timestamps {

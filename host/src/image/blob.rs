@@ -20,6 +20,8 @@ pub enum Compression {
     None,
     Gzip,
     Zstd,
+    /// By its name. OCI allows no other.
+    Other(&'static str),
 }
 
 impl Blob {
@@ -44,6 +46,9 @@ impl Compression {
         match start {
             [0x1f, 0x8b, ..] => Self::Gzip,
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::Zstd,
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Self::Other("xz"),
+            [b'B', b'Z', b'h', _, 0x31, 0x41, 0x59, 0x26, ..] => Self::Other("bzip2"),
+            [0x04, 0x22, 0x4d, 0x18, ..] => Self::Other("lz4"),
             _ => Self::None,
         }
     }
@@ -52,6 +57,10 @@ impl Compression {
 pub fn decompress<'a>(reader: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
     Ok(match Compression::of(reader.fill_buf()?) {
+        Compression::Other(name) => {
+            let why = format!("it is compressed with {name}; pack it with gzip or zstd");
+            return Err(io::Error::other(why));
+        }
         Compression::None => Box::new(reader),
         Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(reader)),
         Compression::Zstd => Box::new(zstd::Decoder::with_buffer(reader)?),

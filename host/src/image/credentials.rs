@@ -8,8 +8,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 
-use super::ImageError;
 use super::reference::canonical_registry;
+use super::{ImageError, helper};
 use crate::spec::job::RegistryAuth;
 use crate::spec::secret::Secret;
 
@@ -68,6 +68,17 @@ impl Credentials {
             let address = key.split_once("://").map_or(key.as_str(), |(_, rest)| rest);
             address.split('/').next().is_some_and(|host| canonical_registry(host) == registry)
         };
+        let own_helper = file.cred_helpers.iter().find_map(|(key, it)| is_ours(key).then_some(it));
+        let helper = Some(own_helper.unwrap_or(&file.creds_store)).filter(|it| !it.is_empty());
+        // A public image needs no login, so a helper that fails is only noted.
+        let mut note = String::new();
+        if let Some(name) = helper {
+            let origin = format!("the credential helper {name:?} in {path}");
+            match helper::ask(name, registry) {
+                Ok(login) => return Ok(Self::login(&login.username, &login.secret, &origin)),
+                Err(why) => note = format!(" ({origin} {why})"),
+            }
+        }
         let login = file.auths.iter().find_map(|(key, login)| is_ours(key).then_some(login));
         Ok(match login {
             Some(login) if !login.identitytoken.is_empty() => {
@@ -86,10 +97,7 @@ impl Credentials {
             Some(login) if !login.username.is_empty() => {
                 Self::login(&login.username, &login.password, &path)
             }
-            _ if !file.creds_store.is_empty() || file.cred_helpers.keys().any(is_ours) => {
-                Self::anonymous(&format!(" (the credential helper in {path} is not supported)"))
-            }
-            _ => Self::anonymous(""),
+            _ => Self::anonymous(&note),
         })
     }
 
@@ -136,12 +144,6 @@ mod tests {
         assert_eq!(find("docker.io", json).unwrap().basic, Some(Secret::new("YTpi")));
         assert_eq!(find("box:5000", json).unwrap().basic, Some(Secret::new("Yzpk")));
         assert_eq!(find("box", json).unwrap().basic, None);
-    }
-
-    #[test]
-    fn a_credential_helper_is_named_as_not_supported() {
-        let found = find("box", r#"{"auths": {"box": {}}, "credsStore": "pass"}"#).unwrap();
-        assert!(found.advice.contains("credential helper in config.json is not supported"));
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub enum ImageError {
     #[error("{registry} denied access{detail}; {advice}")]
     Denied { registry: String, detail: String, advice: String },
     #[error("the registry answered with status {status}{detail}")]
-    Status { status: u16, detail: String },
+    Status { status: u16, detail: String, retry_after: Option<std::time::Duration> },
     #[error("the connection to {registry} failed: {cause}")]
     Connection { registry: String, cause: String },
     #[error(

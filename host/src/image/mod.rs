@@ -13,6 +13,7 @@ mod credentials;
 mod digest;
 mod error;
 mod gc;
+mod helper;
 mod images;
 mod locks;
 mod manifest;
@@ -24,6 +25,7 @@ mod pull;
 mod reference;
 mod registry;
 mod session;
+mod sparse;
 #[cfg(test)]
 mod tests;
 mod tree;

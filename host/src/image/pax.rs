@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 use std::io;
 
-const BLOCK_BYTES: usize = 512;
+use rustix::fs::Timespec;
+
+pub const BLOCK_BYTES: usize = 512;
 
 pub type Records<'a> = BTreeMap<&'a [u8], &'a [u8]>;
 
@@ -44,6 +46,22 @@ fn parse(mut content: &[u8]) -> Option<Records<'_>> {
     Some(records)
 }
 
-fn malformed() -> io::Error {
+pub fn number(text: &[u8]) -> io::Result<u64> {
+    str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or_else(malformed)
+}
+
+/// Seconds, with any sign and fraction.
+pub fn time(text: &[u8]) -> Option<Timespec> {
+    let text = str::from_utf8(text).ok()?;
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let nanos: u32 = format!("{fraction:0<9.9}").parse().ok()?;
+    let (seconds, nanos) = (whole.parse::<i64>().ok()?, i64::from(nanos));
+    Some(match text.starts_with('-') && nanos > 0 {
+        true => Timespec { tv_sec: seconds.checked_sub(1)?, tv_nsec: 1_000_000_000 - nanos },
+        false => Timespec { tv_sec: seconds, tv_nsec: nanos },
+    })
+}
+
+pub fn malformed() -> io::Error {
     io::Error::other("its PAX header is malformed")
 }

@@ -145,6 +145,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_fuzzed_reference_is_refused_or_reads_back_as_itself() {
+        let pinned = format!("[::1]:5000/a/b_c@sha256:{}", "0a".repeat(32));
+        crate::os::fuzz::run(&["redis", "example.com:443/team/app:1.2-x", &pinned], |text| {
+            if let Ok(shown) = Reference::parse(text).map(|it| it.to_string()) {
+                assert_eq!(Reference::parse(&shown).unwrap().to_string(), shown);
+                assert!(
+                    shown.bytes().all(|byte| byte.is_ascii_graphic()) && !shown.contains("/../")
+                );
+            }
+        });
+    }
+
+    #[test]
     fn short_names_get_dockers_defaults() {
         let digest = Digest::of("");
         for (short, full) in [

@@ -207,16 +207,26 @@ impl Registry<'_> {
 
     /// Waits until the next attempt, or gives the error back if there is to be none.
     async fn back_off(&self, error: ImageError, failures: &mut u32) -> Result<(), ImageError> {
-        let delay = self.patience.first_delay * (1 << *failures);
+        let mut delay = self.patience.first_delay * (1 << *failures);
+        if let ImageError::Status { retry_after: Some(told), .. } = &error {
+            delay = delay.max(MAX_RETRY_AFTER.min(*told));
+        }
         *failures += 1;
         if !error.is_recoverable() || *failures >= self.patience.attempts {
             return Err(error);
         }
-        self.progress.update(|| format!("Retrying: {error}"));
+        let line = format!("Retrying in {delay:?}: {error}");
+        match delay > self.patience.first_delay * (1 << *failures) {
+            true => self.progress.announce(line),
+            false => self.progress.update(|| line),
+        }
         tokio::time::sleep(delay).await;
         Ok(())
     }
 }
+
+/// The longest that a registry can make one attempt wait.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()

@@ -4,9 +4,9 @@
 //! of any size into memory, and panics on a token that is not a valid header.
 
 use std::error::Error;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{Method, StatusCode};
 use reqwest::{Client, RequestBuilder, Response, Url, redirect};
 use serde_json::Value;
@@ -161,6 +161,7 @@ impl Session {
         if status.is_success() {
             return Ok(response);
         }
+        let retry_after = retry_after(&response);
         let answer = self.json(response).await.unwrap_or_default();
         let authorization = self.authorization.lock().await;
         let secrets = self.credentials.secrets.iter().chain(authorization.iter().map(|it| &it.1));
@@ -175,7 +176,7 @@ impl Session {
                 detail,
                 advice: self.credentials.advice.clone(),
             },
-            _ => ImageError::Status { status: status.as_u16(), detail },
+            _ => ImageError::Status { status: status.as_u16(), detail, retry_after },
         })
     }
 
@@ -207,6 +208,14 @@ impl Session {
         // A redirect's URL may be signed, which makes it a credential.
         connection_error(&self.registry, &error.without_url())
     }
+}
+
+/// The header holds seconds or a date.
+fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let until_date =
+        || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 pub fn oversized(max_bytes: u64) -> ImageError {

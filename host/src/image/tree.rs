@@ -5,17 +5,17 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 
 use super::attributes::{Attributes, modified, times};
-use super::blob::BUFFER_BYTES;
 use super::overlay::{Overlay, kind, make_whiteout, open_dir, stat};
-use crate::os::remove_tree;
+use crate::os::{fd_path, remove_tree};
 
 const MAX_SYMLINKS: usize = 40;
 const MAX_DEPTH: usize = 256;
@@ -144,14 +144,12 @@ impl Tree {
         dir: &Dir,
         name: &OsStr,
         with: &Attributes,
-        content: &mut impl Read,
+        fill: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<()> {
         self.clear(dir, name)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = File::from(fs::openat(&dir.fd, name, flags, Mode::RUSR | Mode::WUSR)?);
-        let mut writer = BufWriter::with_capacity(BUFFER_BYTES, &file);
-        io::copy(content, &mut writer)?;
-        writer.flush()?;
+        fill(&file)?;
         with.apply(&file, self.overlay)
     }
 
@@ -190,9 +188,14 @@ impl Tree {
     }
 
     /// Deletes `name` from the lower layers. What this layer has under that name stays.
-    pub fn whiteout(&self, dir: &Dir, name: &OsStr) -> io::Result<()> {
+    pub fn whiteout(&mut self, dir: &Dir, name: &OsStr) -> io::Result<()> {
         match stat(&dir.fd, name)?.as_ref().map(kind) {
-            None => make_whiteout(&dir.fd, name),
+            // In a directory that has no lower one to merge with, a mount would list the mark.
+            None => {
+                self.stacked = true;
+                let hidden = self.overlay.find(&self.stack, &dir.path, name)?;
+                hidden.map_or(Ok(()), |_| make_whiteout(&dir.fd, name))
+            }
             Some(FileType::Directory) => {
                 self.opaque(&Dir::enter(open_dir(&dir.fd, name)?, dir.path.join(name))?)
             }
@@ -201,7 +204,25 @@ impl Tree {
     }
 
     pub fn opaque(&self, dir: &Dir) -> io::Result<()> {
+        if !self.overlay.is_opaque(&dir.fd) {
+            self.remove_whiteouts(dir)?;
+        }
         self.overlay.make_opaque(&dir.fd)
+    }
+
+    fn remove_whiteouts(&self, dir: &Dir) -> io::Result<()> {
+        for entry in std::fs::read_dir(fd_path(&dir.fd))? {
+            let (kind, name) = entry.and_then(|it| Ok((it.file_type()?, it.file_name())))?;
+            if kind.is_char_device() {
+                fs::unlinkat(&dir.fd, &name, AtFlags::empty())?;
+            } else if kind.is_dir() {
+                let inner = Dir::enter(open_dir(&dir.fd, &name)?, dir.path.join(name))?;
+                if !self.overlay.is_opaque(&inner.fd) {
+                    self.remove_whiteouts(&inner)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Makes room for an entry, since a later one replaces an earlier one of the same name.

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -12,12 +12,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::ImageError;
 use super::attributes::Attributes;
-use super::blob::{Blob, decompress};
+use super::blob::{BUFFER_BYTES, Blob, decompress};
 use super::digest::{Digest, Hashing};
 use super::error::printable;
 use super::overlay::Overlay;
-use super::pax;
 use super::tree::Tree;
+use super::{pax, sparse};
 
 pub const MAX_ENTRIES: u64 = 1_000_000;
 /// The tar reader holds an entry's long names and extended attributes in memory.
@@ -74,9 +74,10 @@ impl Packed {
             digest.verify(Hashing::new(self.blob.clone()).finish().map_err(failed)?)?;
         }
         let mut tree = Tree::create(root, lower, overlay).map_err(failed)?;
-        let mut stream = Hashing::new(Metered(decompress(self.blob).map_err(failed)?, &meter));
+        let mut stream = Metered(Hashing::new(decompress(self.blob).map_err(failed)?), &meter);
         extract(&mut stream, &mut tree, &meter).map_err(failed)?;
-        self.diff_id.verify(stream.finish().map_err(failed)?)?;
+        io::copy(&mut stream, &mut io::sink()).map_err(failed)?;
+        self.diff_id.verify(stream.0.finish().map_err(failed)?)?;
         Ok(tree.stacked)
     }
 }
@@ -114,7 +115,8 @@ fn place(entry: &mut tar::Entry<impl Read>, headers: &[u8], tree: &mut Tree) -> 
     }
     let records = pax::records(headers)?;
     let recorded = |key: &str| records.get(key.as_bytes()).map(|it| OsStr::from_bytes(it).into());
-    let path = confine(&recorded("path").unwrap_or(entry.path()?.into_owned()))?;
+    let path = recorded("GNU.sparse.name").or(recorded("path"));
+    let path = confine(&path.unwrap_or(entry.path()?.into_owned()))?;
     let target = recorded("linkpath").or(entry.link_name()?.map(PathBuf::from));
     let Some((parent, name)) = split(&path) else { return Ok(()) };
     let dir = tree.enter(parent)?;
@@ -134,9 +136,19 @@ fn place(entry: &mut tar::Entry<impl Read>, headers: &[u8], tree: &mut Tree) -> 
         EntryType::Regular if entry.path_bytes().ends_with(b"/") => {
             tree.directory(&dir, name, &attributes).map(drop)
         }
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            tree.file(&dir, name, &attributes, entry)
+        EntryType::GNUSparse => {
+            tree.file(&dir, name, &attributes, |file| sparse::write_without_zeros(entry, file))
         }
+        EntryType::Regular if sparse::is_in_pax_format(&records) => {
+            tree.file(&dir, name, &attributes, |file| sparse::write_pieces(entry, &records, file))
+        }
+        EntryType::Regular | EntryType::Continuous => tree.file(&dir, name, &attributes, |file| {
+            let mut writer = BufWriter::with_capacity(BUFFER_BYTES, file);
+            if io::copy(entry, &mut writer)? < entry.size() {
+                return Err(io::Error::other("the layer ends in the middle of it"));
+            }
+            writer.flush()
+        }),
         EntryType::Fifo => tree.fifo(&dir, name, &attributes),
         EntryType::Symlink => tree.symlink(&dir, name, &attributes, &target.ok_or_else(no_target)?),
         EntryType::Link => {
@@ -188,8 +200,13 @@ impl Meter<'_> {
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
+        let mut count = self.0.read(buffer)?;
         if let Some(headers) = &mut *self.1.headers.borrow_mut() {
+            // Some builders leave out the padding after the last entry.
+            if count == 0 && headers.iter().all(|byte| *byte == 0) {
+                let lacking = self.1.stream_bytes.get().wrapping_neg() % pax::BLOCK_BYTES as u64;
+                count = io::repeat(0).take(lacking).read(buffer)?;
+            }
             headers.extend_from_slice(&buffer[..count]);
         }
         self.1.add(&self.1.stream_bytes, count as u64)?;

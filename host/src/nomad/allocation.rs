@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use futures::future::join_all;
 
 use super::run::Run;
 use super::saved::{Saved, SavedTask, Stage, without_secrets};
@@ -63,7 +62,7 @@ impl Allocation {
             journal: Journal::new(node.bus.clone(), saved.job.header.key(), id.clone(), Vec::new()),
             condition: Mutex::default(),
             steps: Default::default(),
-            background: Mutex::default(),
+            background: Default::default(),
         });
         let (runs, gate, preparing) = Default::default();
         Arc::new(Self { node: node.clone(), scope, saved: saved.into(), runs, gate, preparing })
@@ -188,8 +187,7 @@ impl Allocation {
     /// Follows [`Allocation::end`].
     pub async fn destroy(&self) -> io::Result<()> {
         self.node.hooks.call_all(Point::Destroy, &self.subject()).await;
-        let background = std::mem::take(&mut *self.scope.background.locked());
-        join_all(background.into_values()).await;
+        self.scope.background.idle().await;
         let id = &self.scope.id;
         let batch = Batch::default().delete::<Saved>(id).delete::<SavedResources>(id);
         self.node.store.commit(batch).await.map_err(io::Error::other)

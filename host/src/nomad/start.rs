@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::allocation::Allocation;
 use super::run::Run;
 use super::saved::{SavedTask, Stage};
-use super::translate::Order;
+use super::translate::{Order, RESOLV_CONF};
 use crate::driver::{Authority, Launch, Mount, Output};
 use crate::hook::{Point, Subject, TaskScope};
 use crate::os::Context;
@@ -15,8 +15,6 @@ use crate::runner::{Node, StartFailure, TaskPhase, TaskState, hopeless, prepare}
 use crate::spec::job::Propagation;
 use crate::spec::units::format_duration;
 use crate::sync::{Unpoisoned, blocking};
-
-const RESOLV_CONF: &str = "/etc/resolv.conf";
 
 /// Hooks judge a job that has only this task, since Nomad names the others only as they start.
 pub async fn admit(node: &Node, order: &Order) -> Result<(), StartFailure> {
@@ -120,7 +118,7 @@ async fn adapt(launch: &mut Launch, order: &Order) -> std::io::Result<()> {
         stderr: given.stderr_path.clone().into(),
     };
     launch.network_namespace = order.network_namespace().map(Path::to_owned);
-    let text = order.resolv_conf(|| std::fs::read_to_string(RESOLV_CONF).unwrap_or_default());
+    let text = order.resolv_conf(|path| std::fs::read_to_string(path).unwrap_or_default());
     let (Some(text), Some(isolation)) = (text, &mut launch.isolation) else { return Ok(()) };
     let source = launch.run_dir.with_file_name("resolv.conf");
     let mount = Mount {

@@ -12,8 +12,8 @@ pub mod testing;
 
 pub use epoch::{boot_epoch, boot_id};
 pub use mounts::{
-    MountEntry, is_mount_point, make_shared, mount_table, mount_table_of, propagates,
-    set_mount_attributes, undo_make_shared,
+    MountEntry, clear_mount_attributes, is_mount_point, make_shared, mount_table, mount_table_of,
+    propagates, set_mount_attributes, undo_make_shared,
 };
 pub use remove::remove_tree;
 pub use rootless::{IdMap, RootlessError, enter_namespace_of_runs};
@@ -63,3 +63,7 @@ pub fn if_found<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option
 pub fn fd_path(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
+
+#[cfg(test)]
+#[path = "../../../tests/support/fuzz.rs"]
+pub mod fuzz;

@@ -43,6 +43,20 @@ pub fn set_mount_attributes(
         propagation: propagation.bits().into(),
         userns_fd: 0,
     };
+    change_mount(mount, attributes, recursive)
+}
+
+/// Affects the top mount only.
+pub fn clear_mount_attributes(mount: impl AsFd, flags: MountAttrFlags) -> io::Result<()> {
+    let attr_clr = flags.bits().into();
+    change_mount(
+        mount,
+        libc::mount_attr { attr_set: 0, attr_clr, propagation: 0, userns_fd: 0 },
+        false,
+    )
+}
+
+fn change_mount(mount: impl AsFd, attributes: libc::mount_attr, recursive: bool) -> io::Result<()> {
     let at = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&attributes));
     // SAFETY: the kernel only reads the path, and the structure up to the size given.

@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
-use futures::future::join_all;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::order::is_ending;
-use super::placement::{Lineage, Placement};
+use super::placement::{Lineage, Placement, SavedPlacement};
 use super::prepare::host_uid;
 use super::state::{AllocState, SavedAlloc, Stage, Stop, TaskPhase};
 use super::{Node, env, launch};
@@ -35,6 +34,10 @@ pub struct Alloc {
     pub(super) making_dirs: Arc<tokio::sync::Mutex<()>>,
     /// Each reader of its logs holds a clone.
     readers: Arc<()>,
+    /// Dropping it ends the calls about an update, once a later one has come.
+    updating: Mutex<Option<oneshot::Sender<()>>>,
+    /// Whether `destroy` has been called.
+    doomed: AtomicBool,
     placement: ArcSwap<Placement>,
     state: watch::Sender<AllocState>,
     /// Whether `prerun` or `restore` has run since this agent started. No task starts before.
@@ -50,7 +53,8 @@ impl Alloc {
         resources: Option<SavedResources>,
     ) -> Arc<Self> {
         let (id, job) = (&placement.id, &placement.job);
-        let SavedAlloc { state, events, .. } = saved.unwrap_or_else(|| SavedAlloc::new(&placement));
+        let SavedAlloc { mut state, events, .. } =
+            saved.unwrap_or_else(|| SavedAlloc::new(&placement));
         let scope = Arc::new(AllocScope {
             id: id.clone(),
             index: placement.index,
@@ -63,7 +67,7 @@ impl Alloc {
             journal: Journal::new(node.bus.clone(), job.header.key(), id.clone(), events),
             condition: Mutex::default(),
             steps: Default::default(),
-            background: Mutex::default(),
+            background: Default::default(),
         });
         let shared = env::of_alloc(
             &placement,
@@ -72,7 +76,14 @@ impl Alloc {
             &node.config.node,
         );
         let tasks = scope.group().task_refs().map(|task| {
-            let env = env::of_task(shared.clone(), &task, Some(&scope.dir), &node.facts);
+            let env = shared.clone();
+            let env = env.and_then(|it| env::of_task(it, &task, Some(&scope.dir), &node.facts));
+            // Only a job that an earlier release stored gets here.
+            let env = env.unwrap_or_else(|why| {
+                state.forced = true;
+                state.failure.get_or_insert(why);
+                Default::default()
+            });
             (task.name.clone(), TaskScope::new(scope.clone(), task, env))
         });
         let alloc = Self {
@@ -83,6 +94,8 @@ impl Alloc {
             state: watch::Sender::new(state),
             making_dirs: Arc::default(),
             readers: Arc::default(),
+            updating: Mutex::default(),
+            doomed: AtomicBool::new(false),
             ready: AtomicBool::new(false),
         };
         alloc.share(&alloc.state());
@@ -126,7 +139,7 @@ impl Alloc {
         let user = |task: &Arc<TaskScope>| {
             let mut env = task.base_env.clone();
             env.extend(state.tasks.get(&task.spec.name)?.run.hook_env.clone());
-            host_uid(&launch::expanded(&task.spec, &env, &self.node.facts))
+            host_uid(&launch::expanded(&task.spec, &env, &self.node.facts).ok()?)
         };
         self.tasks.values().filter(|_| state.stage < Stage::Ended).filter_map(user).collect()
     }
@@ -183,13 +196,21 @@ impl Alloc {
         self.update(|state| _ = state.stop.get_or_insert(stop));
     }
 
+    /// Has a stopped allocation's tasks killed at once. It is stored with the next commit.
+    pub fn force(&self) {
+        if self.state().stop.is_some() && self.state().stage < Stage::Ended {
+            self.update(|state| state.forced = true);
+        }
+    }
+
     /// Moves it to a stored version of its job, in which its tasks are the same.
     pub fn move_to(self: &Arc<Self>, placement: Placement) {
         let message = format!("now at job version {}", placement.job_version);
         self.scope.job.store(placement.job.clone());
         self.placement.store(Arc::new(placement));
         self.scope.journal.note(None, EventKind::Updated, message);
-        let this = self.clone();
+        let (this, (latest, outdated)) = (self.clone(), oneshot::channel());
+        *self.updating.locked() = Some(latest);
         self.node.spawn(async move {
             let update = async {
                 this.until(|_| this.is_ready()).await;
@@ -198,7 +219,7 @@ impl Alloc {
                     this.node.hooks.call_all(Point::TaskUpdate, &Subject::of_task(task)).await;
                 }
             };
-            tokio::select! { biased; () = this.ending() => {} () = update => {} }
+            tokio::select! { biased; () = this.ending() => {} _ = outdated => {} () = update => {} }
         });
     }
 
@@ -259,15 +280,19 @@ impl Alloc {
         if tasks.is_empty() { Err("the task is not running".into()) } else { Ok(tasks) }
     }
 
-    /// Removes a released allocation's directories, and then its records.
+    /// Tells hooks, once, that it is about to be destroyed.
+    pub async fn doom(&self) {
+        if !self.doomed.swap(true, Ordering::AcqRel) {
+            self.node.hooks.call_all(Point::Destroy, &self.subject()).await;
+        }
+    }
+
+    /// Removes a doomed allocation's directories, and then its records.
     pub async fn destroy(&self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        self.node.hooks.call_all(Point::Destroy, &self.subject()).await;
-        let background = std::mem::take(&mut *self.scope.background.locked());
-        join_all(background.into_values()).await;
         let (dir, runs) = (self.scope.dir.clone(), self.node.data_dir.runs(self.id()));
         blocking(move || dir.remove().and_then(|()| os::remove_tree(&runs))).await?;
         let id = self.id();
-        let batch = Batch::default().delete::<Placement>(id).delete::<SavedAlloc>(id);
+        let batch = Batch::default().delete::<SavedPlacement>(id).delete::<SavedAlloc>(id);
         Ok(self.node.store.commit(batch.delete::<SavedResources>(id)).await?)
     }
 

@@ -8,6 +8,7 @@ use crate::data_dir::AllocDir;
 use crate::os::DEFAULT_PATH;
 use crate::spec::config::{NodeConfig, TaskPolicy};
 use crate::spec::facts::NodeFacts;
+use crate::spec::interpolate::{Room, add_meta, clean};
 use crate::spec::job::{Group, JobHeader, Task, Vars};
 
 /// The variables that all of an allocation's tasks share.
@@ -16,7 +17,7 @@ pub fn of_alloc(
     (job, group): (&JobHeader, &Group),
     facts: &NodeFacts,
     node: &NodeConfig,
-) -> Vars {
+) -> Result<Vars, String> {
     let mut vars = nomad_vars([
         ("ALLOC_ID", placement.id.to_string()),
         ("SHORT_ALLOC_ID", placement.id.short().into()),
@@ -38,13 +39,20 @@ pub fn of_alloc(
         }
         vars.insert(format!("NOMAD_ALLOC_PORT_{}", clean(label)), port.to_string());
     }
-    add_meta(&mut vars, &job.meta, facts);
-    add_meta(&mut vars, &group.meta, facts);
-    vars
+    let mut room = Room::default();
+    for meta in [&job.meta, &group.meta] {
+        add_meta(&mut vars, meta, |text, vars| facts.expand(text, vars, &mut room))?;
+    }
+    Ok(vars)
 }
 
 /// Adds a task's own variables. Without `dir`, paths are those that an isolated task sees.
-pub fn of_task(mut vars: Vars, task: &Task, dir: Option<&AllocDir>, facts: &NodeFacts) -> Vars {
+pub fn of_task(
+    mut vars: Vars,
+    task: &Task,
+    dir: Option<&AllocDir>,
+    facts: &NodeFacts,
+) -> Result<Vars, String> {
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let [shared, local, secrets] = match dir.filter(|_| !task.driver.is_isolated()) {
         Some(dir) => [dir.shared(), dir.task(&task.name).local(), dir.task(&task.name).secrets()]
@@ -61,11 +69,13 @@ pub fn of_task(mut vars: Vars, task: &Task, dir: Option<&AllocDir>, facts: &Node
         ("MEMORY_LIMIT", resources.memory_mb.to_string()),
     ]));
     vars.extend(nomad_vars(resources.memory_max_mb.map(|it| ("MEMORY_MAX_LIMIT", it.to_string()))));
-    add_meta(&mut vars, &task.meta, facts);
-    let own: Vec<_> =
-        task.env.iter().map(|(name, it)| (name.clone(), facts.expand(it, &vars))).collect();
+    let mut room = Room::default();
+    let mut expand = |text: &str, vars: &Vars| facts.expand(text, vars, &mut room);
+    add_meta(&mut vars, &task.meta, &mut expand)?;
+    let own = task.env.iter().map(|(name, it)| Ok((name.clone(), expand(it, &vars)?)));
+    let own = own.collect::<Result<Vec<_>, String>>()?;
     vars.extend(own);
-    vars
+    Ok(vars)
 }
 
 /// What lies beneath a task's own variables. For a container, that is its image's business.
@@ -84,17 +94,4 @@ pub fn base(task: &Task, policy: &TaskPolicy) -> Vars {
 
 fn nomad_vars(vars: impl IntoIterator<Item = (&'static str, String)>) -> Vars {
     vars.into_iter().map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()
-}
-
-fn add_meta(vars: &mut Vars, meta: &Vars, facts: &NodeFacts) {
-    for (key, value) in meta {
-        let value = facts.expand(value, vars);
-        vars.insert(format!("NOMAD_META_{}", clean(key).to_uppercase()), value.clone());
-        vars.insert(format!("NOMAD_META_{}", clean(key)), value);
-    }
-}
-
-/// As in Nomad, `my-key` becomes `my_key`, which a shell can name.
-fn clean(name: &str) -> String {
-    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_")
 }

@@ -7,6 +7,7 @@ use super::{Node, env, limits};
 use crate::data_dir::AllocDir;
 use crate::driver::{Launch, Mount, Output};
 use crate::spec::facts::NodeFacts;
+use crate::spec::interpolate::Room;
 use crate::spec::job::{Container, DriverKind, Task, TaskConfig, Vars};
 use crate::spec::secret::Secret;
 
@@ -48,10 +49,10 @@ pub fn of(
 }
 
 /// The task, with `${…}` expanded in its user and its driver's config.
-pub fn expanded(task: &Task, env: &Vars, facts: &NodeFacts) -> Task {
-    let mut spec = task.clone();
+pub fn expanded(task: &Task, env: &Vars, facts: &NodeFacts) -> Result<Task, String> {
+    let (mut spec, mut room) = (task.clone(), Room::default());
     if spec.config.from_nomad {
-        return spec;
+        return Ok(spec);
     }
     let TaskConfig { command, args, work_dir, container, .. } = &mut spec.config;
     let mut texts: Vec<_> =
@@ -62,12 +63,14 @@ pub fn expanded(task: &Task, env: &Vars, facts: &NodeFacts) -> Task {
         texts.extend(binds.iter_mut().flat_map(|it| [&mut it.source, &mut it.target]));
         texts.extend(devices.iter_mut().flat_map(|it| [&mut it.host_path, &mut it.container_path]));
         if let Some(auth) = auth {
-            auth.password = Secret::new(facts.expand(auth.password.expose(), env));
+            auth.password = Secret::new(facts.expand(auth.password.expose(), env, &mut room)?);
             texts.push(&mut auth.username);
         }
     }
-    texts.into_iter().for_each(|text| *text = facts.expand(text, env));
-    spec
+    for text in texts {
+        *text = facts.expand(text, env, &mut room)?;
+    }
+    Ok(spec)
 }
 
 fn output(task: &Task, dir: PathBuf) -> Output {

@@ -1,8 +1,11 @@
 //! An allocation's own steps: prepare, let its tasks run, and release.
 
-use std::sync::Arc;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::join_all;
 use tracing::Instrument;
 
@@ -10,30 +13,38 @@ use super::alloc::Alloc;
 use super::order::expects_a_start;
 use super::state::{AllocState, Stage, TaskPhase};
 use super::task::TaskRunner;
+use crate::data_dir::AllocDir;
 use crate::hook::Point;
 use crate::report::EventKind;
+use crate::spec::job::Task;
 use crate::spec::units::format_duration;
-use crate::sync::{backoff, blocking};
+use crate::sync::{Unpoisoned, backoff, blocking};
 use crate::volumes::InstanceKey;
 
 const POSTSTOP_PATIENCE: Duration = Duration::from_secs(300);
+
+/// The allocations that held its place, for as long as it needs them.
+type Earlier = Mutex<Vec<Arc<Alloc>>>;
 
 impl Alloc {
     /// Runs it from wherever its state says it is. `earlier` are the allocations that held its
     /// place, oldest first. `ended` is called when its processes are gone, and again if its release
     /// makes it fail.
-    pub fn start(self: &Arc<Self>, earlier: Vec<Arc<Self>>, ended: impl Fn() + Send + 'static) {
-        let this = self.clone();
+    pub fn start(
+        self: &Arc<Self>,
+        earlier: Vec<Arc<Self>>,
+        ended: impl Fn() + Send + Sync + 'static,
+    ) {
+        let (this, earlier) = (self.clone(), Mutex::new(earlier));
         let life = async move {
-            if this.state().stage < Stage::Ended {
-                Box::pin(this.run(earlier)).await;
-            }
-            ended();
-            if this.state().stage < Stage::Released {
-                Box::pin(this.release()).await;
-            }
-            if this.scope.steps.data_loss.get().is_some() {
-                ended();
+            // It goes on from its state, as after a crash.
+            for panics in 0.. {
+                if AssertUnwindSafe(this.live(&earlier, &ended)).catch_unwind().await.is_ok() {
+                    return;
+                }
+                let why = "the agent met a fault of its own, and goes on; its log has the panic";
+                this.scope.journal.note(None, EventKind::Waiting, why);
+                tokio::time::sleep(backoff(panics)).await;
             }
         };
         let job = self.placement().job.header.id.clone();
@@ -42,7 +53,25 @@ impl Alloc {
         ));
     }
 
-    async fn run(self: &Arc<Self>, earlier: Vec<Arc<Self>>) {
+    async fn live(self: &Arc<Self>, earlier: &Earlier, ended: &(impl Fn() + Sync)) {
+        if self.state().stage < Stage::Ended {
+            Box::pin(self.run(earlier)).await;
+        }
+        earlier.locked().clear();
+        ended();
+        if self.state().stage == Stage::Released {
+            if self.scope.claimed(&self.node.catalog).is_empty() {
+                return;
+            }
+            self.update(|state| state.stage = Stage::CleanedUp);
+        }
+        Box::pin(self.release()).await;
+        if self.scope.steps.data_loss.get().is_some() {
+            ended();
+        }
+    }
+
+    async fn run(self: &Arc<Self>, earlier: &Earlier) {
         // Processes are found before anything is decided, or one could be left without an owner.
         let tasks = join_all(self.tasks.values().map(|task| TaskRunner::adopt(self, task))).await;
         let tasks = join_all(tasks.into_iter().map(TaskRunner::run));
@@ -60,14 +89,21 @@ impl Alloc {
         });
     }
 
-    async fn become_ready(&self, earlier: Vec<Arc<Self>>) {
+    async fn restore(&self) {
+        let (journal, subject) = (&self.scope.journal, self.subject());
+        journal.note(None, EventKind::Restored, "the agent restarted");
+        let mut restore = pin!(self.node.hooks.call_all(Point::Restore, &subject));
+        // A hook that waits holds up no start, and one that fails harms no task.
+        let is_done = journal.unless_held_up(None, async {}, &mut restore).await.is_some();
+        self.set_ready();
+        if !is_done {
+            journal.unless_held_up(None, self.ending(), restore).await;
+        }
+    }
+
+    async fn become_ready(&self, earlier: &Earlier) {
         if self.state().prepared {
-            self.scope.journal.note(None, EventKind::Restored, "the agent restarted");
-            // A stop ends the wait, and a failure harms no task: either way, poststop tasks can run.
-            let subject = self.subject();
-            let restore = self.node.hooks.call_all(Point::Restore, &subject);
-            self.scope.journal.unless_held_up(None, self.ending(), restore).await;
-            return self.set_ready();
+            return self.restore().await;
         }
         let placement = self.placement();
         let outcome = tokio::select! {
@@ -98,7 +134,8 @@ impl Alloc {
         format!("its poststop tasks were skipped after waiting {waited}: {why}")
     }
 
-    async fn prepare(&self, earlier: Vec<Arc<Self>>) -> Result<(), String> {
+    async fn prepare(&self, held: &Earlier) -> Result<(), String> {
+        let earlier = held.locked().clone();
         let (journal, placement) = (&self.scope.journal, self.placement());
         let first_time = self.state().stage == Stage::Placed;
         for alloc in earlier.iter().filter(|it| first_time && it.state().stage < Stage::Ended) {
@@ -109,17 +146,9 @@ impl Alloc {
         let inherits = first_time && placement.group().ephemeral_disk.sticky;
         let holders = Self::holding_disk(earlier.iter().filter(|_| inherits), placement.lineage);
         let data_from: Vec<_> = holders.iter().map(|alloc| alloc.scope.dir.clone()).collect();
-        let tasks = placement.group().tasks.iter();
-        let tasks: Vec<_> = tasks.map(|it| (it.name.clone(), it.resources.secrets_mb)).collect();
-        let dir = self.scope.dir.clone();
         let sticky = !data_from.is_empty();
-        let making = self.making_dirs.clone().lock_owned().await;
-        let make = move || {
-            let _making = making;
-            dir.create(&tasks)
-                .and_then(|()| data_from.iter().try_for_each(|from| dir.inherit(from)))
-        };
-        blocking(make).await.map_err(|error| error.to_string())?;
+        self.make_dirs(&placement.group().tasks, data_from).await.map_err(|it| it.to_string())?;
+        drop((std::mem::take(&mut *held.locked()), earlier));
         if first_time {
             self.update(|state| (state.stage, state.awaits_disk) = (Stage::Preparing, false));
             journal.note(
@@ -132,6 +161,25 @@ impl Alloc {
             self.flush().await;
         }
         self.node.hooks.setup(Point::Prerun, &self.subject()).await.map_err(|it| it.to_string())
+    }
+
+    pub(super) fn make_dirs<'a>(
+        &self,
+        tasks: impl IntoIterator<Item = &'a Task>,
+        data_from: Vec<AllocDir>,
+    ) -> impl Future<Output = std::io::Result<()>> + Send + 'static {
+        let tasks = tasks.into_iter().map(|it| (it.name.clone(), it.resources.secrets_mb));
+        let (tasks, dir): (Vec<_>, _) = (tasks.collect(), self.scope.dir.clone());
+        let making = self.making_dirs.clone().lock_owned();
+        async move {
+            let making = making.await;
+            blocking(move || {
+                let _making = making;
+                dir.create(&tasks)?;
+                data_from.iter().try_for_each(|from| dir.inherit(from))
+            })
+            .await
+        }
     }
 
     /// Gives hooks their say, and waits out the group's delay, before any task is signalled.
@@ -157,6 +205,7 @@ impl Alloc {
     async fn release(self: &Arc<Self>) {
         debug_assert!(self.state().tasks.values().all(|task| task.phase == TaskPhase::Dead));
         let (hooks, journal, subject) = (&self.node.hooks, &self.scope.journal, self.subject());
+        self.scope.steps.close().await;
         if self.state().stage < Stage::CleanedUp {
             // Or a crash could let a task start after its setup was undone.
             self.flush().await;

@@ -19,13 +19,15 @@ mod state;
 mod supervise;
 mod task;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use alloc::Alloc;
-pub use placement::{Lineage, Placement};
+pub use placement::{Lineage, Placement, SavedPlacement, SharedGroup};
 pub use policy::preview as check_task;
 pub use prepare::{StartFailure, hopeless, prepare};
 pub use state::{SavedAlloc, Stage, Stop, TaskPhase, TaskState};
@@ -61,6 +63,11 @@ pub struct Node {
 impl Node {
     /// Runs work until it ends, or until the agent shuts down.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let work = AssertUnwindSafe(work).catch_unwind().map(|outcome| {
+            if outcome.is_err() {
+                tracing::error!("some of the agent's work has panicked; restart the agent");
+            }
+        });
         self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(work));
     }
 }

@@ -15,7 +15,7 @@ fn hook(task: &Task) -> Option<LifecycleHook> {
     task.lifecycle.map(|lifecycle| lifecycle.hook)
 }
 
-fn is_poststop(task: &Task) -> bool {
+pub fn is_poststop(task: &Task) -> bool {
     hook(task) == Some(LifecycleHook::Poststop)
 }
 
@@ -59,7 +59,9 @@ pub fn directive(group: &Group, state: &AllocState, task: &Task, can_start: bool
     let all = |which: &dyn Fn(&Task) -> bool, are: &dyn Fn(&Task, &TaskPhase) -> bool| {
         group.tasks.iter().filter(|it| which(it)).all(|it| are(it, phase(state, it)))
     };
-    if is_ending(group, state) {
+    if state.forced {
+        return Stop;
+    } else if is_ending(group, state) {
         let earlier = |other: &Task| stop_rank(other) < stop_rank(task);
         let its_turn = all(&earlier, &|_, phase| *phase == TaskPhase::Dead);
         return match (is_poststop(task), phase(state, task).has_process()) {

@@ -10,6 +10,7 @@ use super::env;
 use crate::spec::config::NodeConfig;
 use crate::spec::facts::NodeFacts;
 use crate::spec::id::{AllocId, PluginId, VolumeId};
+use crate::spec::interpolate::Room;
 use crate::spec::job::{Group, Job, check_destination};
 use crate::store::Record;
 
@@ -23,13 +24,63 @@ impl Lineage {
     }
 }
 
+/// A job with only one of its groups. That group's allocations hold it and store it once.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SharedGroup {
+    pub key: String,
+    pub job: Arc<Job>,
+}
+
+impl SharedGroup {
+    pub fn of(job: &Job, group: &Group) -> Arc<Self> {
+        let job = Arc::new(Job {
+            header: job.header.clone(),
+            datacenters: job.datacenters.clone(),
+            priority: job.priority,
+            constraints: job.constraints.clone(),
+            groups: vec![group.clone()],
+        });
+        Arc::new(Self { key: uuid::Uuid::new_v4().to_string(), job })
+    }
+
+    /// The job with an allocation's own [`names`].
+    fn with_names(&self, own: Vec<String>) -> Arc<Job> {
+        if own.is_empty() {
+            return self.job.clone();
+        }
+        let mut job = Job::clone(&self.job);
+        job.groups.iter_mut().flat_map(names).zip(own).for_each(|(name, own)| *name = own);
+        if job == *self.job { self.job.clone() } else { Arc::new(job) }
+    }
+}
+
+impl Record for SharedGroup {
+    const TABLE: &'static str = "groups";
+
+    fn key(&self) -> String {
+        self.key.clone()
+    }
+}
+
+/// All that [`Placement::resolve`] changes. The order is stored.
+fn names(group: &mut Group) -> impl Iterator<Item = &mut String> {
+    let of_tasks = group.tasks.iter_mut().flat_map(|task| {
+        let plugin = task.csi_plugin.iter_mut();
+        let plugin =
+            plugin.flat_map(|it| [&mut it.id, &mut it.mount_dir, &mut it.stage_publish_base_dir]);
+        task.volume_mounts.iter_mut().map(|mount| &mut mount.destination).chain(plugin)
+    });
+    group.volumes.values_mut().map(|volume| &mut volume.source).chain(of_tasks)
+}
+
 /// It is stored apart from the allocation's state, which changes far more often.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Placement {
+pub struct Placement<G = Arc<SharedGroup>, J = Arc<Job>> {
     pub id: AllocId,
     pub index: u32,
-    /// The job with only this allocation's group, as [`Placement::resolve`] gives it.
-    pub job: Arc<Job>,
+    pub shared: G,
+    /// The shared group's job, as [`Placement::resolve`] gives it.
+    pub job: J,
     pub job_version: u64,
     #[serde(default)]
     pub lineage: Lineage,
@@ -42,7 +93,37 @@ pub struct Placement {
     pub created: SystemTime,
 }
 
-impl Record for Placement {
+/// Has its group's key, and of its job only the [`names`], or none if they are the group's.
+pub type SavedPlacement = Placement<String, Vec<String>>;
+
+impl<G, J> Placement<G, J> {
+    fn with<H, K>(self, shared: H, job: K) -> Placement<H, K> {
+        let Self { id, index, job_version, lineage, ports, previous, reschedules, .. } = self;
+        let (generation, created) = (self.generation, self.created);
+        Placement {
+            id,
+            index,
+            shared,
+            job,
+            job_version,
+            lineage,
+            ports,
+            previous,
+            reschedules,
+            generation,
+            created,
+        }
+    }
+}
+
+impl SavedPlacement {
+    pub fn restore(mut self, shared: Arc<SharedGroup>) -> Placement {
+        let job = shared.with_names(std::mem::take(&mut self.job));
+        self.with(shared, job)
+    }
+}
+
+impl Record for SavedPlacement {
     const TABLE: &'static str = "placements";
 
     fn key(&self) -> String {
@@ -55,20 +136,27 @@ impl Placement {
         &self.job.groups[0]
     }
 
-    /// The job as this allocation would run it: with one group, and with `${…}` and `per_alloc`
-    /// applied to whatever names a volume, a mount point or a plugin.
+    pub fn saved(&self) -> SavedPlacement {
+        let own = match Arc::ptr_eq(&self.job, &self.shared.job) {
+            true => Vec::new(),
+            false => names(&mut self.group().clone()).map(std::mem::take).collect(),
+        };
+        self.clone().with(self.shared.key.clone(), own)
+    }
+
+    /// The same allocation in this group, with `${…}` and `per_alloc` applied to whatever names a
+    /// volume, a mount point or a plugin.
     pub fn resolve(
         &self,
-        job: &Job,
-        group: &Group,
+        source: &Arc<SharedGroup>,
         facts: &NodeFacts,
         node: &NodeConfig,
-    ) -> Result<Job, String> {
-        let mut resolved = group.clone();
-        let shared = env::of_alloc(self, (&job.header, group), facts, node);
+    ) -> Result<Self, String> {
+        let (mut resolved, mut room) = (source.job.groups[0].clone(), Room::default());
+        let shared = env::of_alloc(self, (&source.job.header, &resolved), facts, node)?;
         let mut sources = Vec::new();
         for (label, volume) in &mut resolved.volumes {
-            volume.source = facts.expand(&volume.source, &shared);
+            volume.source = facts.expand(&volume.source, &shared, &mut room)?;
             if volume.per_alloc {
                 volume.source += &format!("[{}]", self.index);
             }
@@ -84,10 +172,11 @@ impl Placement {
             }
         }
         for task in &mut resolved.tasks {
-            let vars = env::of_task(shared.clone(), task, None, facts);
-            let expand_path = |field: &str, path: &mut String| -> Result<(), String> {
+            let vars = env::of_task(shared.clone(), task, None, facts)?;
+            let mut expand_path = |field: &str, path: &mut String| -> Result<(), String> {
                 let field = format!("the {field} of task {:?}", &*task.name);
-                let expanded = checked(&field, &facts.expand(path, &vars), check_destination)?;
+                let expanded =
+                    checked(&field, &facts.expand(path, &vars, &mut room)?, check_destination)?;
                 *path = expanded.to_string_lossy().into_owned();
                 Ok(())
             };
@@ -97,17 +186,12 @@ impl Placement {
             if let Some(plugin) = &mut task.csi_plugin {
                 expand_path("mount_dir", &mut plugin.mount_dir)?;
                 expand_path("stage_publish_base_dir", &mut plugin.stage_publish_base_dir)?;
-                plugin.id = facts.expand(&plugin.id, &vars);
+                plugin.id = facts.expand(&plugin.id, &vars, &mut room)?;
                 checked("the csi_plugin's id", &plugin.id, |it| PluginId::new(it))?;
             }
         }
-        Ok(Job {
-            header: job.header.clone(),
-            datacenters: job.datacenters.clone(),
-            priority: job.priority,
-            constraints: job.constraints.clone(),
-            groups: vec![resolved],
-        })
+        let job = source.with_names(names(&mut resolved).map(std::mem::take).collect());
+        Ok(self.clone().with(source.clone(), job))
     }
 
     /// Whether this allocation's tasks would run just the same under a resolved job.

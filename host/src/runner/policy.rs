@@ -48,8 +48,8 @@ pub fn preview(
     task: &Task,
     shared: Vars,
 ) -> Result<(), String> {
-    let vars = env::of_task(shared, task, Some(dir), &node.facts);
-    let mut spec = launch::expanded(task, &vars, &node.facts);
+    let vars = env::of_task(shared, task, Some(dir), &node.facts)?;
+    let mut spec = launch::expanded(task, &vars, &node.facts)?;
     if let Some(container) = &mut spec.config.container {
         container.binds.retain(|bind| !bind.source.starts_with("${"));
     }

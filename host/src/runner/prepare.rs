@@ -86,7 +86,7 @@ async fn build(
     env.extend(
         outputs.env.iter().map(|(name, (_, value))| (name.clone(), value.expose().to_owned())),
     );
-    let spec = launch::expanded(&task.spec, &env, &node.facts);
+    let spec = launch::expanded(&task.spec, &env, &node.facts).map_err(hopeless)?;
     let mut facts = RunFacts {
         hook_env: outputs.plain_env(),
         kill_signal: spec.kill_signal,

@@ -14,6 +14,13 @@ pub struct Window {
     attempts: u32,
 }
 
+impl Window {
+    /// Keeps the attempts so far from coming back.
+    pub fn keep_open(&mut self, now: SystemTime) {
+        self.opened = Some(now);
+    }
+}
+
 /// How a run, or the attempt to start one, ended.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Outcome {

@@ -48,6 +48,9 @@ pub struct AllocState {
     /// Set once the job no longer wants this allocation, even if it had finished.
     pub stop: Option<Stop>,
     pub failure: Option<String>,
+    /// Whether its tasks are killed at once, and no poststop task runs.
+    #[serde(default)]
+    pub forced: bool,
     /// Whether `alloc-pre-kill` and the group's `shutdown_delay` are over.
     pub may_kill: bool,
     pub tasks: BTreeMap<TaskName, TaskState>,

@@ -13,10 +13,33 @@ use crate::spec::signal;
 use crate::spec::units::format_duration;
 
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 impl TaskRunner<'_> {
     /// Returns when the process has exited.
     pub(super) async fn supervise(&self, process: &Process) -> Exit {
+        tokio::select! {
+            biased;
+            () = self.alloc.until(|state| state.forced) => {}
+            exit = self.attend(process) => return exit,
+        }
+        self.update(|task| task.phase = TaskPhase::Killing { restart: None, warned: true });
+        self.note(EventKind::Killing, "sent SIGKILL, since the stop is forced");
+        self.showing_delay(Duration::ZERO, Box::pin(process.kill())).await
+    }
+
+    /// Waits for an exit that is due after a time, and says so if it is late.
+    async fn showing_delay(&self, due: Duration, exit: impl Future<Output = Exit>) -> Exit {
+        let wait = self.alloc.scope.journal.wait(Some(&self.scope.spec.name));
+        let late = async {
+            tokio::time::sleep(due.saturating_add(KILL_PATIENCE)).await;
+            wait.show("its processes are frozen, or wait for a mount or a device".into());
+            std::future::pending().await
+        };
+        tokio::select! { exit = exit => exit, never = late => never }
+    }
+
+    async fn attend(&self, process: &Process) -> Exit {
         if self.state().phase == TaskPhase::Started {
             Box::pin(self.poststart(process)).await;
         }
@@ -69,7 +92,8 @@ impl TaskRunner<'_> {
         let number = self.state().run.kill_signal.or(task.kill_signal).unwrap_or(libc::SIGINT);
         let (name, patience) = (signal::name(number), format_duration(task.kill_timeout));
         self.note(EventKind::Killing, format!("sent {name}; SIGKILL follows in {patience}"));
-        let exit = process.terminate(number, task.kill_timeout).await;
+        let exit = Box::pin(process.terminate(number, task.kill_timeout));
+        let exit = self.showing_delay(task.kill_timeout, exit).await;
         if exit.timed_out {
             let why = format!("it was killed {patience} after {name}; raise its kill_timeout");
             self.note(EventKind::KillTimeout, why);

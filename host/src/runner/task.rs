@@ -7,16 +7,19 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 use super::alloc::Alloc;
-use super::order::{Directive, directive, is_sidecar};
-use super::prepare::{StartFailure, prepare};
+use super::order::{Directive, directive, is_poststop, is_sidecar};
+use super::prepare::{StartFailure, hopeless, prepare};
 use super::restart::{Decision, Outcome, decide};
 use super::state::{Stage, TaskPhase, TaskState};
 use crate::driver::{Exit, Process};
 use crate::hook::{Ended, History, Point, Restart, Subject, TaskScope};
 use crate::report::{Event, EventKind};
+use crate::spec::job::RestartMode;
 use crate::spec::signal;
 use crate::spec::units::format_duration;
 use crate::sync::Unpoisoned;
+
+const START_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct TaskRunner<'a> {
     pub(super) alloc: &'a Alloc,
@@ -35,16 +38,11 @@ impl<'a> TaskRunner<'a> {
         }
         let unstarted = matches!(state.phase, TaskPhase::Pending | TaskPhase::Restarting(_));
         let run_dir = this.run_dir(state.restarts);
-        let may_have_process = state.phase.has_process() || (unstarted && run_dir.exists());
-        if !may_have_process {
+        if !state.phase.has_process() && !unstarted {
             return this;
         }
-        match alloc
-            .scope
-            .journal
-            .insist(Some(&scope.spec.name), || alloc.node.driver.adopt(&run_dir))
-            .await
-        {
+        let (journal, driver) = (&alloc.scope.journal, &alloc.node.driver);
+        match journal.insist(Some(&scope.spec.name), || driver.adopt(&run_dir)).await {
             Some(process) if unstarted => {
                 // The process proves that `prerun` succeeded. It is repeated only after a reboot, or
                 // if the crash lost what it recorded.
@@ -71,6 +69,9 @@ impl<'a> TaskRunner<'a> {
                         Some(process) => self.supervise(&process).await,
                         None => Exit::lost(),
                     };
+                    if exit.lost {
+                        Box::pin(self.clear_lost_run()).await;
+                    }
                     self.exited(exit);
                 }
                 TaskPhase::Exited { restart } => {
@@ -91,6 +92,12 @@ impl<'a> TaskRunner<'a> {
         }
     }
 
+    async fn clear_lost_run(&self) {
+        let run_dir = self.run_dir(self.state().restarts);
+        let clear = || self.alloc.node.driver.clear_cgroup(&run_dir);
+        self.alloc.scope.journal.insist(Some(&self.scope.spec.name), clear).await;
+    }
+
     async fn start(&self, not_before: Option<SystemTime>) {
         let (node, number) = (&self.alloc.node, self.state().restarts);
         self.remove_runs(Some(number)).await;
@@ -100,6 +107,10 @@ impl<'a> TaskRunner<'a> {
                 tokio::time::sleep(delay).await;
             }
             self.told(Directive::Run).await;
+            // An earlier run, or another task, may have removed some.
+            if number > 0 || self.alloc.tasks.len() > 1 {
+                self.alloc.make_dirs([&*self.scope.spec], Vec::new()).await?;
+            }
             if number > 0 {
                 node.hooks.setup(Point::TaskRestart, &self.alloc.subject()).await?;
             }
@@ -116,8 +127,17 @@ impl<'a> TaskRunner<'a> {
             () = self.told(Directive::Stop) => return self.update(|task| task.phase = TaskPhase::Finished),
             prepared = preparing => prepared,
         };
-        // From here a stop waits, and then finds a process to kill.
-        match async { prepared?.start(node).await }.await {
+        // From here a stop waits a little, and then finds a process to kill.
+        let given_up = async {
+            self.told(Directive::Stop).await;
+            tokio::time::sleep(START_PATIENCE).await;
+        };
+        let started = tokio::select! {
+            biased;
+            started = async { prepared?.start(node).await } => started,
+            () = given_up => Err(hopeless("it was stopped while its start hung; check its mounts")),
+        };
+        match started {
             Ok(process) => self.started(process),
             Err(StartFailure { cause, recoverable }) => {
                 self.note(EventKind::StartFailed, &cause);
@@ -198,7 +218,13 @@ impl<'a> TaskRunner<'a> {
         let (now, mut window) = (SystemTime::now(), self.state().window);
         let unwanted = self.directive_now() == Directive::Stop;
         let outcome = if unwanted { Outcome::Completed } else { outcome };
-        match decide(&self.scope.spec.restart, &mut window, outcome, now, fastrand::f64()) {
+        let mut policy = self.scope.spec.restart.clone();
+        // A stop waits for it, so its attempts never come back.
+        if is_poststop(&self.scope.spec) {
+            policy.mode = RestartMode::Fail;
+            window.keep_open(now);
+        }
+        match decide(&policy, &mut window, outcome, now, fastrand::f64()) {
             Decision::Restart(delay) => {
                 let shown = Duration::from_millis(delay.as_millis().try_into().unwrap_or(u64::MAX));
                 self.note(EventKind::Restarting, format!("in {}: {what}", format_duration(shown)));

@@ -52,12 +52,12 @@ impl NodeFacts {
     /// `None` if the text refers to a fact that this node lacks.
     fn resolve(&self, text: &str) -> Option<String> {
         let missing = Cell::new(false);
-        let resolved = interpolate(text, |name| {
+        let lookup = |name: &str| {
             let fact = self.get(name);
             missing.set(missing.get() || fact.is_none());
-            fact.map(String::from)
-        });
-        (!missing.get()).then_some(resolved)
+            fact
+        };
+        interpolate(text, lookup, &mut Default::default()).ok().filter(|_| !missing.get())
     }
 }
 

@@ -5,7 +5,7 @@ use wildmatch::WildMatch;
 use super::Keyword;
 use super::config::Config;
 use super::id::NodeId;
-use super::interpolate::interpolate;
+use super::interpolate::{Room, interpolate};
 use super::job::{DriverKind, Task, Vars};
 
 /// What Nomad counts a core as when the machine does not say.
@@ -81,10 +81,8 @@ impl NodeFacts {
     }
 
     /// Expands runtime `${…}` references from a task's variables and these facts.
-    pub fn expand(&self, text: &str, vars: &Vars) -> String {
-        let lookup =
-            |name: &str| vars.get(name).map(String::as_str).or(self.get(name)).map(str::to_owned);
-        interpolate(text, lookup)
+    pub fn expand(&self, text: &str, vars: &Vars, room: &mut Room) -> Result<String, String> {
+        interpolate(text, |name| vars.get(name).map(String::as_str).or(self.get(name)), room)
     }
 
     /// A task's share of the processors, whether it asks in MHz or in cores.

@@ -1,9 +1,57 @@
 //! Runtime `${…}` references, which are filled in when a task starts.
 
+use super::job::Vars;
+
+/// What references may add to one set of variables, or to one task's command. Linux gives a program
+/// no more than this for both.
+const MAX_ADDED_BYTES: usize = 2 << 20;
+
+/// What the references of several texts have added so far.
+#[derive(Default)]
+pub struct Room {
+    pub used_bytes: usize,
+}
+
+impl Room {
+    fn take(&mut self, bytes: usize) -> Result<(), String> {
+        self.used_bytes = self.used_bytes.saturating_add(bytes);
+        match self.used_bytes > MAX_ADDED_BYTES {
+            true => Err(format!(
+                "its `${{…}}` references expand to more than {} MiB",
+                MAX_ADDED_BYTES >> 20
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Adds a `meta` block's variables, each of which can refer to those before it.
+pub fn add_meta(
+    vars: &mut Vars,
+    meta: &Vars,
+    mut expand: impl FnMut(&str, &Vars) -> Result<String, String>,
+) -> Result<(), String> {
+    for (key, value) in meta {
+        let value = expand(value, vars)?;
+        vars.insert(format!("NOMAD_META_{}", clean(key).to_uppercase()), value.clone());
+        vars.insert(format!("NOMAD_META_{}", clean(key)), value);
+    }
+    Ok(())
+}
+
+/// As in Nomad, `my-key` becomes `my_key`, which a shell can name.
+pub fn clean(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_")
+}
+
 /// Replaces each `${name}` that `lookup` knows, and leaves the others as they are.
 ///
 /// `${env["name"]}` looks up `name`, and `$${` gives a literal `${`. Values are not searched again.
-pub fn interpolate(text: &str, lookup: impl Fn(&str) -> Option<String>) -> String {
+pub fn interpolate<'a>(
+    text: &str,
+    lookup: impl Fn(&str) -> Option<&'a str>,
+    room: &mut Room,
+) -> Result<String, String> {
     let mut done = String::with_capacity(text.len());
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -17,13 +65,14 @@ pub fn interpolate(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Strin
         let (name, tail) = after.split_at(after.find(['{', '}']).unwrap_or(after.len()));
         match tail.strip_prefix('}').and_then(|tail| Some((lookup(plain(name))?, tail))) {
             Some((value, tail)) => {
-                done.push_str(&value);
+                room.take(value.len())?;
+                done.push_str(value);
                 rest = tail;
             }
             None => done.push_str("${"),
         }
     }
-    done + rest
+    Ok(done + rest)
 }
 
 fn plain(name: &str) -> &str {
@@ -41,11 +90,12 @@ mod tests {
     use super::*;
 
     fn fill(text: &str) -> String {
-        interpolate(text, |name| match name {
-            "A" | "a.b" => Some("1".into()),
-            "LOOP" => Some("${A}".into()),
+        let lookup = |name: &str| match name {
+            "A" | "a.b" => Some("1"),
+            "LOOP" => Some("${A}"),
             _ => None,
-        })
+        };
+        interpolate(text, lookup, &mut Room::default()).unwrap()
     }
 
     #[test]
@@ -61,6 +111,17 @@ mod tests {
         ] {
             assert_eq!(fill(text), filled);
         }
+    }
+
+    #[test]
+    fn fuzzed_text_grows_by_no_more_than_the_limit() {
+        let value = "v".repeat(100_000);
+        crate::os::fuzz::run(&["${A}${A}", "é$${A} ${B:-${ A }} ${env[\"A\"]}"], |text| {
+            let lookup = |name: &str| (name == "A").then_some(&*value);
+            if let Ok(filled) = interpolate(text, lookup, &mut Room::default()) {
+                assert!(filled.len() <= text.len() + MAX_ADDED_BYTES);
+            }
+        });
     }
 
     #[test]

@@ -429,7 +429,7 @@ keywords! {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Template {
     /// The template's text, or `None` when `source` names a file in the task's directory.
-    pub data: Option<String>,
+    pub data: Option<std::sync::Arc<str>>,
     pub source: Option<String>,
     /// Starts with `local/`, `secrets/` or `alloc/`, as `source` does.
     pub destination: String,

@@ -13,7 +13,7 @@ mod error;
 pub mod facts;
 pub mod hook;
 pub mod id;
-mod interpolate;
+pub mod interpolate;
 pub mod job;
 mod keywords;
 mod lang;

@@ -70,6 +70,14 @@ impl SourceFile {
         Ok(Self::new(&self.name, text))
     }
 
+    /// The normalised file as the HCL2 parser takes it.
+    pub(super) fn in_parts(&self) -> Self {
+        match super::lang::is_json(&self.text) {
+            true => self.clone(),
+            false => Self::new(&self.name, super::lang::split_long_objects(&self.text)),
+        }
+    }
+
     /// Runs a parser on the normalised file, where neither its depth nor a panic can hurt the caller.
     pub(super) fn guarded<T: Send>(
         &self,

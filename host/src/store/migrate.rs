@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::FORMAT_VERSION;
 
@@ -44,6 +45,8 @@ fn to_format_2(records: &mut Records) {
         let tasks = groups.flat_map(|group| items(group, "/tasks"));
         tasks.filter_map(|task| task.get_mut("resources")).for_each(note_stated_limits);
     }
+    let groups: Vec<_> = rows(records, "placements").filter_map(split_off_group).collect();
+    records.entry("groups".into()).or_default().extend(groups);
     let mut names: Vec<_> = rows(records, "volumes").filter_map(note_storage_name).collect();
     // A registered volume may once have been created, but a known creation has the better right.
     names.sort_by_key(|(registered, ..)| *registered);
@@ -53,6 +56,14 @@ fn to_format_2(records: &mut Records) {
     });
     let names = names.into_iter().map(|(_, key, record)| (key, record));
     records.entry("storage-names".into()).or_default().extend(names);
+}
+
+/// Returns the record for a placement's job. Those that are equal get one key.
+fn split_off_group(placement: &mut Value) -> Option<(String, Value)> {
+    let job = std::mem::replace(placement.get_mut("job")?, json!([]));
+    let key = hex::encode(&Sha256::digest(job.to_string())[..16]);
+    set(placement, "shared", key.clone().into());
+    Some((key.clone(), json!({ "key": key, "job": job })))
 }
 
 /// Format 1 has only the values, so a limit counts as stated if it is not the default.

@@ -6,6 +6,7 @@
 
 mod contents;
 pub mod crash;
+mod file;
 mod migrate;
 mod writer;
 
@@ -148,6 +149,9 @@ impl Store {
 
     /// Queues a batch whose loss in a crash only repeats work. It rides with the next commit.
     pub fn commit_later(&self, batch: Batch) {
+        if let Some(error) = &batch.unencodable {
+            tracing::error!(error, "a record cannot be stored");
+        }
         _ = self.requests.send(Request::Later(batch));
     }
 

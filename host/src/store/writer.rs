@@ -10,17 +10,13 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use redb::{Database, TableDefinition};
-use rustix::fs::FallocateFlags;
 use tokio::sync::oneshot;
 
+use super::file::StateFile;
 use super::{Batch, FORMAT_TABLE, FORMAT_VERSION, Migration, StoreError, crash};
 
 /// Records are read from memory, so the cache only has to serve the next commit.
 const CACHE_BYTES: usize = 1 << 20;
-
-/// Space kept allocated past the file's end, so that jobs can still be stopped and volumes
-/// released when something else has filled the disk.
-const HEADROOM_BYTES: u64 = 2 << 20;
 
 pub enum Request {
     Commit(Batch, oneshot::Sender<Result<(), StoreError>>),
@@ -34,8 +30,8 @@ pub struct Writer {
     path: PathBuf,
     /// `None` after a failed commit, since redb then refuses all work until it is opened again.
     database: Option<Database>,
-    file: File,
-    reserved_for_len: u64,
+    /// Whether the latest commit failed, so that a lasting cause is logged once.
+    is_failing: bool,
     /// Kept across failed commits, since their senders believe that they will be written.
     deferred: Changes,
     commits: Arc<AtomicU64>,
@@ -47,16 +43,13 @@ impl Writer {
             if !path.try_exists()? {
                 create(path)?;
             }
-            let mut writer = Self {
+            Ok(Self {
                 path: path.to_owned(),
                 database: Some(open_database(path)?),
-                file: File::options().write(true).open(path)?,
-                reserved_for_len: 0,
+                is_failing: false,
                 deferred: Changes::new(),
                 commits,
-            };
-            writer.reserve_headroom();
-            Ok(writer)
+            })
         };
         open().map_err(|error| StoreError::from_redb(path, error))
     }
@@ -86,6 +79,12 @@ impl Writer {
             }
             if ending || !waiters.is_empty() || flush_at.is_some_and(|at| at <= Instant::now()) {
                 let outcome = self.commit(&awaited);
+                match (&outcome, std::mem::replace(&mut self.is_failing, outcome.is_err())) {
+                    (Err(error), _) if ending => tracing::error!(%error, "the last state is lost"),
+                    (Err(error), false) => tracing::error!(%error, "cannot save the state"),
+                    (Ok(()), true) => tracing::info!("the state can be saved again"),
+                    _ => {}
+                }
                 waiters.into_iter().for_each(|done| _ = done.send(outcome.clone()));
                 flush_at = None;
             }
@@ -116,7 +115,6 @@ impl Writer {
         crash::point("after a durable write");
         self.deferred.clear();
         self.commits.fetch_add(1, Ordering::Relaxed);
-        self.reserve_headroom();
         Ok(())
     }
 
@@ -136,17 +134,6 @@ impl Writer {
         transaction.commit()?;
         self.database = Some(database);
         Ok(())
-    }
-
-    /// Best effort: not every file system can, and a full one cannot.
-    fn reserve_headroom(&mut self) {
-        let len = self.file.metadata().map_or(0, |file| file.len());
-        let keep_size = FallocateFlags::KEEP_SIZE;
-        if len != self.reserved_for_len
-            && rustix::fs::fallocate(&self.file, keep_size, 0, len + HEADROOM_BYTES).is_ok()
-        {
-            self.reserved_for_len = len;
-        }
     }
 }
 
@@ -168,7 +155,9 @@ pub fn migrate(path: &Path, migration: &Migration) -> Result<(), redb::Error> {
 }
 
 fn open_database(path: &Path) -> Result<Database, redb::Error> {
-    Ok(Database::builder().set_cache_size(CACHE_BYTES).open(path)?)
+    Ok(Database::builder()
+        .set_cache_size(CACHE_BYTES)
+        .create_with_backend(StateFile::open(path)?)?)
 }
 
 /// Builds the file under another name, so that a state file without a format is always damage.

@@ -20,6 +20,9 @@ use crate::store::crash;
 /// A plugin's words are cut to this many characters, since they are stored and shown.
 const MAX_MESSAGE_CHARS: usize = 1000;
 
+/// The most that is stored of one reply. CSI itself allows 4 KiB for each map.
+pub const MAX_KEPT_REPLY_BYTES: usize = 64 << 10;
+
 /// A CSI request, with the call that takes it.
 pub trait Rpc: prost::Message + Clone + 'static {
     const METHOD: &'static str;
@@ -69,6 +72,7 @@ pub struct Client {
     spans: Spans,
     /// What the plugin has been told, and must not repeat in an error.
     hidden: Vec<Secret>,
+    pub max_reply_bytes: usize,
 }
 
 impl Client {
@@ -92,7 +96,7 @@ impl Client {
                 std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
             std::io::Error::other(causes.last().map(ToString::to_string).unwrap_or_default())
         })?;
-        Ok(Self { channel, timeout, closed, spans, hidden: Vec::new() })
+        Ok(Self { channel, timeout, closed, spans, hidden: Vec::new(), max_reply_bytes: 4 << 20 })
     }
 
     pub async fn call<R: Rpc>(&self, request: R) -> Result<R::Reply> {
@@ -114,7 +118,8 @@ impl Client {
     }
 
     async fn send<R: Rpc>(&self, message: R) -> Result<R::Reply, Status> {
-        let mut grpc = tonic::client::Grpc::new(self.channel.clone());
+        let mut grpc = tonic::client::Grpc::new(self.channel.clone())
+            .max_decoding_message_size(self.max_reply_bytes);
         grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
         let mut request = tonic::Request::new(message);
         request.set_timeout(self.timeout);

@@ -39,7 +39,7 @@ impl Locked {
             volume_id: volume_id(wanted),
             capacity_range: capacity_range(min_bytes, max_bytes),
             secrets: link.secrets::<csi::ControllerExpandVolumeRequest>(wanted).await?,
-            volume_capability: current_capability(wanted, &link.instance),
+            volume_capability: current_capability(wanted, &link),
         };
         // If the reply is lost, the capacity stays as it was, and submitting again repeats the call.
         let reply = link.insist(request).await?;
@@ -78,7 +78,7 @@ impl Locked {
             volume_path: link.path(Path::new(&claim.publish_dir).join(CsiDir::TARGET)),
             capacity_range: capacity_range(volume.capacity_bytes, 0),
             staging_target_path: staging.unwrap_or_default(),
-            volume_capability: current_capability(&volume, &link.instance),
+            volume_capability: current_capability(&volume, &link),
             secrets: link.secrets::<csi::NodeExpandVolumeRequest>(&volume).await?,
         };
         let reply = link.client.call(request).await.map(drop);

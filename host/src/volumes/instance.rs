@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::client::Client;
+use super::client::{Client, MAX_KEPT_REPLY_BYTES};
 use super::plugin::{ControllerCan, Identity, Instance, InstanceKey, NodeInfo, Role};
 use super::record::{Claim, ClaimStep};
 use super::{Catalog, Result, VolumeError};
@@ -203,9 +203,11 @@ impl Candidate {
         let socket = self.catalog.dir.socket(&self.key.alloc, &self.key.task);
         let client =
             Client::connect(socket, QUERY_TIMEOUT, self.catalog.closed.clone(), self.spans.clone());
-        client.await.map_err(|cause| VolumeError::Plugin {
+        let mut client = client.await.map_err(|cause| VolumeError::Plugin {
             code: tonic::Code::Unavailable,
             message: format!("nothing listens at CSI_ENDPOINT: {cause}"),
-        })
+        })?;
+        client.max_reply_bytes = MAX_KEPT_REPLY_BYTES;
+        Ok(client)
     }
 }

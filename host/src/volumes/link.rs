@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::client::{Client, Rpc};
+use super::client::{Client, MAX_KEPT_REPLY_BYTES, Rpc};
 use super::plugin::{Instance, Role};
 use super::{Caller, Catalog, Result, SecretsRequest, Volume, VolumeError};
 use crate::spec::id::PluginId;
@@ -13,6 +13,7 @@ pub struct Link {
     pub instance: Instance,
     pub client: Client,
     pub plugin: PluginId,
+    pub role: Role,
     caller: Caller,
 }
 
@@ -29,7 +30,7 @@ impl Catalog {
         let (timeout, closed) = (self.config.call_timeout, self.closed.clone());
         match Client::connect(socket, timeout, closed, caller.spans.clone()).await {
             Ok(client) => {
-                Ok(Link { instance, client, plugin: plugin.clone(), caller: caller.clone() })
+                Ok(Link { instance, client, plugin: plugin.clone(), role, caller: caller.clone() })
             }
             Err(cause) => {
                 let why = format!("the {role} of plugin {plugin} does not answer: {cause}");
@@ -68,6 +69,14 @@ impl Link {
         base.extend(self.caller.credentials.supply(request).await?);
         self.client.hide(base.values().cloned());
         Ok(base.into_iter().map(|(key, value)| (key, value.expose().to_owned())).collect())
+    }
+
+    pub fn oversized(&self, method: &str, bytes: usize) -> VolumeError {
+        VolumeError::Refused(format!(
+            "plugin {} answered {method} with {bytes} bytes, and at most {MAX_KEPT_REPLY_BYTES} \
+             are kept; have it return a smaller context",
+            self.plugin
+        ))
     }
 
     /// A path within the plugin's mount directory, as this instance sees it.

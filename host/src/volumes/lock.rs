@@ -9,6 +9,7 @@ use arc_swap::ArcSwapOption;
 use tokio::sync::{Notify, OwnedMutexGuard, OwnedSemaphorePermit};
 
 use super::catalog::{Catalog, missing};
+use super::gates::Lane;
 use super::link::Link;
 use super::plugin::Role;
 use super::record::{Claim, NodeUse, Volume};
@@ -32,7 +33,7 @@ impl Cell {
 
 impl Catalog {
     /// Takes a volume's lock for a hook. It never waits, since the hook's instance would too.
-    pub fn try_lock(self: &Arc<Self>, key: &VolumeKey) -> Result<Locked> {
+    pub fn try_lock(self: &Arc<Self>, key: &VolumeKey, lane: Lane) -> Result<Locked> {
         let created = self.next_change();
         let cell = self.volumes.load().get(key).cloned();
         let Some((volume, cell)) = cell.and_then(|cell| Some((cell.record.load_full()?, cell)))
@@ -44,16 +45,17 @@ impl Catalog {
         };
         let plugin = &volume.spec.plugin_id;
         let gates = self.plugins.gates(plugin);
-        let permit = gates.locks.clone().try_acquire_owned().map_err(|_| {
-            busy(format!("plugin {plugin} is busy with other volumes"), &gates.lock_ended)
+        let locks = gates.locks(lane);
+        let permit = locks.free.clone().try_acquire_owned().map_err(|_| {
+            busy(format!("plugin {plugin} is busy with other volumes"), &locks.ended)
         })?;
         let guard = cell.lock.clone().try_lock_owned().map_err(|_| {
             // The permit goes back unused, so another volume's waiter can have it.
-            gates.lock_ended.notify_one();
+            locks.ended.notify_one();
             busy(format!("another call about volume {} is in flight", key.id), &cell.lock_ended)
         })?;
         let held = Some((guard, Some(permit)));
-        let plugin_lock_ended = Some(gates.lock_ended.clone());
+        let plugin_lock_ended = Some(locks.ended.clone());
         Ok(Locked { catalog: self.clone(), key: key.clone(), cell, held, plugin_lock_ended })
     }
 

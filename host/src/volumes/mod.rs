@@ -6,13 +6,13 @@
 mod catalog;
 mod client;
 mod expand;
+mod gates;
 mod instance;
 mod leftovers;
 mod link;
 mod lock;
 mod names;
 mod operator;
-
 mod plugin;
 mod plugins;
 mod provision;
@@ -30,6 +30,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 pub use catalog::{Catalog, Records, missing};
+pub use gates::Lane;
 pub use instance::Candidate;
 pub use lock::Locked;
 pub use plugin::{ControllerCan, Expected, Instance, InstanceKey, NodeCan, Plugin, Role};

@@ -74,6 +74,10 @@ impl StorageNames {
         names.entry(wanted.key()).or_insert(wanted).given.clone()
     }
 
+    pub fn has(&self, spec: &VolumeSpec) -> bool {
+        self.by_key.locked().contains_key(&StorageName::preferred(spec).key())
+    }
+
     /// Frees the name of storage that has been destroyed.
     pub fn release(&self, spec: &VolumeSpec) {
         let key = StorageName::preferred(spec).key();

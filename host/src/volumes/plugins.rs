@@ -4,26 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Semaphore, watch};
 
+use super::gates::Gates;
 use super::plugin::{Expected, Instance, InstanceKey, Plugin, Role};
 use super::{Result, VolumeError, Wake};
 use crate::spec::id::PluginId;
 use crate::store::{Batch, Store};
 use crate::sync::Unpoisoned;
-
-/// How many of one plugin's volumes hooks may have locked at once. Each lock can keep a hook's
-/// instance waiting, so this is what stops a slow plugin from using them all up.
-const MAX_LOCKED_VOLUMES: usize = 16;
-
-/// What limits the calls to one plugin.
-pub struct Gates {
-    pub locks: Arc<Semaphore>,
-    pub lock_ended: Arc<Notify>,
-    pub attachments: Semaphore,
-    /// Held from counting the node's volumes until the next one is recorded.
-    pub volume_limit: tokio::sync::Mutex<()>,
-}
 
 pub struct Plugins {
     store: Store,
@@ -97,12 +85,7 @@ impl Plugins {
     }
 
     pub(super) fn gates(&self, id: &PluginId) -> Arc<Gates> {
-        let new = || Gates {
-            locks: Arc::new(Semaphore::new(MAX_LOCKED_VOLUMES)),
-            lock_ended: Arc::default(),
-            attachments: Semaphore::new(self.attach_concurrency),
-            volume_limit: tokio::sync::Mutex::default(),
-        };
+        let new = || Gates::new(self.attach_concurrency);
         self.gates.locked().entry(id.clone()).or_insert_with(|| Arc::new(new())).clone()
     }
 

@@ -1,9 +1,12 @@
 //! How volumes enter and leave the catalog: create, register, delete and deregister.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 
+use prost::Message;
 use tonic::Code;
 
+use super::client::MAX_KEPT_REPLY_BYTES;
 use super::link::Link;
 use super::lock::Locked;
 use super::plugin::{ControllerCan, Role};
@@ -13,7 +16,7 @@ use super::{Caller, Catalog, Result, VolumeError, names, rules};
 use crate::proto::csi;
 use crate::proto::csi::volume_content_source::{SnapshotSource, Type as Source, VolumeSource};
 use crate::spec::id::{ExternalId, VolumeKey};
-use crate::spec::volume::{Content, VolumeSpec};
+use crate::spec::volume::{AccessMode, AttachmentMode, Capability, Content, VolumeSpec};
 
 impl Catalog {
     /// Creates the storage, or updates and expands a volume that exists.
@@ -35,10 +38,18 @@ impl Catalog {
         }
         let spec = keep_origin(spec, earlier.as_deref());
         let volume = Volume::new(spec, Phase::Creating);
-        let (link, request) = self.creation(&volume, caller).await?;
+        let is_new_name = !self.storage_names.has(&volume.spec);
+        let (mut link, request) = self.creation(&volume, caller).await?;
         // Saved first, so that storage whose reply is lost can be found again by its name.
         locked.add(volume).await?;
         let created = locked.finish_creation(&link, request).await;
+        if created.is_err() && locked.volume()?.phase == Phase::Deleting {
+            // Under a name that was in use, the storage may be older than this call, and hold data.
+            if !is_new_name || locked.destroy(&mut link).await.is_err() {
+                locked.replace(None).await?;
+            }
+            return created;
+        }
         // The store's error comes after the plugin has made the storage.
         let made =
             |error: &VolumeError| error.leaves_doubt() || matches!(error, VolumeError::Store(_));
@@ -105,34 +116,19 @@ impl Catalog {
     /// Destroys a volume's storage, and removes it from the catalog.
     pub async fn delete(self: &Arc<Self>, key: &VolumeKey, caller: &Caller) -> Result<()> {
         let locked = self.lock_unused(key).await?;
-        let mut volume = locked.volume()?;
+        let volume = locked.volume()?;
         if volume.phase == Phase::Creating {
+            // Only the plugin's answer tells whether there is storage, and what its id is.
             let (link, request) = self.creation(&volume, caller).await?;
-            locked.finish_creation(&link, request).await?;
-            volume = locked.volume()?;
+            match locked.finish_creation(&link, request).await {
+                Err(_) if locked.volume()?.phase == Phase::Deleting => {}
+                Err(error) if cannot_be_made(&error) => return locked.replace(None).await,
+                created => created?,
+            }
         }
         let can = ControllerCan::CreateDeleteVolume;
         let mut link = self.controller(&volume.spec.plugin_id, can, caller).await?.about(&volume);
-        let request = csi::DeleteVolumeRequest {
-            volume_id: volume_id(&volume),
-            secrets: link.secrets::<csi::DeleteVolumeRequest>(&volume).await?,
-        };
-        locked.save(|it| it.phase = Phase::Deleting).await?;
-        match link.insist(request).await {
-            Err(error) if error.code() != Some(Code::NotFound) => {
-                if !error.leaves_doubt() {
-                    locked.save(|it| it.phase = volume.phase).await?;
-                }
-                Err(error)
-            }
-            _ => {
-                // A registered volume may share its name with other storage, which still exists.
-                if volume.created_here {
-                    self.storage_names.release(&volume.spec);
-                }
-                locked.replace(None).await
-            }
-        }
+        locked.destroy(&mut link).await
     }
 
     async fn lock_unused(self: &Arc<Self>, key: &VolumeKey) -> Result<Locked> {
@@ -172,7 +168,7 @@ impl Catalog {
         let request = csi::CreateVolumeRequest {
             name: self.storage_names.reserve(spec),
             capacity_range: capacity_range(spec.capacity_min_bytes, spec.capacity_max_bytes),
-            volume_capabilities: capabilities(spec, &link.instance),
+            volume_capabilities: capabilities(spec, &link),
             parameters: spec.parameters.clone(),
             secrets: link.secrets::<csi::CreateVolumeRequest>(volume).await?,
             volume_content_source: source.map(|it| csi::VolumeContentSource { r#type: Some(it) }),
@@ -194,7 +190,7 @@ impl Catalog {
         }
         self.await_plugin(plugin, Role::Controller).await?;
         let mut link = self.link(plugin, Role::Controller, caller).await?.about(volume);
-        let wanted = capabilities(&volume.spec, &link.instance);
+        let wanted = capabilities(&volume.spec, &link);
         let request = csi::ValidateVolumeCapabilitiesRequest {
             volume_id: volume_id(volume),
             volume_context: volume.context.clone(),
@@ -208,11 +204,19 @@ impl Catalog {
             reply => reply?,
         };
         let confirmed = reply.confirmed.unwrap_or_default().volume_capabilities;
-        // Plugins that confirm a mount often leave its options out, so only the modes are compared.
-        let modes = |it: &csi::VolumeCapability| {
-            (it.access_mode, it.access_type.as_ref().map(std::mem::discriminant))
+        // Many confirm nothing, or leave out the access type, for volumes that work. So silence
+        // counts against only what would be ruined if it did not: a file system with several writers.
+        let is_confirmed = |wanted: &csi::VolumeCapability| {
+            let kind = |it: &csi::VolumeCapability| it.access_type.as_ref().map(discriminant);
+            let fits = |it| kind(it).is_none() || kind(it) == kind(wanted);
+            confirmed.iter().any(|it| it.access_mode == wanted.access_mode && fits(it))
         };
-        if wanted.iter().all(|wanted| confirmed.iter().any(|it| modes(it) == modes(wanted))) {
+        let is_accepted = |(asked, wanted): (&Capability, _)| {
+            let has_several_writers = asked.access_mode == AccessMode::MultiNodeMultiWriter
+                && asked.attachment_mode == AttachmentMode::FileSystem;
+            is_confirmed(wanted) || (reply.message.is_empty() && !has_several_writers)
+        };
+        if volume.spec.capabilities.iter().zip(&wanted).all(is_accepted) {
             return Ok(());
         }
         Err(VolumeError::Refused(format!(
@@ -256,6 +260,7 @@ impl Locked {
 
     async fn finish_creation(&self, link: &Link, request: csi::CreateVolumeRequest) -> Result<()> {
         let created = link.insist(request).await?.volume.unwrap_or_default();
+        let bytes = created.encoded_len();
         let external_id = ExternalId::new(created.volume_id).map_err(|_| VolumeError::Plugin {
             code: Code::Internal,
             message: "CreateVolume gave no volume id".into(),
@@ -263,10 +268,38 @@ impl Locked {
         let mut volume = Volume::clone(&*self.volume()?);
         volume.phase = Phase::Ready;
         volume.external_id = Some(external_id);
+        if bytes > MAX_KEPT_REPLY_BYTES {
+            self.add(Volume { phase: Phase::Deleting, ..volume }).await?;
+            return Err(link.oversized("CreateVolume", bytes));
+        }
         volume.context.extend(created.volume_context);
         volume.capacity_bytes = created.capacity_bytes.try_into().unwrap_or(0);
         volume.topologies = created.accessible_topology.into_iter().map(|it| it.segments).collect();
         self.add(volume).await
+    }
+
+    async fn destroy(&self, link: &mut Link) -> Result<()> {
+        let volume = self.volume()?;
+        let request = csi::DeleteVolumeRequest {
+            volume_id: volume_id(&volume),
+            secrets: link.secrets::<csi::DeleteVolumeRequest>(&volume).await?,
+        };
+        self.save(|it| it.phase = Phase::Deleting).await?;
+        match link.insist(request).await {
+            Err(error) if error.code() != Some(Code::NotFound) => {
+                if !error.leaves_doubt() {
+                    self.save(|it| it.phase = volume.phase).await?;
+                }
+                Err(error)
+            }
+            _ => {
+                // A registered volume may share its name with other storage, which still exists.
+                if volume.created_here {
+                    self.catalog.storage_names.release(&volume.spec);
+                }
+                self.replace(None).await
+            }
+        }
     }
 
     async fn update(&self, spec: VolumeSpec, caller: &Caller) -> Result<()> {
@@ -295,6 +328,15 @@ impl Locked {
         self.save(|it| (it.spec, it.context) = (volume.spec, volume.context)).await?;
         self.expand_in_place(caller).await
     }
+}
+
+/// A plugin answers with the storage if it has made it, so these mean that it has not.
+fn cannot_be_made(error: &VolumeError) -> bool {
+    use Code::{AlreadyExists, InvalidArgument, NotFound, OutOfRange, ResourceExhausted};
+    matches!(
+        error.code(),
+        Some(NotFound | InvalidArgument | AlreadyExists | OutOfRange | ResourceExhausted)
+    )
 }
 
 /// A file that is submitted again may leave out where the volume came from.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustix::mount::UnmountFlags;
 use tonic::Code;
 
+use super::gates::Rank;
 use super::lock::Locked;
 use super::plugin::Role;
 use super::record::Presence::{Absent, Uncertain};
@@ -78,8 +79,13 @@ impl Locked {
         };
         self.save(|volume| volume.change_node(&claim.node, |it| it.attachment = Uncertain)).await?;
         let gates = self.catalog.plugins.gates(&link.plugin);
-        let _turn = gates.attachments.acquire().await;
-        link.client.call(request).await?;
+        let rank = if claim.last_error.is_some() { Rank::Repeat } else { Rank::Detach };
+        let _turn = gates.turn(rank).await;
+        match link.client.call(request).await {
+            // The volume or the node is gone, and nothing is attached to what does not exist.
+            Err(error) if error.code() == Some(Code::NotFound) => {}
+            reply => _ = reply?,
+        }
         self.note(|volume| {
             volume.change_node(&claim.node, |it| {
                 (it.attachment, it.publish_context) = (Absent, [].into());

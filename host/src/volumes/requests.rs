@@ -1,6 +1,7 @@
 //! The parts that several CSI requests share.
 
-use super::plugin::{ControllerCan, Instance, NodeCan};
+use super::link::Link;
+use super::plugin::{ControllerCan, NodeCan, Role};
 use super::record::{Usage, Volume};
 use crate::proto::csi;
 use crate::proto::csi::volume_capability::access_mode::Mode;
@@ -12,9 +13,11 @@ pub fn volume_id(volume: &Volume) -> String {
     volume.external_id.as_deref().unwrap_or_default().to_owned()
 }
 
-pub fn capability(usage: &Usage, instance: &Instance) -> csi::VolumeCapability {
-    let knows_exact_modes = instance.node_can(NodeCan::SingleNodeMultiWriter)
-        || instance.controller_can(ControllerCan::SingleNodeMultiWriter);
+pub fn capability(usage: &Usage, link: &Link) -> csi::VolumeCapability {
+    let knows_exact_modes = match link.role {
+        Role::Node => link.instance.node_can(NodeCan::SingleNodeMultiWriter),
+        Role::Controller => link.instance.controller_can(ControllerCan::SingleNodeMultiWriter),
+    };
     let mode = match usage.capability.access_mode {
         AccessMode::SingleNodeReaderOnly => Mode::SingleNodeReaderOnly,
         AccessMode::SingleNodeWriter if knows_exact_modes => Mode::SingleNodeSingleWriter,
@@ -39,14 +42,14 @@ pub fn capability(usage: &Usage, instance: &Instance) -> csi::VolumeCapability {
 }
 
 /// How the volume is being used, if it is.
-pub fn current_capability(volume: &Volume, instance: &Instance) -> Option<csi::VolumeCapability> {
-    volume.usage.as_ref().map(|usage| capability(usage, instance))
+pub fn current_capability(volume: &Volume, link: &Link) -> Option<csi::VolumeCapability> {
+    volume.usage.as_ref().map(|usage| capability(usage, link))
 }
 
 /// Every way in which the volume's file says it may be used.
-pub fn capabilities(spec: &VolumeSpec, instance: &Instance) -> Vec<csi::VolumeCapability> {
+pub fn capabilities(spec: &VolumeSpec, link: &Link) -> Vec<csi::VolumeCapability> {
     let usage = |capability| Usage { capability, mount_options: spec.mount_options.clone() };
-    spec.capabilities.iter().map(|it| capability(&usage(*it), instance)).collect()
+    spec.capabilities.iter().map(|it| capability(&usage(*it), link)).collect()
 }
 
 pub fn capacity_range(min_bytes: u64, max_bytes: u64) -> Option<csi::CapacityRange> {

@@ -2,6 +2,11 @@
 
 use std::path::Path;
 
+use prost::Message;
+use tokio_util::sync::CancellationToken;
+
+use super::client::MAX_KEPT_REPLY_BYTES;
+use super::gates::Rank;
 use super::lock::Locked;
 use super::plugin::{ControllerCan, NodeCan, NodeInfo, Role};
 use super::record::Presence::{Absent, Present, Uncertain};
@@ -81,8 +86,14 @@ impl Locked {
         Ok(node.node_can(NodeCan::StageUnstageVolume))
     }
 
-    pub async fn attach(&self, alloc: &AllocId, caller: &Caller) -> Result<()> {
-        let (volume, _, on_node) = self.permit(alloc, Step::Attach(self.needs()?))?;
+    /// It gives up its place in the plugin's queue once it is `unwanted`.
+    pub async fn attach(
+        &self,
+        alloc: &AllocId,
+        caller: &Caller,
+        unwanted: &CancellationToken,
+    ) -> Result<()> {
+        let (volume, claim, on_node) = self.permit(alloc, Step::Attach(self.needs()?))?;
         if on_node.attachment == Present {
             return Ok(());
         }
@@ -96,7 +107,7 @@ impl Locked {
         let request = csi::ControllerPublishVolumeRequest {
             volume_id: volume_id(&volume),
             node_id: node_id.clone(),
-            volume_capability: current_capability(&volume, &link.instance),
+            volume_capability: current_capability(&volume, &link),
             readonly: reader_only && link.instance.controller_can(ControllerCan::PublishReadonly),
             secrets: link.secrets::<csi::ControllerPublishVolumeRequest>(&volume).await?,
             volume_context: volume.context.clone(),
@@ -108,8 +119,16 @@ impl Locked {
         })
         .await?;
         let gates = self.catalog.plugins.gates(&link.plugin);
-        let _turn = gates.attachments.acquire().await;
+        let rank = if claim.last_error.is_some() { Rank::Repeat } else { Rank::Attach };
+        let Some(_turn) = unwanted.run_until_cancelled(gates.turn(rank)).await else {
+            self.note(|volume| volume.change_node(node, |it| it.attachment = on_node.attachment))?;
+            return Err(VolumeError::Refused("the allocation has ended".into()));
+        };
         match link.client.call(request).await {
+            // It stays uncertain, so the release undoes it.
+            Ok(reply) if reply.encoded_len() > MAX_KEPT_REPLY_BYTES => {
+                Err(link.oversized("ControllerPublishVolume", reply.encoded_len()))
+            }
             Ok(reply) => self.note(|volume| {
                 volume.change_node(node, |it| {
                     (it.attachment, it.publish_context) = (Present, reply.publish_context);
@@ -136,7 +155,7 @@ impl Locked {
             volume_id: volume_id(&volume),
             publish_context: on_node.publish_context,
             staging_target_path: link.path(&on_node.staging_dir),
-            volume_capability: current_capability(&volume, &link.instance),
+            volume_capability: current_capability(&volume, &link),
             secrets: link.secrets::<csi::NodeStageVolumeRequest>(&volume).await?,
             volume_context: volume.context.clone(),
         };
@@ -161,20 +180,23 @@ impl Locked {
             publish_context: on_node.publish_context,
             staging_target_path: staging.unwrap_or_default(),
             target_path: link.path(&target),
-            volume_capability: current_capability(&volume, &link.instance),
+            volume_capability: current_capability(&volume, &link),
             readonly: claim.read_only,
             secrets: link.secrets::<csi::NodePublishVolumeRequest>(&volume).await?,
             volume_context: volume.context.clone(),
         };
         self.begin(alloc, |volume| volume.change_claim(alloc, |it| it.publication = Uncertain))
             .await?;
+        let on_host = self.host_path(&volume, &target);
+        if claim.mounted && !is_mount_point(&on_host).await? {
+            // Some plugins count publications, and would never unstage after a second one.
+            let (volume_id, target_path) = (volume_id(&volume), request.target_path.clone());
+            _ = link.client.call(csi::NodeUnpublishVolumeRequest { volume_id, target_path }).await;
+        }
         self.catalog.dir.create_in_mount_dir(&link.plugin, &claim.publish_dir)?;
         link.client.call(request).await?;
-        let target = self.host_path(&volume, target);
-        let (mounted, exists) =
-            blocking(move || os::is_mount_point(&target).map(|it| (it, it || target.exists())))
-                .await?;
-        if !exists {
+        let mounted = is_mount_point(&on_host).await?;
+        if !mounted && !blocking(move || on_host.exists()).await {
             return Err(VolumeError::Refused(format!(
                 "plugin {} reported volume {} as published, but the agent sees no target; check \
                  the task's stage_publish_base_dir",
@@ -242,4 +264,10 @@ impl Locked {
         let instance = self.catalog.plugins.serving(&volume.spec.plugin_id, Role::Node)?;
         instance.node.ok_or_else(|| VolumeError::Refused("the plugin has no node service".into()))
     }
+}
+
+/// Looking at a network volume can hang.
+async fn is_mount_point(target: &Path) -> std::io::Result<bool> {
+    let target = target.to_owned();
+    blocking(move || os::is_mount_point(&target)).await
 }

@@ -110,7 +110,7 @@ fn an_exec_task_is_neither_root_nor_in_roots_group_unless_that_is_allowed() {
     assert_eq!(output(&agent, &job("4242")), "4242\n65534\n");
     assert_eq!(output(&agent, &job("4242").raw()), "4242\n65534\n");
     for user in ["root", "0", "00", "4242:0", "nobody:root", "nobody:shadow"] {
-        submit(&agent, &job(user).hcl()).fails_with(&["runs as root", "allow_privileged"]);
+        submit(&agent, &job(user).hcl()).fails_with(&["that is root", "allow_privileged"]);
     }
     let from_file = "template {\ndata = \"WHO=root\"\ndestination = \"local/env\"\nenv = true\n}";
     let late = agent.run_job(&job("${WHO}").in_task(from_file).hcl(), "failed");

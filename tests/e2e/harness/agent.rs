@@ -77,6 +77,21 @@ impl Agent {
         self.process.is_none()
     }
 
+    /// Its PID on the machine.
+    pub fn pid(&self) -> u64 {
+        let mut processes = self.machine.processes().into_iter();
+        processes.find(|(_, line)| line.contains("piton agent")).unwrap().0
+    }
+
+    /// Starts it again from a shell script, in which `PITON` stands for its command.
+    pub fn restart_within(&mut self, script: &str) {
+        self.terminate();
+        let script = script.replace("PITON", &format!("{:?} \"$@\"", self.binary));
+        self.binary = self.machine.write("wrapper", format!("#!/bin/bash\n{script}"));
+        self.machine.sh("chmod +x wrapper");
+        self.resume();
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.machine.signal(self.process.as_ref().unwrap(), signal);
     }
@@ -198,6 +213,12 @@ impl Agent {
     pub fn assert_drains_clean(&self) {
         self.cli(&["system", "drain"]).ok();
         self.cli(&["system", "gc"]).ok();
+        self.assert_nothing_is_left();
+    }
+
+    /// A run's directory goes only after its cgroup.
+    #[track_caller]
+    pub fn assert_nothing_is_left(&self) {
         let volumes = self.json(&["volume", "status"]);
         let unclaimed = |it: &Value| it["CurrentReaders"] == 0 && it["CurrentWriters"] == 0;
         assert!(volumes.as_array().unwrap().iter().all(unclaimed), "{volumes:#}");

@@ -160,7 +160,8 @@ fn a_symlink_in_place_of_a_task_directory_leads_neither_hooks_nor_mounts_out() {
     let script =
         format!("ls /local; mv /task/local /task/old; ln -s {outside} /task/local; exit 1");
     let template = "template {\ndestination = \"local/rendered\"\ndata = \"x\"\n}";
-    for (name, in_task, listed) in [("mounts", "", ""), ("hooks", template, "rendered\n")] {
+    for (name, in_task, listed) in [("mounts", "", ""), ("hooks", template, "rendered\nrendered\n")]
+    {
         let policy = "restart {\nattempts = 1\ndelay = \"10ms\"\nmode = \"fail\"\n}";
         let job = Job::batch(name, &script).in_group(policy).in_task(in_task);
         let alloc = agent.run_job(&container(&job, &image, "volumes = [\".:/task\"]"), "failed");

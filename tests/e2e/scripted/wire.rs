@@ -207,7 +207,12 @@ pub fn encode(call: &Call, body: &[u8], answer: Answer, features: &Features) -> 
         }
         .encode_to_vec(),
         (Kind::Validate, _) => {
-            let confirmed = ValidateVolumeCapabilitiesRequest::decode(body).ok().map(|request| {
+            let request = ValidateVolumeCapabilitiesRequest::decode(body).ok();
+            let request = request.filter(|_| features.confirmation != model::Confirmation::Nothing);
+            let confirmed = request.map(|mut request| {
+                if features.confirmation == model::Confirmation::OnlyModes {
+                    request.volume_capabilities.iter_mut().for_each(|it| it.access_type = None);
+                }
                 validate_volume_capabilities_response::Confirmed {
                     volume_context: request.volume_context,
                     volume_capabilities: request.volume_capabilities,
@@ -217,7 +222,13 @@ pub fn encode(call: &Call, body: &[u8], answer: Answer, features: &Features) -> 
             });
             ValidateVolumeCapabilitiesResponse { confirmed, message: String::new() }.encode_to_vec()
         }
-        (kind, Answer::Volume(found)) => about_volume(kind, found),
+        (kind, Answer::Volume(mut found)) => {
+            let padding = Some(features.context_padding_bytes).filter(|bytes| *bytes > 0);
+            let padding = padding.map(|bytes| ("padding".to_owned(), "x".repeat(bytes)));
+            found.context.extend(padding.clone());
+            found.attachment.iter_mut().for_each(|it| it.publish_context.extend(padding.clone()));
+            about_volume(kind, found)
+        }
         (_, Answer::Snapshot(made)) => {
             CreateSnapshotResponse { snapshot: Some(snapshot(made)) }.encode_to_vec()
         }
@@ -308,7 +319,10 @@ fn controller_capabilities(features: &Features) -> Vec<u8> {
         (features.clone, CloneVolume),
         (features.publish_readonly, PublishReadonly),
         (features.expansion != Expansion::None, ExpandVolume),
-        (features.single_node_multi_writer, SingleNodeMultiWriter),
+        (
+            features.single_node_multi_writer && !features.only_node_multi_writer,
+            SingleNodeMultiWriter,
+        ),
     ];
     let capabilities = offered(all, |rpc| ControllerServiceCapability {
         r#type: Some(Type::Rpc(Rpc { r#type: rpc.into() })),

@@ -65,8 +65,10 @@ fn a_setup_is_retried_after_every_other_code() {
 #[test]
 fn a_release_is_retried_after_every_code() {
     let rig = Rig::start("", |_| ());
-    for (id, _) in fail_each(&rig, &CYCLE[3..], every_code()) {
-        rig.wait_for_alloc(&id, "complete");
+    let mut failed = fail_each(&rig, &CYCLE[3..], every_code().filter(|code| *code != NotFound));
+    failed.extend(fail_each(&rig, &CYCLE[3..5], [NotFound].into_iter()));
+    for (id, code) in failed {
+        rig.wait_for_alloc(&id, if code == DataLoss { "failed" } else { "complete" });
         assert_eq!(rig.steps(&id), CYCLE, "{id}");
     }
     rig.finish();

@@ -1,6 +1,7 @@
 //! Volumes and plugins, through races, failing plugins, crashes and reboots.
 
 mod catalog;
+mod chaos;
 mod claims;
 mod collecting;
 mod errors;
@@ -9,10 +10,12 @@ mod modes;
 mod paths;
 mod plugins;
 mod promises;
+mod quirks;
 mod restarts;
 mod rig;
 mod snapshots;
 mod state;
+mod stuck;
 mod sweep;
 
 use crate::harness::Job;

@@ -65,7 +65,7 @@ fn after_a_reboot_volumes_are_set_up_again_before_any_task_starts() {
     let again = rig.wait_for("running", |it| it.pid() != 0);
     assert_eq!(again.id(), running.id());
     rig.assert_unharmed(&again, "running");
-    assert_eq!(rig.steps("running"), CYCLE[..3].repeat(2));
+    assert_eq!(rig.steps("running"), [Attach, Stage, Publish, Attach, Stage, Unpublish, Publish]);
     rig.finish();
 }
 

@@ -253,3 +253,21 @@ fn a_generated_template_gives_what_it_was_built_to_give() {
         assert_eq!(text(&source, &Options { open, close, ..OPTIONS }), Ok(result), "seed {seed}");
     }
 }
+
+#[path = "../../../../tests/support/fuzz.rs"]
+mod fuzz;
+
+#[test]
+fn fuzzed_templates_render_within_bounds_or_name_a_line() {
+    let samples = [
+        r#"{{range $i, $e := split "," "a,b"}}{{printf "%5d %q" $i $e}}{{else}}-{{end}}"#,
+        r#"{{with $d := env "DATA" | parseJSON}}{{index $d.a.b 1 | toJSON | indent 2}}{{end}}"#,
+        r#"{{define "t"}}{{if lt . 3}}{{template "t" (add . 1)}}{{.}}{{end}}{{end}}{{template "t" 0}}"#,
+        r#"{{- range loop 2 9}}{{multiply . 7 | divide 2 | modulo 5}}{{/* c */}}{{end -}}"#,
+        r#"{{slice "héllo" 1 3 | replaceAll "l" "LL" | base64Encode | len}}{{'a'}}{{1e3}}"#,
+    ];
+    fuzz::run(&samples, |source| match render(source, &OPTIONS) {
+        Ok(bytes) => assert!(bytes.len() <= 16 << 20),
+        Err(error) => assert!(error.line > 0, "{error}"),
+    });
+}

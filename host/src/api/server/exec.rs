@@ -1,6 +1,7 @@
 //! Joins an `Exec` call's two streams to a command in a task.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -14,6 +15,9 @@ use crate::proto::api::exec_request::Input;
 use crate::proto::api::exec_response::Output;
 use crate::proto::api::{ExecRequest, ExecResponse, TerminalSize};
 use crate::{Agent, Error};
+
+/// A cancelled call's requests end as a finished call's do. Its replies are dropped a moment later.
+const CANCELLATION_LAG: Duration = Duration::from_millis(50);
 
 /// Dropping the stream kills the command.
 pub async fn start(
@@ -46,7 +50,15 @@ async fn feed(
     mut stdin: impl AsyncWrite + Unpin,
     control: Arc<ExecControl>,
 ) {
-    while let Ok(Some(request)) = requests.message().await {
+    loop {
+        let request = match requests.message().await {
+            Ok(Some(request)) => request,
+            Ok(None) => break,
+            Err(_) => {
+                control.kill();
+                return drop(control.wait().await);
+            }
+        };
         match request.input {
             // A command is free to close its input and go on.
             Some(Input::Stdin(bytes)) => drop(stdin.write_all(&bytes).await),
@@ -54,6 +66,7 @@ async fn feed(
             Some(Input::Start(_)) | None => {}
         }
     }
+    tokio::time::sleep(CANCELLATION_LAG).await;
     let _ = stdin.shutdown().await;
 }
 

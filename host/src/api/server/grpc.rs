@@ -80,9 +80,8 @@ impl agent_server::Agent for Agent {
     }
 
     async fn stop_job(&self, request: Request<StopJobRequest>) -> Reply<Empty> {
-        let StopJobRequest { namespace, id, purge } = request.into_inner();
-        let agent = self.in_namespace(&namespace);
-        done(if purge { agent.purge_job(&id).await } else { agent.stop_job(&id).await })
+        let StopJobRequest { namespace, id, purge, force } = request.into_inner();
+        done(self.in_namespace(&namespace).stop_job_with(&id, purge, force).await)
     }
 
     async fn list_jobs(&self, request: Request<ListRequest>) -> Reply<JobList> {
@@ -228,6 +227,6 @@ impl agent_server::Agent for Agent {
         if request.get_ref().disable {
             return done(self.end_drain().await);
         }
-        done(self.drain_for_operator().await)
+        done(self.drain_for_operator(request.get_ref().until_reboot).await)
     }
 }

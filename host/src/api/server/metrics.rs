@@ -159,6 +159,7 @@ fn hooks(text: &mut Text, hooks: &[Hook]) {
     };
     metric(("hook_calls_total", "Calls of a hook."), |hook| hook.calls as f64);
     metric(("hook_failures_total", "Calls that failed."), |hook| hook.failures as f64);
+    metric(("hook_dropped_total", "Calls that a full queue dropped."), |hook| hook.dropped as f64);
     metric(("hook_seconds_total", "Time in its calls."), |hook| hook.total_latency as f64 / 1e9);
     metric(("hook_max_seconds", "Its longest call."), |hook| hook.max_latency as f64 / 1e9);
 }

@@ -21,6 +21,7 @@ pub fn hook(hook: &Hook) -> api::Hook {
         points: hook.points().map(|point| point.to_string()).collect(),
         grants: grant_lines(&definition.grants),
         calls: stats.calls.load(Relaxed),
+        dropped: stats.dropped.load(Relaxed),
         failures: stats.failures.load(Relaxed),
         total_latency: nanos(Duration::from_nanos(stats.total_nanos.load(Relaxed))),
         max_latency: nanos(Duration::from_nanos(stats.max_nanos.load(Relaxed))),

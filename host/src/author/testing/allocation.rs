@@ -15,7 +15,7 @@ use crate::data_dir::AllocDir;
 use crate::hook::{AllocScope, Resources, TaskScope};
 use crate::os::{Context, if_found};
 use crate::report::Journal;
-use crate::runner::{Placement, env};
+use crate::runner::{Placement, SharedGroup, env};
 use crate::spec::cases::Case;
 use crate::spec::config::HostVolume;
 use crate::spec::id::{AllocId, HookName, TaskName};
@@ -36,7 +36,9 @@ impl Allocation {
         let ports = job.groups.iter().flat_map(|group| &group.ports);
         let ports =
             ports.filter_map(|it| Some((it.label.clone(), it.fixed.or_else(|| dynamic.next())?)));
-        let mut placement = Placement {
+        let group = SharedGroup::of(&job, &job.groups[0]);
+        let placement = Placement {
+            shared: group.clone(),
             id: id.clone(),
             index: case.index,
             job: job.clone(),
@@ -48,8 +50,7 @@ impl Allocation {
             generation: tester.hooks.generation(),
             created: SystemTime::now(),
         };
-        let resolved = placement.resolve(&job, placement.group(), facts, node);
-        placement.job = Arc::new(resolved.map_err(AuthorError::Invalid)?);
+        let placement = placement.resolve(&group, facts, node).map_err(AuthorError::Invalid)?;
 
         let root = tester.dir.path().join(&*id);
         let host_volumes =
@@ -69,14 +70,15 @@ impl Allocation {
             journal: Journal::new(tester.bus.clone(), job.header.key(), id, Vec::new()),
             condition: Mutex::default(),
             steps: Default::default(),
-            background: Mutex::default(),
+            background: Default::default(),
         });
         let shared = env::of_alloc(&placement, (&job.header, placement.group()), facts, node);
         let tasks = scope.group().task_refs().map(|task| {
-            let env = env::of_task(shared.clone(), &task, Some(&scope.dir), facts);
-            (task.name.clone(), TaskScope::new(scope.clone(), task, env))
+            let env = env::of_task(shared.clone()?, &task, Some(&scope.dir), facts)?;
+            Ok((task.name.clone(), TaskScope::new(scope.clone(), task, env)))
         });
-        let allocation = Self { job, tasks: tasks.collect(), scope };
+        let tasks = tasks.collect::<Result<_, String>>().map_err(AuthorError::Invalid)?;
+        let allocation = Self { job, tasks, scope };
         allocation.seed(case).await?;
         Ok(allocation)
     }

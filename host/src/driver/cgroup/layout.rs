@@ -70,6 +70,11 @@ fn find() -> io::Result<Cgroup> {
     }
     let (top, own) = locate("")?;
     let parent = own.parent().filter(|_| own != top && own.ends_with(LEAF));
+    // Before version 254, systemd cannot restart a service whose cgroup limits its children.
+    let is_service = own.extension().is_some_and(|it| it == "service");
+    if is_service && let Ok(cgroup) = share_out(&top) {
+        return Ok(cgroup);
+    }
     let delegated = parent.or((own == top || is_delegated(&own)).then_some(&own));
     match delegated {
         Some(dir) => take_over(dir).or_else(|error| share_out(&top).map_err(|_| error)),

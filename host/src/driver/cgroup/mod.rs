@@ -86,12 +86,19 @@ impl Cgroup {
             entrance.members.push(File::options().write(true).open(dir.join(list))?);
         }
         if let Self::V2 { dir, controllers } = self {
-            dir.parent().map(|parent| enable(parent, controllers)).transpose()?;
+            // While there is no run, systemd takes back from the top what it does not need itself.
+            let above: Vec<_> = dir.ancestors().skip(1).take(2).collect();
+            above.iter().rev().try_for_each(|parent| enable(parent, controllers))?;
             entrance.unified_dir = Some(File::open(dir)?);
         }
         for (file, value) in settings::for_limits(self, limits) {
             // Swap accounting and CPU quotas are options of the kernel's.
             if_found(write(&file, &value))?;
+        }
+        if let Self::V2 { dir, .. } = self
+            && is_protected(dir)
+        {
+            dir.parent().map(protect_children).transpose()?;
         }
         Ok(entrance)
     }
@@ -131,7 +138,9 @@ impl Cgroup {
     /// Kills whatever is in the cgroup, and removes it. It need not exist.
     pub fn remove(&self) -> io::Result<()> {
         for dir in self.dirs() {
+            let was_protected = is_protected(dir);
             remove_dir(dir).context(format_args!("remove the cgroup {dir:?}"))?;
+            let _ = dir.parent().filter(|_| was_protected).map(protect_children);
             // This fails while other runs are in it.
             let _ = dir.parent().map(fs::remove_dir);
         }
@@ -149,6 +158,20 @@ impl Entrance {
     pub fn join(&self) -> io::Result<()> {
         self.members.iter().try_for_each(|mut list| list.write_all(b"0")).context("join the cgroup")
     }
+}
+
+fn is_protected(dir: &Path) -> bool {
+    number(&dir.join("memory.low"), "").is_ok_and(|bytes| bytes > 0)
+}
+
+/// A cgroup's memory is protected only as far as its parent's is. More than the sum would be shared
+/// out among children that asked for none.
+fn protect_children(parent: &Path) -> io::Result<()> {
+    let turn = File::open(parent)?;
+    turn.lock()?;
+    let low = |child: fs::DirEntry| number(&child.path().join("memory.low"), "").ok();
+    let bytes = fs::read_dir(parent)?.flatten().filter_map(low).fold(0, u64::saturating_add);
+    write(&parent.join("memory.low"), &bytes.to_string())
 }
 
 fn create_dir(dir: &Path) -> io::Result<()> {

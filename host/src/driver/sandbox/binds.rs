@@ -36,9 +36,13 @@ struct Bind {
 }
 
 impl Binds {
-    pub fn gather(isolation: &Isolation, privileged: bool) -> Result<Self, StartError> {
+    pub fn gather(
+        isolation: &Isolation,
+        run_dir: &Path,
+        privileged: bool,
+    ) -> Result<Self, StartError> {
         let private = isolation.data_dir.canonicalize()?;
-        let gather = |mount: &Mount| Bind::gather(mount, &private, privileged);
+        let gather = |mount: &Mount| Bind::gather(mount, &private, run_dir, privileged);
         let mut system = Vec::new();
         if matches!(isolation.root, Root::HostSystem) {
             let is_real = |dir: &&Path| dir.symlink_metadata().is_ok_and(|dir| dir.is_dir());
@@ -108,7 +112,12 @@ impl Binds {
 }
 
 impl Bind {
-    fn gather(mount: &Mount, private: &Path, privileged: bool) -> Result<Self, StartError> {
+    fn gather(
+        mount: &Mount,
+        private: &Path,
+        run_dir: &Path,
+        privileged: bool,
+    ) -> Result<Self, StartError> {
         let opened = open_source(mount)?;
         let source = std::fs::read_link(os::fd_path(&opened))?;
         // A device file at a subpath may be one that a task has made.
@@ -124,8 +133,11 @@ impl Bind {
             Propagation::HostToTask => MountPropagationFlags::DOWNSTREAM,
             Propagation::Bidirectional => MountPropagationFlags::empty(),
         };
-        let tree =
-            Tree::copy(opened, flags, propagation).context(format_args!("bind {source:?}"))?;
+        // Without root no device can be made, and the task is the one user that there is.
+        let is_volume = is_chosen_device && source.starts_with(private);
+        let own = is_volume.then(|| own_device(&opened, run_dir, mount.read_only).ok()).flatten();
+        let tree = own.map_or_else(|| Tree::copy(opened, flags, propagation), Ok);
+        let tree = tree.context(format_args!("bind {source:?}"))?;
         let destination = Path::new("/").join(&mount.destination);
         let hidden = private.strip_prefix(&source).ok().map(|below| destination.join(below));
         // A mount that follows the host's pins nothing, and covering a part of it could travel back.
@@ -162,6 +174,17 @@ impl Bind {
         self.hidden.as_deref().map(hide).transpose().context("hide the agent's data directory")?;
         Ok(place)
     }
+}
+
+/// A block volume's device under a file of the task's own, which any user of the task can open.
+fn own_device(device: &OwnedFd, run_dir: &Path, read_only: bool) -> io::Result<Tree> {
+    let (number, kind) = (rustix::fs::fstat(device)?.st_rdev, file_type(device)?);
+    let path = run_dir.join(format!("device-{:x}", fastrand::u64(..)));
+    rustix::fs::mknodat(rustix::fs::CWD, &path, kind, Mode::empty(), number)?;
+    rustix::fs::chmod(&path, Mode::from_raw_mode(if read_only { 0o444 } else { 0o666 }))?;
+    let flags = if read_only { READ_ONLY } else { MountAttrFlags::empty() };
+    let tree = Tree::private_copy(&path, flags)?;
+    os::clear_mount_attributes(&tree, NO_DEVICES).map(|()| tree)
 }
 
 /// Where a file is, or will be once it exists, with symlinks resolved.

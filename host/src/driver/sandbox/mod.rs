@@ -98,7 +98,7 @@ fn build(
     unshare(UnshareFlags::NEWIPC).context("create an IPC namespace")?;
     let privileged = matches!(isolation.privileges, Privileges::Full);
     let root = RootMount::gather(&isolation.root, &launch.run_dir, inherited.ids, privileged)?;
-    let binds = Binds::gather(isolation, privileged)?;
+    let binds = Binds::gather(isolation, &launch.run_dir, privileged)?;
     let kernel = KernelMounts::gather(privileged)?;
 
     template.enter_copy()?;

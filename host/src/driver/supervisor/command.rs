@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal};
 use rustix::pty::{self, OpenptFlags};
 use rustix::stdio;
@@ -15,7 +15,7 @@ use super::user::User;
 use crate::driver::cgroup::Entrance;
 use crate::driver::sandbox::{self, Sandbox, Shield};
 use crate::driver::wire::Channel;
-use crate::driver::{Launch, StartError, WindowSize, sys};
+use crate::driver::{Launch, Output, StartError, WindowSize, sys};
 use crate::os::{Context, IdMap};
 use crate::spec::job::Vars;
 
@@ -88,6 +88,9 @@ impl Surroundings<'_> {
         let owner = user.as_ref().filter(|_| self.ids != IdMap::Single);
         if let Stdio::Terminal(size) = stdio {
             open_terminal(*size, owner, report).context("open a terminal in the task")?;
+        }
+        if let Some(owner) = owner.filter(|_| matches!(launch.output, Output::Paths { .. })) {
+            [stdio::stdout(), stdio::stderr()].into_iter().for_each(|fd| hand_over_fifo(fd, owner));
         }
         let dir = &launch.work_dir;
         sandbox::open_place(dir).and_then(|dir| Ok(process::fchdir(dir)?)).map_err(|error| {
@@ -165,4 +168,11 @@ fn open_terminal(size: WindowSize, owner: Option<&User>, report: &Channel) -> io
     redirect([&terminal; 3])?;
     report.report(Ok(&[master.as_fd()]));
     Ok(())
+}
+
+/// Lets the task open it again, as `/dev/stdout`. If that fails, the task can still write to it.
+fn hand_over_fifo(fd: BorrowedFd, owner: &User) {
+    if fs::fstat(fd).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Fifo) {
+        _ = fs::fchown(fd, Some(owner.uid), None);
+    }
 }

@@ -14,6 +14,7 @@ pub use user::User;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::SystemTime;
 
 use rustix::io::Errno;
@@ -25,12 +26,22 @@ use super::procfs::{self, ProcessId};
 use super::record::{Begun, Outcome, Record, Started};
 use super::run::Prepared;
 use super::sandbox::{Sandbox, Shield, Template};
+use super::spawner::MAX_TITLE_BYTES;
 use super::sys::{self, Signals, Title};
 use super::wire::{Channel, PROTOCOL, Reply};
 use super::{Exit, Launch, StartError};
 use crate::os::{self, Context, IdMap};
 use command::{Stdio, Surroundings};
 use serve::Server;
+
+pub const SUPERVISOR_NAME: &str = "piton-supervisor";
+pub const GUARD_NAME: &str = "piton-guard";
+
+/// What follows the name of a run's supervisor and guard. Of a long path, the end tells runs apart.
+pub fn title_of(run_dir: &Path) -> String {
+    let path = run_dir.to_string_lossy();
+    path[path.ceil_char_boundary(path.len().saturating_sub(MAX_TITLE_BYTES))..].to_owned()
+}
 
 /// What the agent hands to a new supervisor.
 #[derive(Serialize, Deserialize)]
@@ -86,14 +97,14 @@ fn begin(record: &Record, mut file: File, inherited: &Inherited) -> io::Result<(
     file.read_to_end(&mut bytes)?;
     drop(file);
     let order: Order = serde_json::from_slice(&bytes)?;
-    let run_dir = order.launch.run_dir.to_string_lossy();
+    let run_dir = title_of(&order.launch.run_dir);
 
     process::setsid()?;
     sys::reap_automatically(false);
     if order.launch.isolation.is_none() {
         leave_guard_behind(inherited.title, &run_dir).context("create the task's supervisor")?;
     }
-    inherited.title.set("piton-supervisor", &run_dir);
+    inherited.title.set(SUPERVISOR_NAME, &run_dir);
     process::set_child_subreaper(Some(process::getpid()))?;
     let signals = Signals::new(&serve::SIGNALS)?;
     let supervisor = ProcessId::of(process::getpid());
@@ -111,7 +122,7 @@ fn leave_guard_behind(title: Title, run_dir: &str) -> io::Result<()> {
     process::set_child_subreaper(Some(process::getpid()))?;
     let Some(supervisor) = sys::fork()? else { return Ok(()) };
     sys::exit_after(|| {
-        title.set("piton-guard", run_dir);
+        title.set(GUARD_NAME, run_dir);
         let _ =
             rustix::io::retry_on_intr(|| process::waitpid(Some(supervisor), WaitOptions::empty()));
         kill_descendants();

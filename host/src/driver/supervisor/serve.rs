@@ -50,6 +50,8 @@ struct Reported {
 struct Client {
     channel: Channel,
     role: Role,
+    /// The writing end of its command's input.
+    input: Option<OwnedFd>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,7 +84,11 @@ impl Server {
             self.report_dropped_output();
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
             if called && let Ok(socket) = accept_with(&self.listener, flags) {
-                self.clients.push(Client { channel: Channel(socket), role: Role::New });
+                self.clients.push(Client {
+                    channel: Channel(socket),
+                    role: Role::New,
+                    input: None,
+                });
             }
             for client in self.clients.iter_mut().filter(|_| is_ready()) {
                 client.attend(task, started, around, self.reported.bytes);
@@ -177,9 +183,14 @@ impl Client {
                 self.tell(&Reply::Done);
                 Role::Finished
             }
-            (Role::New, Ok(Some((Request::Exec(request), fds)))) => {
+            (Role::New, Ok(Some((Request::Exec(request), mut fds)))) => {
+                self.input = (fds.len() > 4).then(|| fds.pop()).flatten();
                 self.tell(&Reply::Done);
                 start_command(&request, fds, around).map_or(Role::Finished, Role::Command)
+            }
+            (role @ Role::Command(_), Ok(Some((Request::EndInput, _)))) => {
+                self.input = None;
+                role
             }
             (Role::Command(pid), _) => {
                 kill_with_group(pid);

@@ -72,3 +72,32 @@ fn dropping_the_control_kills_the_command_and_not_the_task() {
         bench.driver.destroy(&launch.run_dir).await.unwrap();
     });
 }
+
+#[test]
+fn fuzzed_messages_harm_neither_a_supervisor_nor_its_task() {
+    use crate::driver::wire::{Channel, Reply, Request};
+    let samples = [
+        r#""Watch""#,
+        r#""EndInput""#,
+        r#"{"Signal":0}"#,
+        r#"{"Exec":{"argv":["true"],"tty":{"rows":1,"cols":2}}}"#,
+        r#"{"Running":{"task":{"pid":1,"start_ticks":2},"init":null,"at":{"secs_since_epoch":1,"nanos_since_epoch":2}}}"#,
+        r#"{"Dropped":7}"#,
+    ];
+    scenario(async || {
+        let bench = Bench::new();
+        let launch = bench.raw("echo up; exec sleep 6000");
+        let process = bench.start_until_output(&launch).await;
+        crate::os::fuzz::run(&samples, |text| {
+            let send = |to: &dyn std::os::fd::AsFd| rustix::io::write(to, text.as_bytes());
+            let (ours, theirs) = Channel::pair().unwrap();
+            if send(&ours).is_ok() {
+                _ = theirs.receive::<Reply>();
+            }
+            if !matches!(serde_json::from_str(text), Ok(Request::Signal(1..))) {
+                _ = os::connect_to_supervisor(&launch.run_dir).map(|socket| send(&socket));
+            }
+        });
+        assert_eq!(run_in(&process, "echo alive").await, "alive\n");
+    });
+}

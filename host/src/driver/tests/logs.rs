@@ -128,3 +128,21 @@ async fn what_a_task_plants_among_the_logs_is_neither_written_nor_read() {
     symlink(&dir, temp.path().join("link")).unwrap();
     assert!(Rotator::open(&temp.path().join("link"), "t", LogStream::Stdout, 1, 1, false).is_err());
 }
+
+#[test]
+fn a_task_of_another_user_reopens_a_fifo_of_roots_as_its_stdout() {
+    if !has_real_root("giving a FIFO to another user") {
+        return;
+    }
+    scenario(async || {
+        let bench = Bench::new();
+        let fifo = bench.folder("fifos").join("out");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, 0o600.into()).unwrap();
+        let mut launch = bench.isolated("echo a > /dev/stdout; echo b > /dev/stderr", Vec::new());
+        launch.user = Some("nobody".into());
+        launch.output = Output::Paths { stdout: fifo.clone(), stderr: fifo.clone() };
+        let reading = tokio::task::spawn_blocking(move || std::fs::read_to_string(fifo).unwrap());
+        bench.driver.start(launch).await.unwrap().wait().await;
+        assert_eq!(reading.await.unwrap(), "a\nb\n");
+    });
+}

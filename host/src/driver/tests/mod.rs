@@ -191,7 +191,9 @@ fn descendants(pid: u32) -> Vec<u32> {
 }
 
 fn kill(pid: u32) {
-    procfs::ProcessId::of(procfs::to_pid(pid).unwrap()).kill(Duration::from_secs(60));
+    let process = procfs::ProcessId::of(procfs::to_pid(pid).unwrap());
+    process.signal(rustix::process::Signal::KILL);
+    assert!(process.ends_within(Duration::from_secs(60)));
 }
 
 fn is_alive(pid: u32) -> bool {

@@ -30,7 +30,8 @@ impl HookCall {
     }
 
     pub(super) fn check_storable(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        if self.reveals_secret(bytes) {
+        // What is longer is refused for its size, and searching it would take long.
+        if bytes.len() <= MAX_VALUE_BYTES && self.reveals_secret(bytes) {
             return self.refuse("it may not store a secret; fetch it again in each call");
         }
         Ok(())

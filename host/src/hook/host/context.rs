@@ -65,7 +65,7 @@ impl wit::HostTask for HookCall {
         if text.matches("${").count().saturating_mul(longest) > MAX_ARGUMENT_BYTES {
             wasmtime::bail!("it asked to expand text that could pass {MAX_ARGUMENT_BYTES} bytes");
         }
-        Ok(task.expand(&text, &env))
+        task.expand(&text, &env).map_err(wasmtime::Error::msg)
     }
 
     fn last_exit(&mut self, task: Resource<Task>) -> wasmtime::Result<Option<Resource<Ended>>> {

@@ -11,7 +11,7 @@ use crate::hook::grant::Need;
 use crate::hook::point::Point;
 use crate::spec::volume::Capability;
 use crate::sync::{Unpoisoned, uninterrupted};
-use crate::volumes::{self, ClaimRequest, ClaimStep, Locked, Presence, Usage, VolumeError};
+use crate::volumes::{self, ClaimRequest, ClaimStep, Lane, Locked, Presence, Usage, VolumeError};
 
 /// How many reasons to wake one retry keeps.
 const MAX_WAKES: usize = 64;
@@ -80,7 +80,8 @@ impl HookCall {
         let key = key.ok_or_else(|| {
             VolumeError::Refused(format!("the group has no CSI volume {label:?}"))
         })?;
-        let locked = Arc::new(self.hooks.services.catalog.try_lock(&key)?);
+        let lane = if alloc.condition.locked().ended { Lane::Release } else { Lane::Setup };
+        let locked = Arc::new(self.hooks.services.catalog.try_lock(&key, lane)?);
         self.holds_volume = true;
         Ok(LockedVolume { locked, alloc, label })
     }
@@ -93,6 +94,10 @@ impl HookCall {
         let LockedVolume { locked, alloc, .. } = self.table.get(volume)?.clone();
         let caller = self.hooks.caller(Some(alloc.clone()), self.spans.clone());
         let outcome = uninterrupted(async move {
+            let _claiming = match step {
+                Step::Claim(_) => Some(alloc.steps.claiming.read().await),
+                _ => None,
+            };
             check_timing(&alloc, &step)?;
             let id = &alloc.id;
             // Every retry repeats these two, so their success says nothing of the last error.
@@ -100,7 +105,7 @@ impl HookCall {
             let is_unpublish = matches!(step, Step::Unpublish);
             let outcome = match step {
                 Step::Claim(request) => locked.claim(request).await,
-                Step::Attach => locked.attach(id, &caller).await,
+                Step::Attach => locked.attach(id, &caller, &alloc.steps.unwanted).await,
                 Step::Stage => locked.stage(id, &caller).await,
                 Step::Publish => locked.publish(id, &caller).await,
                 Step::Expand => locked.expand(id, &caller).await,

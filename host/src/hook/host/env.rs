@@ -8,10 +8,10 @@ use crate::hook::outputs::EnvValue;
 use crate::spec::secret::Secret;
 
 impl HookCall {
-    fn set_variable(&mut self, name: String, value: EnvValue) -> Result<(), Error> {
+    fn check_variable(&mut self, name: &str, text: &str) -> Result<(), Error> {
         self.require(Need::Env)?;
         self.starting_task()?;
-        let (text, env) = (value.expose(), &self.effects.outputs.env);
+        let env = &self.effects.outputs.env;
         let bytes: usize = env.values().map(|(_, value)| value.expose().len()).sum();
         if name.is_empty() || name.len() > MAX_KEY_BYTES || name.contains(['=', '\0']) {
             self.refuse(format_args!(
@@ -26,23 +26,33 @@ impl HookCall {
                 "a call sets at most {MAX_VALUES} variables and {MAX_TOTAL_VALUE_BYTES} bytes"
             ))
         } else {
-            self.effects.outputs.env.insert(name, (self.hook.name().clone(), value));
             Ok(())
         }
+    }
+
+    fn set_variable(&mut self, name: String, text: String, is_secret: bool) -> Answer<()> {
+        if let Err(refusal) = self.check_variable(&name, &text) {
+            return Ok(Err(refusal));
+        }
+        // A value with a marked secret in it is itself one.
+        let value = if is_secret || self.reveals_secret(text.as_bytes()) {
+            self.hide(&text)?;
+            EnvValue::Secret(Secret::new(text))
+        } else {
+            EnvValue::Plain(text)
+        };
+        self.effects.outputs.env.insert(name, (self.hook.name().clone(), value));
+        Ok(Ok(()))
     }
 }
 
 impl wit::Host for HookCall {
     fn set(&mut self, name: String, value: String) -> Answer<()> {
-        // A value with a marked secret in it is itself one.
-        if self.reveals_secret(value.as_bytes()) {
-            return self.set_secret(name, value);
-        }
-        Ok(self.set_variable(name, EnvValue::Plain(value)))
+        self.set_variable(name, value, false)
     }
 
     fn set_secret(&mut self, name: String, value: String) -> Answer<()> {
         self.hide(&value)?;
-        Ok(self.set_variable(name, EnvValue::Secret(Secret::new(value))))
+        self.set_variable(name, value, true)
     }
 }

@@ -141,7 +141,7 @@ impl wit::HostCsiPlugin for HookCall {
 
 impl wit::HostTemplate for HookCall {
     getters!(TemplateRef, |template| {
-        data -> Option<String> = template.data.clone();
+        data -> Option<String> = template.data.as_deref().map(Into::into);
         source -> Option<String> = template.source.clone();
         destination -> String = template.destination.clone();
         env -> bool = template.env;

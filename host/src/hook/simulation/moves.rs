@@ -176,8 +176,9 @@ impl World {
     fn choose_code(&mut self, at: usize) -> Code {
         let parked = &self.parked[at];
         let applied = matches!(parked.outcome, Some(Ok(_)));
-        // The agent settles NOT_FOUND from the mount table, which has none of the model's mounts.
-        let unmounts = matches!(parked.call.kind, Kind::Unpublish | Kind::Unstage);
+        // The agent settles NOT_FOUND from the mount table, which has none of the model's mounts, and
+        // believes it of a detach.
+        let unmounts = matches!(parked.call.kind, Kind::Unpublish | Kind::Unstage | Kind::Detach);
         let codes: &[Code] = match self.rng.u32(..6) {
             0 | 1 if applied == unmounts => &[Code::NotFound],
             2 | 3 if !applied => &PASSING,

@@ -206,7 +206,7 @@ impl World {
         // The hook's call is gone, so the end of its step shows only in the volume's lock.
         let disk = self.scenario.volumes.iter().find(|disk| call.is_for(&disk.spec.id)).unwrap();
         while let Err(VolumeError::Busy(_, Some(wake))) =
-            self.agent().catalog().try_lock(&disk.spec.key())
+            self.agent().catalog().try_lock(&disk.spec.key(), crate::volumes::Lane::Setup)
         {
             tokio::time::timeout(PATIENCE, wake).await.map_err(|_| "a lock is never freed")?;
         }

@@ -7,9 +7,10 @@ use hcl_edit::expr::{Expression, ForExpr, ObjectKey};
 use serde_json::Value;
 
 use super::budget::{Budget, NODE_BYTES};
+use super::parts::PART_KEY;
 use super::value::{self, Mismatch, Object};
 use super::{Files, position};
-use crate::spec::error::{Problem, Result, refuse};
+use crate::spec::error::{Problem, Result, quoted, refuse};
 
 /// How deeply evaluation may recurse, through locals that refer to other locals.
 const MAX_DEPTH: usize = 512;
@@ -94,6 +95,10 @@ impl<'a> Evaluator<'a> {
                 let mut map = Object::new();
                 for (key, value) in entries.iter() {
                     let key = match key {
+                        ObjectKey::Ident(name) if name.starts_with(PART_KEY) => {
+                            self.join_part(value.expr(), &mut map)?;
+                            continue;
+                        }
                         ObjectKey::Ident(name) => name.as_str().into(),
                         ObjectKey::Expression(expr) => self.eval_as(expr, value::text)?,
                     };
@@ -115,6 +120,19 @@ impl<'a> Evaluator<'a> {
             Expression::BinaryOp(operation) => self.binary(operation),
             Expression::ForExpr(each) => self.comprehension(each),
         }
+    }
+
+    fn join_part(&mut self, part: &Expression, whole: &mut Object) -> Result<()> {
+        let at = position(part);
+        let Value::Object(items) = self.term(part, at)? else { return Ok(()) };
+        for (key, item) in items {
+            if whole.contains_key(&key) {
+                let key = quoted(&key);
+                refuse!(at, "the key {key} is set twice", "remove one of them");
+            }
+            whole.insert(key, item);
+        }
+        Ok(())
     }
 
     fn comprehension(&mut self, each: &ForExpr) -> Result<Value> {

@@ -10,6 +10,7 @@ mod files;
 mod functions;
 pub mod loose;
 mod operators;
+mod parts;
 mod syntax;
 mod template;
 mod traversal;
@@ -20,6 +21,7 @@ mod whitespace;
 
 pub use eval::Evaluator;
 pub use files::Files;
+pub use parts::split_long_objects;
 use serde_json::Value;
 pub use syntax::{parse, position};
 pub use variables::Assignments;

@@ -6,11 +6,12 @@ use hcl_edit::structure::Body;
 use crate::spec::error::{Problem, Result, refuse};
 
 /// `hcl-edit` compares each key of an object with all the others, so their number needs a bound
-/// before it starts. It bounds nesting and operator chains itself.
+/// for the objects that are not cut into parts. It bounds nesting and operator chains itself.
 const MAX_ASSIGNMENTS: usize = 20_000;
 
 pub fn parse(text: &str) -> Result<Body> {
-    if let Some((at, _)) = text.match_indices(['=', ':']).nth(MAX_ASSIGNMENTS) {
+    let added = text.matches(super::parts::PART_KEY).count().min(MAX_ASSIGNMENTS / 50);
+    if let Some((at, _)) = text.match_indices(['=', ':']).nth(MAX_ASSIGNMENTS + added) {
         refuse!(
             at,
             "the file has more than {MAX_ASSIGNMENTS} `=` and `:` signs",

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::block::{Block, MAX_WARNINGS, read_file};
 use super::cluster::{NO_ROLLOUT, NO_VAULT, ONE_NODE};
 use super::group::{self, Inherited, MAX_ALLOCATIONS};
-use super::{constraint, retry};
+use super::{constraint, retry, weight};
 use crate::spec::error::{FileError, Problem, Result, quoted, refuse};
 use crate::spec::id::{JobId, Namespace};
 use crate::spec::job::{Job, JobHeader, JobKind, ReschedulePolicy};
@@ -49,6 +49,7 @@ pub fn parse_job_reading(
     inputs: &JobInputs,
 ) -> Result<(Parsed<Job>, BTreeMap<String, String>), FileError> {
     file.guarded(|file| {
+        let file = &file.in_parts();
         let located = |problem| file.error(problem);
         if lang::is_json(&file.text) {
             return Err(located(Problem::unsupported(0, "a job in JSON", "write it in HCL")));
@@ -82,7 +83,7 @@ fn declare<'a>(
     for (name, text) in &inputs.env_vars {
         given.set_text(name, text, format!("NOMAD_VAR_{name}"));
     }
-    let var_files = inputs.var_files.iter().map(SourceFile::normalised);
+    let var_files = inputs.var_files.iter().map(|it| it.normalised().map(|it| it.in_parts()));
     let var_files = var_files.collect::<Result<Vec<_>, _>>()?;
     let mut from_files = Vec::new();
     for var_file in &var_files {
@@ -165,5 +166,7 @@ pub(super) fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
         );
     }
     let datacenters = datacenters.unwrap_or_else(|| vec!["*".into()]);
-    Ok(Job { header, datacenters, priority, constraints, groups })
+    let job = Job { header, datacenters, priority, constraints, groups };
+    weight::check(&job).map_err(|(cause, fix)| Problem::new(block.at, cause, fix))?;
+    Ok(job)
 }

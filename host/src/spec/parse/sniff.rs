@@ -30,7 +30,8 @@ pub fn declared_variables(file: &SourceFile) -> Vec<String> {
         let names = labels.map(|label| label.as_str()).chain(keys.map(|line| line.key.as_str()));
         names.map(String::from).collect()
     };
-    let found = file.guarded(|file| Ok(lang::parse(&file.text).map(names).unwrap_or_default()));
+    let found =
+        file.guarded(|file| Ok(lang::parse(&file.in_parts().text).map(names).unwrap_or_default()));
     found.unwrap_or_default()
 }
 

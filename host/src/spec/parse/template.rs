@@ -58,7 +58,7 @@ fn read(block: &mut Block) -> Result<Template> {
     let template = Template {
         left_delimiter: delimiter("left_delimiter", "{{")?,
         right_delimiter: delimiter("right_delimiter", "}}")?,
-        data: block.get("data")?,
+        data: block.get::<String>("data")?.map(Into::into),
         source: block.get("source")?.map(|text| path(text, block, "source")).transpose()?,
         destination: path(block.require("destination")?, block, "destination")?,
         env: block.or_default("env")?,

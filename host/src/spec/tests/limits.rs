@@ -114,3 +114,42 @@ fn a_damaged_file_is_accepted_or_gets_a_place_and_printable_text() {
         }
     }
 }
+
+#[test]
+fn fuzzed_expressions_give_a_value_or_an_error_with_a_place() {
+    let samples = [
+        r#"[for i, x in range(1, 9, 2) : format("%03d-%s", x, upper("é")) if i % 2 == 0]"#,
+        r#"{for k, v in merge({a = 1}, zipmap(["b"], [2.5])) : k => [v, -v * 3 / 2]...}"#,
+        r#""a${substr("héllo", -3, 2)}%{ for x in ["p", "q"] ~} ${x} %{ endfor }${NOMAD_DC}""#,
+        r#"try(jsondecode("{\"a\": [1]}").a[*][0], element(chunklist(split(",", "a,b"), 1), 7))"#,
+        r#"regex_replace(indent(2, join("\n", sort(distinct(["b", "a"])))), "(a)", "$1$1")"#,
+        r#"slice(flatten(setproduct([1, 2], ["x"])), 0, parseint("2", 10))[1 > 0 ? 0 : pow(2, 9)]"#,
+        "<<-E\n  ${base64encode(trimspace(\" a \"))} ${lookup({a = null}, \"b\", max(1, 2))}\n  E",
+    ];
+    crate::os::fuzz::run(&samples, |expr| match eval(expr) {
+        Ok(value) => assert!(value.len() <= 32 << 20),
+        // A panic in the parser is caught, and has no line.
+        Err(error) => assert!(error.line > 0, "{error}"),
+    });
+}
+
+#[test]
+fn a_long_map_has_the_value_that_it_would_have_in_one_piece() {
+    let item = |n: usize| match n % 5 {
+        0 => format!("k{n} = \"}},${{1}}{{\" # a, }}\n"),
+        1 => format!("\"k{n}\" : [\n{{ x = 1,\ny = 2 }}\n][0].x,"),
+        2 => format!("k{n} = <<E\n}}\"\nE\n"),
+        3 => format!("(\"k{n}\") = {{ for k in [\"a\"] : k => 1 }} /* , */,\n"),
+        _ => format!("k{n} = true ? 1 : 2\n"),
+    };
+    let map =
+        |range: std::ops::Range<usize>| format!("{{{}}}", range.map(item).collect::<String>());
+    let pieces: Vec<_> = (0..10).map(|part| map(part * 100..part * 100 + 100)).collect();
+    assert_eq!(
+        eval(&map(0..1000)).unwrap(),
+        eval(&format!("merge({})", pieces.join(","))).unwrap()
+    );
+    let whole = format!("a = {}", map(0..1000));
+    assert_eq!(crate::spec::lang::split_long_objects(&whole).matches("piton__part_").count(), 8);
+    refused(eval(&map(0..1000).replace("k999 ", "k4 ")), "set twice");
+}

@@ -71,6 +71,14 @@ pub enum Expansion {
     Offline,
 }
 
+/// What Validate answers for capabilities that it accepts.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Confirmation {
+    Whole,
+    OnlyModes,
+    Nothing,
+}
+
 /// What the plugin advertises, and how it behaves.
 #[derive(Debug, Clone)]
 pub struct Features {
@@ -79,6 +87,11 @@ pub struct Features {
     pub stage: bool,
     pub publish_readonly: bool,
     pub single_node_multi_writer: bool,
+    /// Keeps that capability from the controller.
+    pub only_node_multi_writer: bool,
+    pub confirmation: Confirmation,
+    /// How much is added to the contexts that Create and Attach answer with.
+    pub context_padding_bytes: usize,
     pub expansion: Expansion,
     /// Whether NodeExpandVolume exists, and is owed after the controller's expansion.
     pub node_expansion: bool,
@@ -103,6 +116,9 @@ impl Default for Features {
             stage: true,
             publish_readonly: false,
             single_node_multi_writer: false,
+            only_node_multi_writer: false,
+            confirmation: Confirmation::Whole,
+            context_padding_bytes: 0,
             expansion: Expansion::Online,
             node_expansion: true,
             snapshots: true,

@@ -53,9 +53,12 @@ impl Check<'_> {
         };
         self.require(offered, "this instance does not offer the call");
         let new_modes = call.capabilities.iter().any(|capability| capability.mode > 5);
+        let to_node = matches!(call.kind, Stage | Publish | NodeExpand);
+        let knows_modes =
+            features.single_node_multi_writer && (to_node || !features.only_node_multi_writer);
         let (create, attach) = (call.kind == Create, call.kind == Attach);
         for (used, advertised, capability) in [
-            (new_modes, features.single_node_multi_writer, "SINGLE_NODE_MULTI_WRITER"),
+            (new_modes, knows_modes, "SINGLE_NODE_MULTI_WRITER"),
             (attach && call.readonly, features.publish_readonly, "PUBLISH_READONLY"),
             (create && !call.snapshot_id.is_empty(), features.snapshots, "CREATE_DELETE_SNAPSHOT"),
             (create && !call.source_volume_id.is_empty(), features.clone, "CLONE_VOLUME"),
