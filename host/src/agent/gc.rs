@@ -106,6 +106,7 @@ impl Agent {
             Ok(layers) => collected.layers = layers,
             Err(error) => collected.failures.push(format!("cannot collect images: {error}")),
         }
+        node.refill_reserve();
         node.bus.changed();
         collected
     }

@@ -62,6 +62,7 @@ impl Agent {
         if work.draining {
             agent.restore_drain();
         }
+        agent.node.refill_reserve();
         agent.close_gates();
         agent.report_refused_jobs();
         for (earlier, alloc) in restored {

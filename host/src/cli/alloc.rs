@@ -148,6 +148,15 @@ fn remark(alloc: &Allocation) -> String {
     let wait = Some(&alloc.waiting_for).filter(|reason| !reason.is_empty());
     match wait.or_else(|| waits.find(|reason| !reason.is_empty())) {
         Some(reason) => format!("waiting: {reason}"),
+        None if !alloc.released && alloc.finish_time != 0 => "waiting: its release".into(),
+        None if !alloc.released && alloc.desired_status == "stop" => {
+            let running = alloc.task_states.iter().filter(|(_, task)| task.state == "running");
+            let names: Vec<_> = running.map(|(name, _)| &**name).collect();
+            match names.is_empty() {
+                true => "waiting: its tasks; `job stop --force` ends them".into(),
+                false => format!("waiting: {} to exit; `job stop --force` kills", names.join(", ")),
+            }
+        }
         None => alloc.failure.lines().next().unwrap_or_default().to_owned(),
     }
 }

@@ -46,7 +46,10 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
         Command::Drain { disable: false, until_reboot } => {
             Stream::Stderr.note("Draining; `piton alloc status` shows what is left");
             client.drain(DrainRequest { disable: false, until_reboot }).await?;
-            options.done("Drained; `piton system drain --disable` starts the jobs again")
+            let boot = if until_reboot { "the next boot or " } else { "" };
+            options.done(&format!(
+                "Drained; {boot}`piton system drain --disable` starts the jobs again"
+            ))
         }
     }
 }

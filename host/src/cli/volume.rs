@@ -91,6 +91,10 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             let given = allocation.unwrap_or_default();
             let alloc_id =
                 super::confirm::allocation(&mut client, "Free the claim of", given).await?;
+            if force {
+                let why = "Each call to a plugin that hangs takes the config's call_timeout";
+                out::Stream::Stderr.note(why);
+            }
             let request = DetachVolumeRequest { namespace, id, alloc_id, force };
             let reply = client.detach_volume(request).await?;
             options.show(reply.get_ref(), |page, reply| {

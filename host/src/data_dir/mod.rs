@@ -35,6 +35,10 @@ const LOCAL_VOLUMES: &str = "csi-local";
 const CSI: &str = "csi";
 const STATE: &str = "state.redb";
 const LOCK: &str = "agent.lock";
+const RESERVE: &str = "reserve";
+
+/// Enough to start the bundled plugin a few times, and too little to make room for new work.
+const RESERVE_BYTES: u64 = 256 << 10;
 
 /// Each directory that exists from the start, after its parent.
 const DIRECTORIES: [(&str, u32); 9] = [
@@ -104,6 +108,21 @@ impl DataDir {
             Err(TryLockError::WouldBlock) => Err(DataDirError::InUse(root)),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
+    }
+
+    /// Sets space aside, where the file system can, for [`DataDir::spend_reserve`].
+    pub fn keep_reserve(&self) {
+        let mut options = File::options();
+        let file =
+            options.append(true).create(true).mode(OWNER_ONLY_FILE).open(self.0.join(RESERVE));
+        _ = file.map(|it| {
+            rustix::fs::fallocate(it, rustix::fs::FallocateFlags::empty(), 0, RESERVE_BYTES)
+        });
+    }
+
+    /// Lets the bundled plugin start on a full disk, since it is what deletes volumes.
+    pub fn spend_reserve(&self) {
+        _ = fs::remove_file(self.0.join(RESERVE));
     }
 
     /// Makes the directories that are missing, and takes from the others whatever their mode

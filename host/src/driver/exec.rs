@@ -23,6 +23,7 @@ use super::{StartError, sys};
 /// What Ctrl-D sends: a terminal's only way to say that the input has ended. Within a line, the
 /// first one only hands over that line.
 const END_OF_INPUT: u8 = 4;
+const END_OF_INPUT_PAUSE: std::time::Duration = std::time::Duration::from_millis(300);
 
 /// The most that a pipe can hold of an ended command's output. More is from what it left running.
 const MAX_LEFT_BYTES: usize = 1 << 20;
@@ -86,6 +87,15 @@ impl ExecControl {
     pub fn resize(&self, size: WindowSize) {
         if let Some(terminal) = &self.terminal {
             let _ = size.apply(terminal);
+        }
+    }
+
+    /// A terminal's end of input reaches one read, and not a program that changes its mode. This
+    /// repeats it until the command has ended.
+    pub async fn keep_input_ended(&self) {
+        let Some(terminal) = &self.terminal else { return };
+        while tokio::time::timeout(END_OF_INPUT_PAUSE, self.wait()).await.is_err() {
+            _ = rustix::io::write(terminal, &[END_OF_INPUT]);
         }
     }
 

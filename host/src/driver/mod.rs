@@ -117,6 +117,12 @@ impl Driver {
         }
     }
 
+    /// Ends a run that cannot be adopted, whatever has become of its supervisor and its files.
+    pub async fn end(&self, run_dir: &Path) -> io::Result<()> {
+        Run::new(run_dir).end_strays().await?;
+        self.destroy(run_dir).await
+    }
+
     /// Kills what is in a run's cgroup and removes that, without the help of the run's files.
     pub async fn clear_cgroup(&self, run_dir: &Path) -> io::Result<()> {
         let cgroup = self.cgroups().as_ref().ok().map(|layout| layout.cgroup(run_dir));

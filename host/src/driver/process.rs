@@ -130,7 +130,8 @@ impl Process {
         }
         let request = Request::Signal(signal);
         let asked = tokio::time::timeout(SUPERVISOR_PATIENCE, self.0.run.ask(&request, &[])).await;
-        if !matches!(asked, Ok(Ok(Some(_)))) {
+        // A supervisor that is only slow still passes it on, and a task may take a second one amiss.
+        if asked.map_or(signal == libc::SIGKILL, |answer| !matches!(answer, Ok(Some(_)))) {
             // SAFETY: it is only sent, so it does no harm if libc reserves it.
             self.0.started.task.signal(unsafe { Signal::from_raw_unchecked(signal) });
         }

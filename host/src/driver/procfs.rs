@@ -35,8 +35,16 @@ impl ProcessId {
 
     /// Whether a tracer holds it, as the bundled plugin does while it copies a volume.
     pub fn is_frozen(self) -> bool {
+        self.is_in_state('t')
+    }
+
+    pub fn is_zombie(self) -> bool {
+        self.is_in_state('Z')
+    }
+
+    fn is_in_state(self, letter: char) -> bool {
         let stat = read_stat(self.pid).filter(|_| self.exists()).unwrap_or_default();
-        stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('t'))
+        stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(letter))
     }
 
     /// Says whether the process was there to be signalled.

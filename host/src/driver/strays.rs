@@ -71,7 +71,11 @@ impl Census {
             let children = procfs::children(supervisor.pid).into_iter().filter_map(ProcessId::find);
             let children: Vec<_> = children.filter(|_| supervisor.exists()).collect();
             children.iter().for_each(|child| _ = child.signal(Signal::KILL));
-            if !supervisor.ends_within(PATIENCE) {
+            // One that reaps its children is at work, and the only sign that some are left.
+            let is_stuck = || {
+                children.iter().any(|it| it.is_zombie()) || children.iter().all(|it| !it.exists())
+            };
+            if !supervisor.ends_within(PATIENCE) && is_stuck() {
                 supervisor.signal(Signal::KILL);
             }
             all_end(children.iter().chain([supervisor]))?;

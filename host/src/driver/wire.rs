@@ -88,7 +88,11 @@ impl<F: AsFd> Channel<F> {
     /// `None` once the other end has hung up.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
         let peek = || net::recv(self, &mut [0_u8; 0], RecvFlags::PEEK | RecvFlags::TRUNC);
-        let mut bytes = match retry_on_intr(peek) {
+        // One who hangs up with a message unread causes a reset, which comes before its last words.
+        let peeked = retry_on_intr(peek).or_else(|error| {
+            if error == Errno::CONNRESET { retry_on_intr(peek) } else { Err(error) }
+        });
+        let mut bytes = match peeked {
             Ok((_, 0)) | Err(Errno::CONNRESET) => return Ok(None),
             Ok((_, length)) => vec![0; length],
             Err(error) => return Err(error.into()),
@@ -97,7 +101,7 @@ impl<F: AsFd> Channel<F> {
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let data = &mut [IoSliceMut::new(&mut bytes)];
         match net::recvmsg(self, data, &mut control, RecvFlags::CMSG_CLOEXEC) {
-            Err(Errno::CONNRESET) => return Ok(None),
+            Err(Errno::CONNRESET) => return self.receive(),
             result => result?,
         };
         let mut fds = Vec::new();
@@ -163,5 +167,20 @@ impl AsyncChannel {
 impl AsFd for AsyncChannel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_last_reply_arrives_though_its_sender_left_a_request_unread() {
+        let (agent, supervisor) = Channel::pair().unwrap();
+        agent.send(&Request::EndInput, &[]).unwrap();
+        supervisor.send(&Reply::CommandEnded(0), &[]).unwrap();
+        drop(supervisor);
+        assert!(matches!(agent.receive(), Ok(Some((Reply::CommandEnded(0), _)))));
+        assert!(matches!(agent.receive::<Reply>(), Ok(None)));
     }
 }

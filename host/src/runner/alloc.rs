@@ -69,12 +69,10 @@ impl Alloc {
             steps: Default::default(),
             background: Default::default(),
         });
-        let shared = env::of_alloc(
-            &placement,
-            (&job.header, placement.group()),
-            &node.facts,
-            &node.config.node,
-        );
+        let shared = placement.shared.check_weight().and_then(|()| {
+            let job = (&job.header, placement.group());
+            env::of_alloc(&placement, job, &node.facts, &node.config.node)
+        });
         let tasks = scope.group().task_refs().map(|task| {
             let env = shared.clone();
             let env = env.and_then(|it| env::of_task(it, &task, Some(&scope.dir), &node.facts));

@@ -170,6 +170,10 @@ impl Alloc {
     ) -> impl Future<Output = std::io::Result<()>> + Send + 'static {
         let tasks = tasks.into_iter().map(|it| (it.name.clone(), it.resources.secrets_mb));
         let (tasks, dir): (Vec<_>, _) = (tasks.collect(), self.scope.dir.clone());
+        let is_bundled = self.tasks.values().any(|task| task.spec.config.bundled);
+        if is_bundled && self.node.store.check_space().is_err() {
+            self.node.data_dir.spend_reserve();
+        }
         let making = self.making_dirs.clone().lock_owned();
         async move {
             let making = making.await;

@@ -61,6 +61,12 @@ pub struct Node {
 }
 
 impl Node {
+    pub fn refill_reserve(&self) {
+        if self.store.check_space().is_ok() {
+            self.data_dir.keep_reserve();
+        }
+    }
+
     /// Runs work until it ends, or until the agent shuts down.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         let work = AssertUnwindSafe(work).catch_unwind().map(|outcome| {

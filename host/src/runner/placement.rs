@@ -1,7 +1,7 @@
 //! What an allocation is to run.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use crate::spec::facts::NodeFacts;
 use crate::spec::id::{AllocId, PluginId, VolumeId};
 use crate::spec::interpolate::Room;
 use crate::spec::job::{Group, Job, check_destination};
+use crate::spec::weight;
 use crate::store::Record;
 
 /// What all the versions of a job share, and a job of the same name after a purge does not.
@@ -29,9 +30,17 @@ impl Lineage {
 pub struct SharedGroup {
     pub key: String,
     pub job: Arc<Job>,
+    #[serde(skip)]
+    verdict: OnceLock<Result<(), String>>,
 }
 
 impl SharedGroup {
+    /// Only what an earlier release stored can fail this, since the parser checks the same.
+    pub fn check_weight(&self) -> Result<(), String> {
+        let check = || weight::check(&self.job).map_err(|(cause, fix)| format!("{cause}; {fix}"));
+        self.verdict.get_or_init(check).clone()
+    }
+
     pub fn of(job: &Job, group: &Group) -> Arc<Self> {
         let job = Arc::new(Job {
             header: job.header.clone(),
@@ -40,7 +49,7 @@ impl SharedGroup {
             constraints: job.constraints.clone(),
             groups: vec![group.clone()],
         });
-        Arc::new(Self { key: uuid::Uuid::new_v4().to_string(), job })
+        Arc::new(Self { key: uuid::Uuid::new_v4().to_string(), job, verdict: OnceLock::new() })
     }
 
     /// The job with an allocation's own [`names`].
@@ -152,6 +161,7 @@ impl Placement {
         facts: &NodeFacts,
         node: &NodeConfig,
     ) -> Result<Self, String> {
+        source.check_weight()?;
         let (mut resolved, mut room) = (source.job.groups[0].clone(), Room::default());
         let shared = env::of_alloc(self, (&source.job.header, &resolved), facts, node)?;
         let mut sources = Vec::new();

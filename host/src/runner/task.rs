@@ -42,7 +42,22 @@ impl<'a> TaskRunner<'a> {
             return this;
         }
         let (journal, driver) = (&alloc.scope.journal, &alloc.node.driver);
-        match journal.insist(Some(&scope.spec.name), || driver.adopt(&run_dir)).await {
+        let name = Some(&scope.spec.name);
+        let given_up = async {
+            tokio::time::sleep(START_PATIENCE).await;
+            let wait = journal.wait(name);
+            wait.show("its supervisor does not answer; check its mounts, or stop the job".into());
+            alloc.ending().await;
+        };
+        let found = tokio::select! {
+            biased;
+            found = journal.insist(name, || driver.adopt(&run_dir)) => Some(found),
+            () = given_up => None,
+        };
+        if found.is_none() {
+            Box::pin(journal.insist(name, || driver.end(&run_dir))).await;
+        }
+        match found.flatten() {
             Some(process) if unstarted => {
                 // The process proves that `prerun` succeeded. It is repeated only after a reboot, or
                 // if the crash lost what it recorded.

@@ -24,6 +24,7 @@ mod source;
 pub mod units;
 mod version;
 pub mod volume;
+pub mod weight;
 
 pub use error::{FileError, suggest};
 pub use keywords::Keyword;

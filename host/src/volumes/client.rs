@@ -143,7 +143,14 @@ impl Client {
     fn error(&self, method: &str, status: &Status, took: Duration) -> VolumeError {
         // tonic reports the deadline that it enforces itself as a cancellation.
         let timed_out = status.code() == Code::Cancelled && took >= self.timeout;
-        let code = if timed_out { Code::DeadlineExceeded } else { status.code() };
+        let code = match status.code() {
+            _ if timed_out => Code::DeadlineExceeded,
+            // It gives this code for a reply that is too long, too, and that call has taken effect.
+            Code::OutOfRange if status.message().contains("decoded message length") => {
+                Code::Internal
+            }
+            code => code,
+        };
         let words = self.redact(status.message());
         VolumeError::Plugin { code, message: format!("{method} failed with {code:?}: {words}") }
     }

@@ -19,9 +19,10 @@ pub enum Lane {
 #[derive(Clone, Copy)]
 pub enum Rank {
     Detach,
+    /// After one that failed.
+    DetachAgain,
     Attach,
-    /// Either, after one that failed.
-    Repeat,
+    AttachAgain,
 }
 
 pub struct Locks {
@@ -32,7 +33,7 @@ pub struct Locks {
 pub struct Gates {
     lanes: [Locks; 2],
     /// By rank. A call passes its own and each before it, so few of a later rank are in its way.
-    turns: [Semaphore; 3],
+    turns: [Semaphore; 4],
     /// Held from counting the node's volumes until the next one is recorded.
     pub volume_limit: tokio::sync::Mutex<()>,
 }

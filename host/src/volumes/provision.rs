@@ -45,10 +45,13 @@ impl Catalog {
         let created = locked.finish_creation(&link, request).await;
         if created.is_err() && locked.volume()?.phase == Phase::Deleting {
             // Under a name that was in use, the storage may be older than this call, and hold data.
-            if !is_new_name || locked.destroy(&mut link).await.is_err() {
-                locked.replace(None).await?;
-            }
-            return created;
+            // If destroying it fails, it stays listed as `deleting`.
+            let undone = if is_new_name {
+                locked.destroy(&mut link).await
+            } else {
+                locked.replace(None).await
+            };
+            return undone.and(created);
         }
         // The store's error comes after the plugin has made the storage.
         let made =
@@ -122,7 +125,7 @@ impl Catalog {
             let (link, request) = self.creation(&volume, caller).await?;
             match locked.finish_creation(&link, request).await {
                 Err(_) if locked.volume()?.phase == Phase::Deleting => {}
-                Err(error) if cannot_be_made(&error) => return locked.replace(None).await,
+                Err(error) if cannot_be_made(&error, &link) => return locked.replace(None).await,
                 created => created?,
             }
         }
@@ -331,12 +334,15 @@ impl Locked {
 }
 
 /// A plugin answers with the storage if it has made it, so these mean that it has not.
-fn cannot_be_made(error: &VolumeError) -> bool {
-    use Code::{AlreadyExists, InvalidArgument, NotFound, OutOfRange, ResourceExhausted};
-    matches!(
-        error.code(),
-        Some(NotFound | InvalidArgument | AlreadyExists | OutOfRange | ResourceExhausted)
-    )
+fn cannot_be_made(error: &VolumeError, link: &Link) -> bool {
+    match error.code() {
+        Some(Code::NotFound | Code::InvalidArgument | Code::AlreadyExists | Code::OutOfRange) => {
+            true
+        }
+        // From others, it may only mean that they are being called too often.
+        Some(Code::ResourceExhausted) => link.instance.is_bundled(),
+        _ => false,
+    }
 }
 
 /// A file that is submitted again may leave out where the volume came from.

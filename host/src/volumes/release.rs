@@ -79,7 +79,7 @@ impl Locked {
         };
         self.save(|volume| volume.change_node(&claim.node, |it| it.attachment = Uncertain)).await?;
         let gates = self.catalog.plugins.gates(&link.plugin);
-        let rank = if claim.last_error.is_some() { Rank::Repeat } else { Rank::Detach };
+        let rank = if claim.last_error.is_some() { Rank::DetachAgain } else { Rank::Detach };
         let _turn = gates.turn(rank).await;
         match link.client.call(request).await {
             // The volume or the node is gone, and nothing is attached to what does not exist.

@@ -119,7 +119,7 @@ impl Locked {
         })
         .await?;
         let gates = self.catalog.plugins.gates(&link.plugin);
-        let rank = if claim.last_error.is_some() { Rank::Repeat } else { Rank::Attach };
+        let rank = if claim.last_error.is_some() { Rank::AttachAgain } else { Rank::Attach };
         let Some(_turn) = unwanted.run_until_cancelled(gates.turn(rank)).await else {
             self.note(|volume| volume.change_node(node, |it| it.attachment = on_node.attachment))?;
             return Err(VolumeError::Refused("the allocation has ended".into()));

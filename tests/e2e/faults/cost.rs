@@ -1,17 +1,48 @@
 //! What a job controls is bounded.
 
-use redb::{ReadableDatabase, ReadableTableMetadata};
+use redb::{ReadableDatabase, ReadableTable, ReadableTableMetadata};
 
 use super::*;
 
-#[test]
-fn references_that_double_are_refused_by_validate_under_a_cap_on_memory() {
-    let machine = Machine::new();
+/// A `meta` block whose last value is its first, 2^25 times.
+fn doubling(first: &str) -> String {
     let double = |it: &[u8]| {
         format!("{} = \"${{NOMAD_META_{1}}}${{NOMAD_META_{1}}}\"\n", it[1] as char, it[0] as char)
     };
     let chain: String = Vec::from_iter(b'a'..=b'z').windows(2).map(double).collect();
-    let bomb = format!("meta {{\na = \"{}\"\n{chain}}}", "x".repeat(200));
+    format!("meta {{\na = {first:?}\n{chain}}}")
+}
+
+#[test]
+fn a_stored_job_that_would_exhaust_the_agent_fails_alone() {
+    let mut agent = Agent::start("");
+    let other = agent.run_job(&Job::service("other", IDLE).hcl(), "running");
+    agent.run_job(&Job::service("job", IDLE).in_job(&doubling("")).hcl(), "running");
+    agent.terminate();
+    let state = redb::Database::open(agent.data("state.redb")).unwrap();
+    let edit = state.begin_write().unwrap();
+    for name in ["jobs", "groups"] {
+        let mut table = edit.open_table(redb::TableDefinition::<&str, &[u8]>::new(name)).unwrap();
+        let rows = table.iter().unwrap().flatten();
+        let rows: Vec<_> =
+            rows.map(|(key, it)| (key.value().to_owned(), it.value().to_vec())).collect();
+        for (key, value) in rows {
+            let value = String::from_utf8(value).unwrap().replace(r#""a":"""#, r#""a":"xx""#);
+            table.insert(&*key, value.as_bytes()).unwrap();
+        }
+    }
+    edit.commit().unwrap();
+    drop(state);
+
+    agent.resume();
+    assert!(agent.wait_for_alloc("job", "failed").has_event(&["more than 2 MiB"]));
+    assert_eq!(agent.wait_for_alloc("other", "running").pid(), other.pid());
+    agent.assert_drains_clean();
+}
+
+#[test]
+fn references_that_double_are_refused_by_validate_under_a_cap_on_memory() {
+    let (machine, bomb) = (Machine::new(), doubling(&"x".repeat(200)));
     let wide = format!("env {{ A = \"{}\" }}", "x".repeat(500_000));
     let job = Job::service("job", IDLE);
     for (job, words) in [

@@ -17,6 +17,7 @@ fn a_failing_poststop_task_runs_out_of_attempts_and_a_hanging_one_yields_to_forc
     agent.run_job(&Job::service("hanging", IDLE).task("after", IDLE, POSTSTOP).hcl(), "running");
     agent.cli(&["job", "stop", "--detach", "hanging"]).ok();
     agent.wait_for("hanging", |it| it.task("after")["State"] == "running");
+    assert!(agent.cli(&["alloc", "status"]).ok().contains("waiting: after to exit"));
     agent.cli(&["job", "stop", "--force", "hanging"]).ok();
     agent.assert_drains_clean();
 }
@@ -55,16 +56,23 @@ fn a_start_that_hangs_on_a_mount_holds_up_nothing_and_is_stopped() {
     }
     let machine = Machine::new();
     let config = format!("host_volume \"hung\" {{ path = {:?} }}", machine.path("hung/inside"));
-    let agent = Agent::start_on(machine, &config);
+    let mut agent = Agent::start_on(machine, &config);
     let mount = "mkdir hung; exec 7<>/dev/fuse; \
                  mount -i -t fuse -o fd=7,rootmode=40000,user_id=0,group_id=0,allow_other hung hung; \
                  sleep 1000 >/dev/null 2>&1 & echo $!";
     let holder = agent.machine.sh(mount);
     let volume = "volume \"v\" {\ntype = \"host\"\nsource = \"hung\"\n}";
-    agent.submit(&Job::service("stuck", IDLE).in_group(volume).in_task(&Job::mount("v")).hcl());
-    wait_until(|| agent.machine.processes(), |all| all.iter().any(|it| it.1 == "piton-init"));
+    let stuck = |id| Job::service(id, IDLE).in_group(volume).in_task(&Job::mount("v")).hcl();
+    let inits =
+        |agent: &Agent| agent.machine.processes().iter().filter(|it| it.1 == "piton-init").count();
+    agent.submit(&stuck("adopted"));
+    wait_until(|| inits(&agent), |count| *count == 1);
+    agent.terminate();
+    agent.resume();
+    agent.submit(&stuck("new"));
+    wait_until(|| inits(&agent), |count| *count == 2);
     agent.run_job(&Job::batch("other", "true").hcl(), "complete");
-    agent.stop("stuck");
+    agent.cli(&["system", "drain"]).ok();
     agent.machine.sh(&format!("kill {holder}"));
     agent.assert_drains_clean();
 }
@@ -103,6 +111,19 @@ fn a_job_that_keeps_the_disk_full_is_stopped_and_collected_after_a_clean_restart
     }
     agent.cli(&["job", "stop", "job"]).ok();
     agent.cli(&["system", "gc"]).ok();
+    agent.run_job(&Job::batch("next", "true").hcl(), "complete");
+}
+
+#[test]
+fn the_bundled_plugin_starts_on_a_full_disk_to_delete_a_volume() {
+    let machine = Machine::new();
+    machine.sh("mkdir data; mount -t tmpfs -o size=24m,mode=711 tmpfs data");
+    let agent = Agent::start_on(machine, "");
+    let file = crate::harness::volume_file("v", "local", "single-node-writer", "");
+    agent.with_file(&["volume", "create"], &file).ok();
+    agent.cli(&["job", "stop", "piton-csi-local"]).ok();
+    agent.machine.sh("cd data/csi-local/volumes/*/data; ! cat /dev/zero > fill");
+    agent.cli(&["volume", "delete", "v"]).ok();
     agent.run_job(&Job::batch("next", "true").hcl(), "complete");
 }
 

@@ -53,4 +53,5 @@ fn exec_returns_when_its_command_has_ended() {
     assert_eq!(exec("", &format!("{id} sh -c 'sleep 1000 & seq 100000' | tail -1")), "100000\n");
     exec("", &format!("{id} sh -c 'yes &' >/dev/null"));
     assert_eq!(exec("abc", &format!("-t {id} cat")), "abcabc");
+    assert_eq!(exec("a\\n", &format!("-t {id} sh -c 'cat; cat'")), "a\r\na\r\n");
 }

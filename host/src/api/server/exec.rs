@@ -68,6 +68,7 @@ async fn feed(
     }
     tokio::time::sleep(CANCELLATION_LAG).await;
     let _ = stdin.shutdown().await;
+    control.keep_input_ended().await;
 }
 
 fn window(size: TerminalSize) -> WindowSize {

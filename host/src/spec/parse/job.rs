@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use super::block::{Block, MAX_WARNINGS, read_file};
 use super::cluster::{NO_ROLLOUT, NO_VAULT, ONE_NODE};
 use super::group::{self, Inherited, MAX_ALLOCATIONS};
-use super::{constraint, retry, weight};
+use super::{constraint, retry};
 use crate::spec::error::{FileError, Problem, Result, quoted, refuse};
 use crate::spec::id::{JobId, Namespace};
 use crate::spec::job::{Job, JobHeader, JobKind, ReschedulePolicy};
 use crate::spec::lang::{self, Assignments, Content, Evaluator, Files, loose};
-use crate::spec::{Parsed, SourceFile};
+use crate::spec::{Parsed, SourceFile, weight};
 
 /// Everything outside a job file that its meaning depends on.
 #[derive(Clone, Default, PartialEq, Eq)]

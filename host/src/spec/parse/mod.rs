@@ -20,7 +20,6 @@ mod sniff;
 mod task;
 mod template;
 mod volume;
-mod weight;
 
 pub use config::parse_config;
 pub use job::{JobInputs, parse_job, parse_job_reading};

@@ -8,6 +8,11 @@ const MAX_BYTES: usize = 256 << 20;
 /// What a variable takes beyond its text.
 const ENTRY_BYTES: usize = 96;
 
+/// How many variables describe a port.
+const PER_PORT: usize = 7;
+/// Stands for a value that only the agent knows, such as an id or a path.
+static GIVEN_VALUE: [u8; 256] = [b'x'; 256];
+
 /// An error has the cause and the fix.
 pub fn check(job: &Job) -> Result<(), (String, &'static str)> {
     let mut total = 0_usize;
@@ -29,12 +34,15 @@ pub fn check(job: &Job) -> Result<(), (String, &'static str)> {
 
 fn of_group(job: &Job, group: &Group) -> Result<usize, String> {
     let (mut shared, mut room, mut bytes) = (Vars::new(), Room::default(), 0_usize);
+    shared.insert("NOMAD_JOB_NAME".into(), job.header.name.clone());
+    let of_ports = group.ports.iter().map(|port| PER_PORT * (port.label.len() + ENTRY_BYTES));
+    let of_ports: usize = of_ports.sum();
     for meta in [&job.header.meta, &group.meta] {
         add_meta(&mut shared, meta, |text, vars| expand(text, vars, &mut room))?;
     }
     for task in &group.tasks {
         if bytes <= MAX_BYTES {
-            bytes += of_task(task, shared.clone())?;
+            bytes += of_ports + of_task(task, shared.clone())?;
         }
     }
     Ok(bytes)
@@ -53,5 +61,12 @@ fn of_task(task: &Task, mut vars: Vars) -> Result<usize, String> {
 }
 
 fn expand(text: &str, vars: &Vars, room: &mut Room) -> Result<String, String> {
-    interpolate(text, |name| vars.get(name).map(String::as_str), room)
+    let is_given =
+        |name: &str| ["NOMAD_", "attr.", "meta.", "node."].iter().any(|it| name.starts_with(it));
+    let given = str::from_utf8(&GIVEN_VALUE).ok();
+    interpolate(
+        text,
+        |name| vars.get(name).map(String::as_str).or(given.filter(|_| is_given(name))),
+        room,
+    )
 }
