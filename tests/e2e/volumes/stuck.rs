@@ -91,7 +91,7 @@ fn an_unfinished_restore_is_deleted_though_its_snapshot_is_gone() {
     let id = rig.json(&["volume", "snapshot", "create", "data", "snap"])["ID"].clone();
     rig.script.when(Create).fail(Code::Internal, "cut short");
     rig.create("copy", SINGLE, &format!("snapshot_id = {id}")).fails_with(&["cut short"]);
-    rig.cli(&["volume", "snapshot", "delete", "disks", "snap"]).ok();
+    rig.cli(&["volume", "snapshot", "delete", "disks", id.as_str().unwrap()]).ok();
     rig.cli(&["volume", "delete", "copy"]).ok();
     assert_eq!(rig.ids("volume"), ["data"]);
     rig.finish();
