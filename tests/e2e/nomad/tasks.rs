@@ -75,12 +75,14 @@ fn tasks_run_through_the_hooks_and_answer_to_nomads_commands() {
     a_hooks_failure_is_shown_and_retried_only_if_that_can_help(&cluster);
     notify_tells_of_a_task_that_fails(&cluster, &webhook);
     a_group_shares_its_network_and_its_dns(&cluster);
+    a_group_gets_the_servers_behind_systemd_resolved(&cluster);
     a_templates_script_runs_in_the_task(&cluster);
     an_image_runs_with_its_own_settings(&cluster);
 }
 
 fn logs_exec_stats_signal_and_restart_work(cluster: &Cluster) {
-    let script = "trap 'echo hangup' HUP; echo \"up with $PASSWORD\" $SENT; echo grumble >&2
+    let script =
+        "trap 'echo hangup' HUP; echo \"up with $PASSWORD\" $SENT; echo grumble >/dev/stderr
                   while true; do sleep 1 & wait; done";
     let rest = r#"meta { tier = "db" }
                   env { SENT = "from-the-job" }"#;
@@ -171,6 +173,18 @@ fn a_group_shares_its_network_and_its_dns(cluster: &Cluster) {
         let output = cluster.wait_for_output(&alloc, name, "nameserver");
         assert_eq!(output, format!("net:[{}]\nnameserver 127.0.0.54\n", inode.trim()));
     }
+}
+
+fn a_group_gets_the_servers_behind_systemd_resolved(cluster: &Cluster) {
+    cluster.machine.sh(
+        "mkdir -p /run/systemd; mount -t tmpfs tmpfs /run/systemd; mkdir /run/systemd/resolve
+         echo nameserver 192.0.2.1 > /run/systemd/resolve/resolv.conf
+         echo nameserver 127.0.0.53 > stub.conf; mount --bind stub.conf /etc/resolv.conf",
+    );
+    let task = task("one", "grep nameserver /etc/resolv.conf; exec sleep 7005", "");
+    cluster.submit("own", &format!("group \"g\" {{\nnetwork {{ mode = \"cni/own\" }}\n{task}}}"));
+    let alloc = cluster.wait_for_status("own", "running");
+    assert_eq!(cluster.wait_for_output(&alloc, "one", "nameserver"), "nameserver 192.0.2.1\n");
 }
 
 fn a_templates_script_runs_in_the_task(cluster: &Cluster) {
