@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::error::{Error, Result};
-use crate::os::{self, MountEntry};
+use crate::os::{self, MountEntry, numbers_in, state_of};
 
 /// How long a thread may take to come out of the kernel, or another copy to let go of it.
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
@@ -142,15 +142,6 @@ fn refusal(thread: u32, why: &str) -> Error {
 
 fn namespace_of(pid: u32) -> Option<u64> {
     fs::metadata(format!("/proc/{pid}/ns/mnt")).ok().map(|namespace| namespace.ino())
-}
-
-fn numbers_in(dir: &str) -> Vec<u32> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
-fn state_of(thread: u32) -> Option<char> {
-    os::read_stat(thread)?.rsplit_once(") ")?.1.chars().next()
 }
 
 fn has_ended(state: Option<char>) -> bool {

@@ -9,7 +9,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 use super::Stats;
-use crate::os::{read_stat, start_ticks, stat_field};
+use crate::os::{numbers_in, read_stat, start_ticks, stat_field, state_of};
 
 /// Names one process, for as long as the machine stays up.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -43,8 +43,7 @@ impl ProcessId {
     }
 
     fn is_in_state(self, letter: char) -> bool {
-        let stat = read_stat(self.pid).filter(|_| self.exists()).unwrap_or_default();
-        stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(letter))
+        state_of(self.pid) == Some(letter) && self.exists()
     }
 
     /// Says whether the process was there to be signalled.
@@ -78,18 +77,15 @@ pub fn parse_pids(text: &str) -> Vec<u32> {
 }
 
 pub fn children(parent: u32) -> Vec<u32> {
-    let numbers = |dir: String| {
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok())
-    };
     if fs::exists("/proc/thread-self/children").unwrap_or(false) {
         let list = |thread| fs::read_to_string(format!("/proc/{parent}/task/{thread}/children"));
-        let lists = numbers(format!("/proc/{parent}/task")).filter_map(|thread| list(thread).ok());
+        let threads = numbers_in(&format!("/proc/{parent}/task"));
+        let lists = threads.into_iter().filter_map(|thread| list(thread).ok());
         return lists.flat_map(|list| parse_pids(&list)).collect();
     }
     // This kernel was built without the lists of children.
     let parent_of = |pid| stat_field(&read_stat(pid)?, 4);
-    numbers("/proc".into()).filter(|pid| parent_of(*pid) == Some(parent.into())).collect()
+    numbers_in("/proc").into_iter().filter(|pid| parent_of(*pid) == Some(parent.into())).collect()
 }
 
 /// Adds up the descendants of `ancestor`, and the time of those that it has reaped.

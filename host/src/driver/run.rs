@@ -177,7 +177,7 @@ impl Run {
         .await
     }
 
-    pub fn signal_supervisor(&self, signal: Signal) {
+    fn signal_supervisor(&self, signal: Signal) {
         let begun = self.read::<Begun>().ok().flatten();
         begun.filter(|it| it.boot == os::boot_id()).map(|it| it.supervisor.signal(signal));
     }

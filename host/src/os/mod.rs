@@ -19,7 +19,7 @@ pub use remove::remove_tree;
 pub use rootless::{IdMap, RootlessError, enter_namespace_of_runs};
 pub use runs::{connect_to_supervisor, listen_for_supervisor};
 pub use socket::{MAX_SOCKET_PATH_BYTES, listen, short_socket_path, take_over_listener};
-pub use stat::{read_stat, start_ticks, stat_field};
+pub use stat::{numbers_in, read_stat, start_ticks, stat_field, state_of};
 
 use std::fmt::Display;
 use std::io;
