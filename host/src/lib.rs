@@ -19,38 +19,18 @@
 //! | `cli` | Yes | The `piton` command |
 //! | `nomad` | Yes | `piton nomad-driver` |
 
-// The lower layers serve every way in, and are not cut up by feature.
-#![cfg_attr(not(all(feature = "cli", feature = "nomad")), allow(dead_code, unused_imports))]
+#![warn(missing_docs)]
 
-mod agent;
-mod api;
-#[cfg(feature = "cli")]
-mod author;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
-mod csi_local;
-mod data_dir;
-mod driver;
-mod hook;
-mod image;
-#[cfg(feature = "nomad")]
-mod nomad;
-mod os;
-mod proto;
-mod reexec;
-mod report;
-mod runner;
-mod spec;
-mod store;
-mod sync;
-mod tls;
-mod volumes;
+pub use piton_api::{Agent, Builder, Error, ErrorKind, JobSource, Result, Updates};
+// Nothing calls the bundled plugin. Linking it lets the executable serve as it.
+use piton_csi_local as _;
+pub use piton_os::RootlessError;
+pub use piton_runtime::{HookContext, Interface};
+pub use piton_state::data_dir::enter_user_namespace;
 
-pub use api::{Agent, Builder, Error, ErrorKind, JobSource, Result, Updates};
-pub use data_dir::enter_user_namespace;
-pub use hook::{HookContext, Interface};
-pub use os::RootlessError;
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct ExamplesOfTheManual;
 
 /// What an agent reports. These are the gRPC API's messages, and serialize as `--json` prints them.
 ///
@@ -59,7 +39,7 @@ pub use os::RootlessError;
 /// Later releases keep their fields, and `Clone`, `Debug`, `Default`, `PartialEq` and `Serialize`.
 /// Any other trait is an accident of code generation, and may go.
 pub mod status {
-    pub use crate::proto::api::{
+    pub use piton_api::proto::api::{
         Allocation, Claim, ControllerInfo, Event, Exit, Hook, Job, Lifecycle, NodeInfo, Plugin,
         PluginInstance, SubmitJobResponse, TaskGroup, TaskState, Topology, Volume, VolumeResponse,
     };

@@ -1,5 +1,5 @@
 //! The `piton` command.
 
 fn main() -> std::process::ExitCode {
-    piton::cli::main()
+    piton_cli::main()
 }

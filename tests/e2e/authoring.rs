@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::process::Command;
 
+use piton_testing::registry::TestRegistry;
 use serde_json::{Value, json};
 
 use crate::harness::{Agent, Job, Machine, Ran, in_checkout, skip};
-use crate::support::registry::TestRegistry;
 
 const PYTHON: &[&str] = &["componentize-py"];
 const JS: &[&str] = &["componentize-js"];

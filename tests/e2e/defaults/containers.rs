@@ -1,11 +1,12 @@
 //! A container runs the image and the settings that its job names, and stays in its allocation.
 
+use piton_testing::http::Message;
+use piton_testing::proxy::{Action, Proxy};
+use piton_testing::registry::TestRegistry;
+
 use super::*;
 use crate::harness::needs_root;
 use crate::images::{container, output, versioned};
-use crate::support::http::Message;
-use crate::support::proxy::{Action, Proxy};
-use crate::support::registry::TestRegistry;
 
 /// An agent with this config, and the name of a busybox image in a registry.
 fn with_image(config: &str) -> Option<(Agent, String, TestRegistry)> {

@@ -1,9 +1,10 @@
 //! Layers unpack as `umoci` unpacks them, whichever program wrote them.
 
+use piton_testing::image::{Compression, TestImage};
+use piton_testing::layer::Layer;
+
 use super::*;
 use crate::images::output;
-use crate::support::image::{Compression, TestImage};
-use crate::support::layer::Layer;
 
 const MAKE_TREES: &str = r#"
     mkdir -p lower/t/{gone,kept,opaque/inner,was-dir} upper/t/{kept,opaque/inner,new,was-file}

@@ -1,10 +1,11 @@
 //! What real registries, and the machines that pull from them, have.
 
+use piton_testing::http::Message;
+use piton_testing::proxy::{Action, Proxy};
+use piton_testing::registry::{PASSWORD, TestRegistry, USERNAME};
+
 use super::*;
 use crate::images::{container, output, versioned};
-use crate::support::http::Message;
-use crate::support::proxy::{Action, Proxy};
-use crate::support::registry::{PASSWORD, TestRegistry, USERNAME};
 
 #[test]
 fn a_registry_that_says_when_to_come_back_is_left_alone_until_then() {

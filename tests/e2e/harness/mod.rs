@@ -13,13 +13,13 @@ mod machine;
 mod servers;
 
 use std::fmt::Debug;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use agent::{Agent, Alloc};
 pub use job::{Job, volume_file};
 pub use machine::{Machine, Ran};
+pub use piton_testing::namespace::skip;
 pub use servers::{VAULT_TOKEN, server, vault};
 
 /// How long a test waits for something that should happen at once. Only failures take this long.
@@ -48,13 +48,6 @@ pub fn wait_until<T: Debug>(mut look: impl FnMut() -> T, holds: impl Fn(&T) -> b
         seen if holds(&seen) => Ok(seen),
         seen => Err(seen),
     })
-}
-
-/// Says that a test cannot run here. In CI that is a failure.
-pub fn skip(why: &str) {
-    assert!(std::env::var_os("CI").is_none(), "cannot run: {why}");
-    // Not `eprintln!`, whose output the test runner hides.
-    std::io::stderr().write_all(format!("SKIPPED: {why}\n").as_bytes()).unwrap();
 }
 
 /// Whether the test can go on. Other users, and cgroups, exist only for real root.

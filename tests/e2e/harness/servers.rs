@@ -1,9 +1,8 @@
 //! Servers for hooks to call.
 
+use piton_testing::http::Message;
+use piton_testing::proxy::{Action, Proxy};
 use serde_json::{Value, json};
-
-use crate::support::http::Message;
-use crate::support::proxy::{Action, Proxy};
 
 /// The only token that [`vault`] accepts.
 pub const VAULT_TOKEN: &str = "s.vault-token-4711";

@@ -1,10 +1,10 @@
 //! Nothing is granted by default, and no grant reaches further than it says.
 
+use piton_testing::http::Message;
 use serde_json::{Value, json};
 
 use super::{IDLE, assert_event, probe_for, resource, run};
 use crate::harness::{Agent, Job, Machine, probe, server, wait_until};
-use crate::support::http::Message;
 
 const HOST_VOLUME: &str = "volume \"data\" {\ntype = \"host\"\nsource = \"data\"\n}";
 

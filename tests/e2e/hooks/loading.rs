@@ -3,13 +3,13 @@
 use std::io::Write;
 use std::net::TcpListener;
 
+use piton_testing::http::Message;
+use piton_testing::image::digest;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{IDLE, assert_event, listed, run};
 use crate::harness::{Agent, Job, Machine, Ran, eventually, in_checkout, probe, wait_until};
-use crate::support::http::Message;
-use crate::support::image::digest;
 
 const DEFAULTS: [&str; 4] = ["csi", "plugin-supervisor", "volume", "template"];
 

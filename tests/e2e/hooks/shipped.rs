@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 
+use piton_testing::http::Message;
 use serde_json::{Value, json};
 
 use super::manual::example;
@@ -9,7 +10,6 @@ use super::{IDLE, WRITER, assert_event, assert_hidden, create_volume, run};
 use crate::harness::{
     Agent, Job, Machine, VAULT_TOKEN, eventually, needs_root, probe, server, vault, wait_until,
 };
-use crate::support::http::Message;
 
 #[test]
 fn volume_owner_hands_a_volume_over_and_follows_no_symlink_out() {

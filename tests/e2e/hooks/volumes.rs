@@ -1,7 +1,8 @@
 //! Hooks and CSI calls: traces, slow plugins and credentials.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::json;
 

@@ -1,14 +1,14 @@
 //! What a container gets from its image, its job and the agent's config.
 
+use piton_testing::http::Message;
+use piton_testing::image::{ARCHITECTURE, Compression, TestImage};
+use piton_testing::layer::{Layer, MODIFIED};
+use piton_testing::registry::TestRegistry;
 use serde_json::json;
 use tar::EntryType;
 
 use super::{container, output, versioned};
 use crate::harness::{Agent, Job, eventually, needs_root};
-use crate::support::http::Message;
-use crate::support::image::{ARCHITECTURE, Compression, TestImage};
-use crate::support::layer::{Layer, MODIFIED};
-use crate::support::registry::TestRegistry;
 
 fn archive(agent: &Agent) -> String {
     versioned("1").write_oci_archive(&agent.machine.path("image.tar"))

@@ -1,10 +1,10 @@
 //! Hooks from a registry.
 
+use piton_testing::image::digest;
+use piton_testing::registry::TestRegistry;
 use serde_json::json;
 
 use crate::harness::{Agent, Job, Machine, Ran, in_checkout};
-use crate::support::image::digest;
-use crate::support::registry::TestRegistry;
 
 #[test]
 fn a_pushed_hook_is_pinned_by_digest_and_loads_offline() {

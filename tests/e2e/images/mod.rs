@@ -5,9 +5,10 @@ mod hooks;
 mod plugin;
 mod pulls;
 
+use piton_testing::image::TestImage;
+use piton_testing::layer::Layer;
+
 use crate::harness::{Agent, Job};
-use crate::support::image::TestImage;
-use crate::support::layer::Layer;
 
 /// Turns a job's task into a container. Without a script, `config` alone says what it runs.
 pub fn container(job: &Job, image: &str, config: &str) -> String {

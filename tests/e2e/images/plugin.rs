@@ -1,9 +1,10 @@
 //! A CSI plugin in one container, and its consumer in another.
 
+use piton_testing::image::TestImage;
+use piton_testing::layer::Layer;
+
 use super::container;
 use crate::harness::{Agent, Job, needs_root, volume_file, wait_until};
-use crate::support::image::TestImage;
-use crate::support::layer::Layer;
 
 const WRITER: &str = "single-node-writer";
 

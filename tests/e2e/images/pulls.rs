@@ -1,11 +1,12 @@
 //! Pulling, its failures, and collecting what is no longer used.
 
+use piton_testing::image::{TestImage, digest};
+use piton_testing::layer::Layer;
+use piton_testing::proxy::{Action, Proxy};
+use piton_testing::registry::{PASSWORD, TestRegistry, USERNAME, encoded_login};
+
 use super::{container, output, stored, versioned};
 use crate::harness::{Agent, Job, wait_until};
-use crate::support::image::{TestImage, digest};
-use crate::support::layer::Layer;
-use crate::support::proxy::{Action, Proxy};
-use crate::support::registry::{PASSWORD, TestRegistry, USERNAME, encoded_login};
 
 const SHOW: &str = "cat /version";
 

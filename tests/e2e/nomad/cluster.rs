@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::process::{Child, Command};
 
+use piton_testing::http::Message;
 use rustix::process::Signal;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 use serde_json::Value;
 
 use super::cgroups::Cgroups;
 use crate::harness::{Machine, Ran, eventually, in_checkout, needs_root, skip, wait_until};
-use crate::support::http::Message;
 
 /// Where the server listens, in the test's network namespace.
 const API: &str = "127.0.0.1:4646";

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::cluster::{Alloc, Cluster, task};
-use crate::harness::{probe, wait_until};
+use crate::harness::{previous_release, probe, wait_until};
 
 const ONCE: &str = "restart { attempts = 0 }\nreschedule { attempts = 0 }";
 
@@ -110,4 +110,42 @@ fn a_driver_that_crashes_after_the_kill_signal_goes_on_from_there() {
     cluster.wait_for_status("slow", "complete");
     let said = cluster.said("a", &alloc);
     assert_eq!(said.iter().filter(|it| it.starts_with("task-pre-kill")).count(), 1, "{said:?}");
+}
+
+#[test]
+fn a_task_that_the_previous_release_started_goes_on_to_its_end() {
+    let Some(previous) = previous_release() else { return };
+    let Some(mut cluster) = Cluster::with_server() else { return };
+    cluster.machine.sh(&format!("mv plugins/piton new; ln -s {previous:?} plugins/piton"));
+    let put = json!({ "do": "put", "key": "kept", "value": "from prerun" });
+    let get = json!({ "do": "get", "key": "kept", "report": true });
+    let actions = json!({ "*": [{ "do": "event" }], "prerun": [put], "exited": [get] });
+    cluster.add_client("a", &probe("probe", "", actions), "");
+    cluster.wait_for_driver("a", "Healthy");
+    cluster.submit("old", &task("t", "echo up; exec sleep 7006", ""));
+    let alloc = cluster.wait_for_status("old", "running");
+    cluster.wait_for_output(&alloc, "t", "up");
+    let said = |cluster: &Cluster, last: &str| {
+        wait_until(|| cluster.said("a", &alloc), |said| said.last().is_some_and(|it| it == last))
+    };
+    let (pids, before) = (cluster.pids("sleep 7006"), said(&cluster, "poststart task=t").len());
+
+    cluster.end("a", Signal::INT);
+    wait_until(|| cluster.pids("nomad-driver"), Vec::is_empty);
+    cluster.machine.sh("mv new plugins/piton");
+    cluster.resume("a");
+    said(&cluster, "restore");
+    cluster.wait_for_driver("a", "Healthy");
+    assert_eq!(cluster.pids("sleep 7006"), pids);
+    cluster.nomad(&["job", "stop", "-detach", "old"]).ok();
+    let since = [
+        "shutdown",
+        "restore",
+        "task-pre-kill task=t",
+        "exited task=t code=130",
+        "get: from prerun",
+        "stop task=t code=130",
+        "postrun",
+    ];
+    assert_eq!(said(&cluster, "postrun")[before..], since);
 }

@@ -1,14 +1,14 @@
 //! What a job's owner sees, on one client. The checks share it, since it takes seconds to start.
 
+use piton_testing::http::Message;
+use piton_testing::image::TestImage;
+use piton_testing::layer::Layer;
+use piton_testing::proxy::Proxy;
+use piton_testing::registry::TestRegistry;
 use serde_json::{Value, json};
 
 use super::cluster::{Cluster, get, task};
 use crate::harness::{Ran, VAULT_TOKEN, probe, server, vault, wait_until};
-use crate::support::http::Message;
-use crate::support::image::TestImage;
-use crate::support::layer::Layer;
-use crate::support::proxy::Proxy;
-use crate::support::registry::TestRegistry;
 
 const PASSWORD: &str = "correct-horse-battery";
 

@@ -19,17 +19,10 @@
 //! A volume is known here by the name that CreateVolume was given.
 
 mod link;
-pub mod model;
 pub mod rules;
 mod serve;
 mod task;
 mod tests;
-mod wire;
-
-/// The generated CSI messages and clients.
-pub mod csi {
-    tonic::include_proto!("csi.v1");
-}
 
 use std::collections::BTreeSet;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -39,6 +32,8 @@ use std::time::{Duration, Instant};
 
 use model::{CallId, Map, Model};
 pub use model::{Features, Kind, Logged, Role, vendor_id};
+pub use piton_testing::csi_model as model;
+use piton_testing::csi_wire as wire;
 use rules::When;
 pub use serve::DEVICE_FILE;
 

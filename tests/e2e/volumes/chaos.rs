@@ -6,16 +6,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use fastrand::Rng;
+use piton_testing::image::TestImage;
+use piton_testing::layer::Layer;
+use piton_testing::proxy::{Action, Proxy};
+use piton_testing::registry::TestRegistry;
 use tonic::Code;
 
 use super::rig::{PLUGIN, Rig};
 use super::*;
 use crate::harness::wait_until;
 use crate::images::container;
-use crate::support::image::TestImage;
-use crate::support::layer::Layer;
-use crate::support::proxy::{Action, Proxy};
-use crate::support::registry::TestRegistry;
 
 const VOLUMES: [&str; 3] = ["a", "b", "c"];
 const JOBS: [&str; 5] = ["j0", "j1", "j2", "j3", "j4"];
@@ -50,7 +50,7 @@ fn a_single_writer_volume_never_has_two_and_nothing_is_left() {
             0..7 => rig.submit(&writer(id, volume, version, &mut rng).hcl()),
             7 | 8 => {
                 let top = Layer::new().file("version", 0o644, version.to_string());
-                let image = base.clone().layer(top, crate::support::image::Compression::Gzip);
+                let image = base.clone().layer(top, piton_testing::image::Compression::Gzip);
                 let name = registry.push(&format!("app:{version}"), &image);
                 let mut cuts = rng.u8(..3);
                 proxy.on("/blobs/", move || {

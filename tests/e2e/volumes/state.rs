@@ -83,7 +83,7 @@ fn a_damaged_truncated_empty_or_newer_state_file_is_refused_by_name_and_untouche
 fn a_data_directory_in_which_the_nomad_driver_has_work_is_refused_and_untouched() {
     let mut rig = Rig::bare(Machine::new(), "");
     rig.terminate();
-    let record = std::fs::read(in_checkout("host/src/nomad/testdata/saved-v1.json")).unwrap();
+    let record = std::fs::read(in_checkout("tests/fixtures/nomad-alloc-v1.json")).unwrap();
     rig.edit_state(|state| {
         let table = redb::TableDefinition::<&str, &[u8]>::new("nomad-allocs");
         state.open_table(table).unwrap().insert("id", &record[..]).unwrap();

@@ -254,9 +254,6 @@ fn a_generated_template_gives_what_it_was_built_to_give() {
     }
 }
 
-#[path = "../../../../tests/support/fuzz.rs"]
-mod fuzz;
-
 #[test]
 fn fuzzed_templates_render_within_bounds_or_name_a_line() {
     let samples = [
@@ -266,7 +263,7 @@ fn fuzzed_templates_render_within_bounds_or_name_a_line() {
         r#"{{- range loop 2 9}}{{multiply . 7 | divide 2 | modulo 5}}{{/* c */}}{{end -}}"#,
         r#"{{slice "héllo" 1 3 | replaceAll "l" "LL" | base64Encode | len}}{{'a'}}{{1e3}}"#,
     ];
-    fuzz::run(&samples, |source| match render(source, &OPTIONS) {
+    piton_testing::fuzz::run(&samples, |source| match render(source, &OPTIONS) {
         Ok(bytes) => assert!(bytes.len() <= 16 << 20),
         Err(error) => assert!(error.line > 0, "{error}"),
     });

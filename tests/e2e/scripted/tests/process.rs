@@ -1,11 +1,15 @@
 //! The plugin's process, called by hand over its socket.
 
-use std::fs;
-use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
+use std::{fs, io};
 
+use piton_csi::controller_client::ControllerClient;
+use piton_csi::identity_client::IdentityClient;
+use piton_csi::node_client::NodeClient;
+use piton_csi::volume_capability::{AccessMode, AccessType};
+use piton_csi::*;
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 use tokio::task::JoinHandle;
@@ -13,11 +17,6 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 
 use crate::harness::skip;
-use crate::scripted::csi::controller_client::ControllerClient;
-use crate::scripted::csi::identity_client::IdentityClient;
-use crate::scripted::csi::node_client::NodeClient;
-use crate::scripted::csi::volume_capability::{AccessMode, AccessType};
-use crate::scripted::csi::*;
 use crate::scripted::model::{Map, NODE_ID};
 use crate::scripted::{DEVICE_FILE, Kind, Role, Script};
 

@@ -1,0 +1,146 @@
+//! Starts an agent where the last one on its data directory left off, and shuts it down.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use piton_lifecycle::{Allocation, Node, Options, Result};
+use piton_os::sync::uninterrupted;
+use piton_spec::hook::HookSpec;
+use piton_spec::id::{AllocId, JobId};
+use piton_state::data_dir::DataDir;
+use piton_state::report::{Event, EventKind};
+use piton_state::store::{Contents, StoreError};
+
+use crate::drain::Drain;
+use crate::draining::DrainRecord;
+use crate::gc::Collector;
+use crate::jobs::Jobs;
+use crate::local::{self, LocalPlugin};
+use crate::planner::Planner;
+use crate::table::{JobRecord, JobTable};
+use crate::volumes::Volumes;
+use crate::{ownerless, plugins};
+
+pub struct Agent {
+    pub node: Arc<Node>,
+    pub table: Arc<JobTable>,
+    pub jobs: Jobs,
+    pub volumes: Volumes,
+    pub drain: Drain,
+    pub collector: Collector,
+    is_shut_down: AtomicBool,
+}
+
+impl Agent {
+    /// Opens or creates the data directory, and resumes whatever it holds.
+    pub async fn open(options: Options) -> Result<Self> {
+        let others = "allocations of Piton's Nomad driver; choose another with --data-dir";
+        let take = |it: &mut Contents| Ok((it.take::<JobRecord>()?, it.take::<DrainRecord>()?));
+        let (node, saved, (records, drain)) = Node::open(options, false, others, take).await?;
+        let is_draining = drain.iter().any(DrainRecord::holds);
+        let (planner, asked) = Planner::new(node.clone(), is_draining);
+        let agent = Self {
+            table: planner.table.clone(),
+            jobs: Jobs(planner.clone()),
+            volumes: Volumes(planner.clone()),
+            drain: Drain(planner.clone()),
+            collector: Collector::new(planner.clone()),
+            node,
+            is_shut_down: AtomicBool::new(false),
+        };
+        let Self { node, table, .. } = &agent;
+
+        for record in records {
+            table.entry(&record.job.header.key()).record.store(Some(Arc::new(record)));
+        }
+        let restore = |saved| {
+            let alloc = Allocation::new(node, saved);
+            (table.entry(&alloc.placement().job.header.key()).add(&alloc), alloc)
+        };
+        let restored: Vec<_> = saved.into_iter().map(restore).collect();
+        plugins::expect(node, table);
+        // Stops come first, so that nothing starts that the last agent had been told to stop.
+        for entry in table.entries() {
+            planner.reconcile(&entry.key).await;
+        }
+        if is_draining {
+            agent.drain.restore();
+        }
+        node.refill_reserve();
+        close_gates(node, table);
+        agent.jobs.report_refused();
+        for (predecessors, alloc) in restored {
+            alloc.renew_bundled_plugin();
+            planner.start(&alloc, predecessors);
+        }
+        ownerless::adopt_claims(&planner).await;
+        LocalPlugin(&planner).resume().await;
+        if is_draining {
+            drop(agent.drain.stop_all());
+        }
+        node.spawn(planner.reconcile_when_asked(asked));
+        node.spawn(agent.collector.clone().run());
+        Ok(agent)
+    }
+
+    /// Swaps in these hooks. If anything is wrong with them, the old ones stay.
+    pub async fn reload_hooks(&self, blocks: Vec<HookSpec>) -> Result<()> {
+        let node = self.node.clone();
+        uninterrupted(async move {
+            let outcome = node.hooks.install(&blocks, None).await;
+            let (kind, message) = match &outcome {
+                Ok(()) => (EventKind::HooksReloaded, format!("{} hooks", node.hooks.list().len())),
+                Err(error) => (EventKind::HookFailed, format!("the old hooks stay: {error}")),
+            };
+            node.bus.publish(Arc::new(Event::new(kind, message)));
+            Ok(outcome?)
+        })
+        .await
+    }
+
+    /// Leaves tasks running, and frees the data directory for the next agent. With `end_drain`,
+    /// that one starts the jobs again.
+    pub async fn shutdown(&self, end_drain: bool) {
+        let is_first = !self.is_shut_down.swap(true, Ordering::SeqCst);
+        self.node.halt().await;
+        if is_first {
+            if end_drain && let Err(error) = self.drain.end().await {
+                tracing::error!(%error, "the next agent will find itself draining");
+            }
+            let allocs = self.table.allocs();
+            futures::future::join_all(allocs.iter().map(|alloc| alloc.announce_shutdown())).await;
+        }
+        self.node.close().await;
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.node.closing.cancel();
+    }
+}
+
+/// A user's job that an agent on this directory would resume. Nothing is locked or changed.
+pub fn job_to_resume(data_dir: &DataDir) -> Result<Option<JobId>, StoreError> {
+    let jobs: Vec<JobRecord> = Contents::read(&data_dir.state_file())?.take()?;
+    let mut wanted = jobs.iter().filter(|it| !it.stopped).map(|it| &it.job.header.id);
+    Ok(wanted.find(|id| ***id != *local::JOB_ID).cloned())
+}
+
+/// Keeps other users out of the allocations' directories, whatever modes they were found with.
+fn close_gates(node: &Node, table: &JobTable) {
+    let allocs: BTreeMap<_, _> =
+        table.allocs().into_iter().map(|it| (it.id().clone(), it)).collect();
+    let close = |id: &AllocId| {
+        let users = || allocs.get(id).map(|alloc| alloc.host_users()).unwrap_or_default();
+        node.data_dir.alloc(id).close(users)
+    };
+    let outcomes = match node.data_dir.allocs() {
+        Ok(ids) => ids.iter().map(close).collect(),
+        Err(error) => vec![Err(error)],
+    };
+    for error in outcomes.into_iter().filter_map(std::io::Result::err) {
+        tracing::error!(%error, "other users can read an allocation until it is collected");
+    }
+}

@@ -1,0 +1,97 @@
+//! The operator's commands about jobs.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use piton_lifecycle::{AllocPhase, Error, Result};
+use piton_os::sync::uninterrupted;
+use piton_spec::id::JobKey;
+use piton_spec::job::Job;
+use piton_state::report::EventKind;
+use piton_state::store::Batch;
+
+use crate::checks::check;
+use crate::local::{self, LocalPlugin};
+use crate::planner::{Planner, Submitted};
+use crate::table::JobRecord;
+
+pub struct Jobs(pub(crate) Arc<Planner>);
+
+pub fn no_such_job(JobKey { namespace, id }: &JobKey) -> Error {
+    Error::NotFound(format!("there is no job {id} in namespace {namespace}"))
+}
+
+impl Jobs {
+    /// Returns once the job and its new allocations are on disk.
+    pub async fn submit(&self, job: Job) -> Result<Submitted> {
+        let (planner, job) = (self.0.clone(), Arc::new(job));
+        uninterrupted(async move {
+            planner.draining.refuse_if_on()?;
+            planner.node.store.check_space()?;
+            let warnings = check(&planner.node, &job)?;
+            if let Err(failure) = planner.node.admit(job.clone()).await {
+                let why = format!("hook \"{}\" refused the job: {}", failure.hook, failure.cause);
+                planner.announce(&job.header.key(), EventKind::JobRefused, &why);
+                return Err(Error::Refused(why));
+            }
+            LocalPlugin(&planner).start_if_used_by(&job).await?;
+            Ok(Submitted { warnings, ..planner.store_job(job).await? })
+        })
+        .await
+    }
+
+    /// Returns once the stop is on disk, and the job's allocations have been told. It also reaches
+    /// those of a purged job.
+    pub async fn stop(&self, key: JobKey, purge: bool, force: bool) -> Result<()> {
+        let planner = self.0.clone();
+        uninterrupted(async move {
+            let missing = || no_such_job(&key);
+            planner.table.0.lock().get(&key).ok_or_else(missing)?;
+            let (entry, changing) = planner.table.lock_entry(&key).await;
+            let force_all = async || match force {
+                true => {
+                    entry.allocs().iter().for_each(|alloc| alloc.force());
+                    planner.node.store.commit(Batch::default()).await
+                }
+                false => Ok(()),
+            };
+            let Some(record) = entry.record.load_full() else {
+                let mut allocs = entry.allocs().into_iter();
+                allocs.find(|it| it.state().phase < AllocPhase::Released).ok_or_else(missing)?;
+                return Ok(force_all().await?);
+            };
+            let record = JobRecord::clone(&record);
+            let record = JobRecord { stopped: true, modified: SystemTime::now(), ..record };
+            let announce = || {
+                planner.announce(
+                    &key,
+                    EventKind::JobStopped,
+                    if purge { "purged" } else { "stopped" },
+                )
+            };
+            planner.commit(&entry, (!purge).then(|| Arc::new(record)), announce).await?;
+            force_all().await?;
+            drop(changing);
+            if *key.id != *local::JOB_ID {
+                LocalPlugin(&planner).resume().await;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Names each stored job that would be refused now. Its tasks go on, but cannot start again.
+    pub(crate) fn report_refused(&self) {
+        for view in self.0.table.jobs().iter().filter(|view| !view.record.stopped) {
+            let (job, mut live) = (&view.record.job, view.allocs.clone());
+            live.retain(|alloc| !alloc.has_ended());
+            let is_finished = job.header.kind.runs_to_completion() && view.word() == "dead";
+            let Some(Err(why)) = (!is_finished).then(|| check(&self.0.node, job)) else { continue };
+            let why = format!("it is refused from its next start: {why}");
+            live.iter().for_each(|it| it.scope().journal.note(None, EventKind::JobRefused, &why));
+            if live.is_empty() {
+                self.0.announce(&job.header.key(), EventKind::JobRefused, &why);
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The calls about jobs.
+
+use std::time::{Duration, Instant};
+
+use futures::stream;
+use piton_agent::no_such_job;
+use piton_lifecycle::AllocPhase;
+use piton_os::sync::blocking;
+use piton_parser::{Parsed, parse_job};
+use piton_spec::id::JobKey;
+use piton_spec::{self};
+
+use crate::error::{Error, Result};
+use crate::proto::api::{Job, SubmitJobResponse};
+use crate::{Agent, JobSource, Updates, status};
+
+/// A watcher rests this many times as long as its last look took, so that following a big job
+/// does not slow that job down.
+const REST_FACTOR: u32 = 20;
+/// Timers cannot keep a shorter rest.
+const MIN_REST: Duration = Duration::from_millis(2);
+
+impl Agent {
+    /// Starts a job, replaces it with a new version, or runs a finished one again. Returns before
+    /// anything runs.
+    pub async fn submit(&self, job: impl Into<JobSource>) -> Result<SubmitJobResponse> {
+        let JobSource { file, mut inputs } = job.into();
+        inputs.namespace = self.namespace()?;
+        self.submit_parsed(blocking(move || parse_job(&file, &inputs)).await.map_err(Error::of)?)
+            .await
+    }
+
+    pub(crate) async fn submit_parsed(
+        &self,
+        parsed: Parsed<piton_spec::job::Job>,
+    ) -> Result<SubmitJobResponse> {
+        let JobKey { namespace, id } = parsed.value.header.key();
+        let submitted = self.core()?.jobs.submit(parsed.value).await.map_err(Error::of)?;
+        Ok(SubmitJobResponse {
+            namespace: namespace.to_string(),
+            id: id.to_string(),
+            version: submitted.version,
+            changed: submitted.changed,
+            warnings: [parsed.warnings, submitted.warnings].concat(),
+        })
+    }
+
+    /// Begins to stop a job. [`Agent::wait_for_job`] waits for the end.
+    pub async fn stop_job(&self, id: &str) -> Result<()> {
+        self.stop_job_with(id, false, false).await
+    }
+
+    /// Begins to stop a job by killing its tasks at once, with no pre-kill hook, delay or poststop
+    /// task. Its volumes are released as ever, once its processes are gone. It also ends a stop or
+    /// a purge that is under way.
+    pub async fn force_stop_job(&self, id: &str) -> Result<()> {
+        self.stop_job_with(id, false, true).await
+    }
+
+    /// Begins to stop a job, and forgets it. Its allocations stay until they are collected.
+    pub async fn purge_job(&self, id: &str) -> Result<()> {
+        self.stop_job_with(id, true, false).await
+    }
+
+    pub(super) async fn stop_job_with(&self, id: &str, purge: bool, force: bool) -> Result<()> {
+        self.core()?.jobs.stop(self.key(id)?, purge, force).await.map_err(Error::of)
+    }
+
+    /// The namespace's jobs.
+    pub fn jobs(&self) -> Vec<Job> {
+        let mut views = self.shared.core.table.jobs();
+        views.retain(|view| self.covers(&view.record.job.header.namespace));
+        views.iter().map(status::jobs::job).collect()
+    }
+
+    /// One job, with its allocations.
+    pub fn job(&self, id: &str) -> Result<Job> {
+        let key = self.key(id)?;
+        self.shared
+            .core
+            .table
+            .job(&key)
+            .map(|view| status::jobs::job(&view))
+            .ok_or_else(|| missing(&key))
+    }
+
+    /// The job now, and whenever it changes; a slow reader skips to the latest. After a purge, it
+    /// ends with [`NotFound`](crate::ErrorKind::NotFound) once the job's allocations are released.
+    pub fn watch_job(&self, id: &str) -> Updates<Result<Job>> {
+        let start = (self.clone(), id.to_owned(), self.node().bus.changes(), None, Duration::ZERO);
+        self.until_shutdown(stream::try_unfold(start, async |state| {
+            let (this, id, mut changes, last, mut rest) = state;
+            loop {
+                if last.is_some() {
+                    if rest >= MIN_REST {
+                        tokio::time::sleep(rest).await;
+                    }
+                    // `this` keeps the sender alive.
+                    _ = changes.changed().await;
+                }
+                let began = Instant::now();
+                let job = this.job(&id).or_else(|_| this.remains(&this.key(&id)?))?;
+                rest = began.elapsed() * REST_FACTOR;
+                if last.as_ref() != Some(&job) {
+                    return Ok(Some((job.clone(), (this, id, changes, Some(job), rest))));
+                }
+            }
+        }))
+    }
+
+    /// Waits until a job is dead and its volumes are released, and returns it. A service gets there
+    /// only when it is stopped, and a job that cannot be placed stays pending.
+    pub async fn wait_for_job(&self, id: &str) -> Result<Job> {
+        let mut updates = self.watch_job(id);
+        while let Some(job) = updates.next().await.transpose()? {
+            if job.status == "dead" && job.allocations.iter().all(|alloc| alloc.released) {
+                return Ok(job);
+            }
+        }
+        Err(missing(&self.key(id)?))
+    }
+
+    /// A purged job, for as long as it has something to release.
+    pub(super) fn remains(&self, key: &JobKey) -> Result<Job> {
+        let mut allocs = self.shared.core.table.allocs();
+        allocs.retain(|alloc| alloc.placement().job.header.key() == *key);
+        let holding = allocs.iter().rfind(|alloc| alloc.state().phase < AllocPhase::Released);
+        Ok(status::jobs::purged(&holding.ok_or_else(|| missing(key))?.placement(), &allocs))
+    }
+}
+
+fn missing(key: &JobKey) -> Error {
+    Error::of(no_such_job(key))
+}

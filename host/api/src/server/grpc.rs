@@ -1,0 +1,213 @@
+//! The service of `proto/piton.proto`. Each call unpacks its request for one method of [`Agent`].
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
+use piton_driver::LogStream;
+use piton_driver::logs::{Piece, Reading};
+use piton_parser::{JobInputs, SourceFile};
+use piton_spec::secret::{Secret, Secrets};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::exec;
+use super::status::status;
+use crate::proto::api::*;
+use crate::{Agent, Error, JobSource};
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+fn reply<T>(result: Result<T, Error>) -> Reply<T> {
+    result.map(Response::new).map_err(status)
+}
+
+fn done(result: Result<(), Error>) -> Reply<Empty> {
+    reply(result.map(|()| Empty {}))
+}
+
+fn replies<T>(stream: impl Stream<Item = Result<T, Error>> + Send + 'static) -> Reply<Replies<T>> {
+    Ok(Response::new(stream.map_err(status).boxed()))
+}
+
+fn source(File { name, text }: File) -> SourceFile {
+    SourceFile::new(if name.is_empty() { "<file>".into() } else { name }, text)
+}
+
+fn secrets(secrets: BTreeMap<String, String>) -> Secrets {
+    secrets.into_iter().map(|(name, text)| (name, Secret::new(text))).collect()
+}
+
+#[tonic::async_trait]
+impl agent_server::Agent for Agent {
+    type WatchJobStream = Replies<Job>;
+    type ReadLogsStream = Replies<LogsResponse>;
+    type ExecStream = Replies<ExecResponse>;
+    type StreamEventsStream = Replies<Event>;
+
+    async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Reply<SubmitJobResponse> {
+        let SubmitJobRequest { file, namespace, env_vars, var_files, vars, files } =
+            request.into_inner();
+        let inputs = JobInputs {
+            vars: vars.into_iter().collect(),
+            var_files: var_files.into_iter().map(source).collect(),
+            env_vars: env_vars.into_iter().collect(),
+            files,
+            ..JobInputs::default()
+        };
+        let job = JobSource { file: source(file.unwrap_or_default()), inputs };
+        reply(self.in_namespace(&namespace).submit(job).await)
+    }
+
+    async fn stop_job(&self, request: Request<StopJobRequest>) -> Reply<Empty> {
+        let StopJobRequest { namespace, id, purge, force } = request.into_inner();
+        done(self.in_namespace(&namespace).stop_job_with(&id, purge, force).await)
+    }
+
+    async fn list_jobs(&self, request: Request<ListRequest>) -> Reply<JobList> {
+        reply(Ok(JobList { jobs: self.in_namespace(&request.get_ref().namespace).jobs() }))
+    }
+
+    async fn get_job(&self, request: Request<Ref>) -> Reply<Job> {
+        let Ref { namespace, id } = request.into_inner();
+        reply(self.in_namespace(&namespace).find_job(&id))
+    }
+
+    async fn watch_job(&self, request: Request<Ref>) -> Reply<Replies<Job>> {
+        let Ref { namespace, id } = request.into_inner();
+        replies(self.in_namespace(&namespace).watch_job(&id))
+    }
+
+    async fn list_allocations(&self, request: Request<ListRequest>) -> Reply<AllocationList> {
+        let allocations = self.in_namespace(&request.get_ref().namespace).allocations();
+        reply(Ok(AllocationList { allocations }))
+    }
+
+    async fn get_allocation(&self, request: Request<AllocationRef>) -> Reply<Allocation> {
+        reply(self.allocation(&request.get_ref().id))
+    }
+
+    async fn get_resources(&self, request: Request<AllocationRef>) -> Reply<Resources> {
+        reply(self.resources(&request.get_ref().id))
+    }
+
+    async fn get_trace(&self, request: Request<AllocationRef>) -> Reply<Trace> {
+        reply(self.trace(&request.get_ref().id).map(|spans| Trace { spans }))
+    }
+
+    async fn read_logs(&self, request: Request<LogsRequest>) -> Reply<Replies<LogsResponse>> {
+        let LogsRequest { alloc_id, task, stderr, follow, tail_lines } = request.into_inner();
+        let stream = if stderr { LogStream::Stderr } else { LogStream::Stdout };
+        let reading = tail_lines.map_or(Reading::Whole, |lines| Reading::LastLines(lines.into()));
+        let pieces = self.logs(&alloc_id, &task, stream, follow, reading).map_err(status)?;
+        replies(pieces.map_ok(|piece| match piece {
+            Piece::Data(data) => LogsResponse { data: data.into(), gap: false },
+            Piece::Gap => LogsResponse { data: Vec::new(), gap: true },
+        }))
+    }
+
+    async fn exec(&self, request: Request<Streaming<ExecRequest>>) -> Reply<Replies<ExecResponse>> {
+        replies(exec::start(self, request.into_inner()).await?)
+    }
+
+    async fn signal(&self, request: Request<SignalRequest>) -> Reply<Empty> {
+        let SignalRequest { alloc_id, task, signal } = request.into_inner();
+        done(self.signal_tasks(&alloc_id, &task, &signal).await)
+    }
+
+    async fn restart(&self, request: Request<RestartRequest>) -> Reply<Empty> {
+        let RestartRequest { alloc_id, task } = request.into_inner();
+        done(self.restart_tasks(&alloc_id, &task))
+    }
+
+    async fn create_volume(&self, request: Request<VolumeRequest>) -> Reply<VolumeResponse> {
+        let VolumeRequest { file, namespace } = request.into_inner();
+        reply(self.in_namespace(&namespace).create_from(source(file.unwrap_or_default())).await)
+    }
+
+    async fn register_volume(&self, request: Request<VolumeRequest>) -> Reply<VolumeResponse> {
+        let VolumeRequest { file, namespace } = request.into_inner();
+        reply(self.in_namespace(&namespace).register_from(source(file.unwrap_or_default())).await)
+    }
+
+    async fn deregister_volume(&self, request: Request<Ref>) -> Reply<Empty> {
+        let Ref { namespace, id } = request.into_inner();
+        done(self.in_namespace(&namespace).deregister_volume(&id).await)
+    }
+
+    async fn delete_volume(&self, request: Request<Ref>) -> Reply<Empty> {
+        let Ref { namespace, id } = request.into_inner();
+        done(self.in_namespace(&namespace).delete_volume(&id).await)
+    }
+
+    async fn detach_volume(
+        &self,
+        request: Request<DetachVolumeRequest>,
+    ) -> Reply<DetachVolumeResponse> {
+        let DetachVolumeRequest { namespace, id, alloc_id, force } = request.into_inner();
+        let unconfirmed = self.in_namespace(&namespace).detach(&id, &alloc_id, force).await;
+        reply(unconfirmed.map(|unconfirmed| DetachVolumeResponse { unconfirmed }))
+    }
+
+    async fn list_volumes(&self, request: Request<ListRequest>) -> Reply<VolumeList> {
+        reply(Ok(VolumeList { volumes: self.in_namespace(&request.get_ref().namespace).volumes() }))
+    }
+
+    async fn get_volume(&self, request: Request<Ref>) -> Reply<Volume> {
+        let Ref { namespace, id } = request.into_inner();
+        reply(self.in_namespace(&namespace).find_volume(&id))
+    }
+
+    async fn create_snapshot(&self, request: Request<CreateSnapshotRequest>) -> Reply<Snapshot> {
+        let it = request.into_inner();
+        let agent = self.in_namespace(&it.namespace);
+        reply(agent.take_snapshot(&it.volume_id, it.name, it.parameters, secrets(it.secrets)).await)
+    }
+
+    async fn list_snapshots(&self, request: Request<ListSnapshotsRequest>) -> Reply<SnapshotList> {
+        let it = request.into_inner();
+        let snapshots = self.snapshots(&it.plugin_id, secrets(it.secrets)).await;
+        reply(snapshots.map(|snapshots| SnapshotList { snapshots }))
+    }
+
+    async fn delete_snapshot(&self, request: Request<DeleteSnapshotRequest>) -> Reply<Empty> {
+        let it = request.into_inner();
+        done(self.destroy_snapshot(&it.plugin_id, it.id, secrets(it.secrets)).await)
+    }
+
+    async fn list_plugins(&self, _: Request<Empty>) -> Reply<PluginList> {
+        reply(Ok(PluginList { plugins: self.plugins() }))
+    }
+
+    async fn get_plugin(&self, request: Request<PluginRef>) -> Reply<Plugin> {
+        reply(self.find_plugin(&request.get_ref().id))
+    }
+
+    async fn list_hooks(&self, _: Request<Empty>) -> Reply<HookList> {
+        reply(Ok(HookList { hooks: self.hooks() }))
+    }
+
+    async fn reload_hooks(&self, _: Request<Empty>) -> Reply<HookList> {
+        reply(Agent::reload_hooks(self).await.map(|()| HookList { hooks: self.hooks() }))
+    }
+
+    async fn stream_events(&self, request: Request<EventsRequest>) -> Reply<Replies<Event>> {
+        let EventsRequest { namespace, job_id, alloc_id } = request.into_inner();
+        let events = self.in_namespace(&namespace).events_where(move |event| {
+            (job_id.is_empty() || event.job_id == job_id) && event.alloc_id.starts_with(&alloc_id)
+        });
+        replies(events.map(Ok))
+    }
+
+    async fn collect_garbage(&self, _: Request<Empty>) -> Reply<Collected> {
+        reply(self.collect(Duration::ZERO).await)
+    }
+
+    async fn drain(&self, request: Request<DrainRequest>) -> Reply<Empty> {
+        if request.get_ref().disable {
+            return done(self.end_drain().await);
+        }
+        done(self.drain_for_operator(request.get_ref().until_reboot).await)
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> piton_protogen::Result {
+    piton_protogen::compile(&["csi.proto"], |builder, _| builder)
+}

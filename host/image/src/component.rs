@@ -1,0 +1,123 @@
+//! Hooks in a registry, in the Wasm OCI artifact layout.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use piton_os::sync::blocking;
+use serde_json::{Value, json};
+
+use crate::cache::{Cache, read_verified};
+use crate::digest::Digest;
+use crate::images::Login;
+use crate::manifest::{self, Manifest, OCI_MANIFEST};
+use crate::progress::Progress;
+use crate::reference::{Reference, Version};
+use crate::registry::Timeouts;
+use crate::{ImageError, Images};
+
+const SCHEME: &str = "oci://";
+const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
+const LAYER_TYPE: &str = "application/wasm";
+const MAX_COMPONENT_BYTES: u64 = 256 << 20;
+/// A registry says nothing until the whole upload has arrived.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
+
+impl Images {
+    /// Reads `[oci://]REGISTRY/NAME@sha256:…` from the cache, or else from its registry.
+    pub async fn fetch_component(&self, reference: &str) -> Result<Bytes, ImageError> {
+        self.fetch(reference).await.map_err(|error| error.about(reference))
+    }
+
+    /// Pushes to `[oci://]REGISTRY/NAME[:TAG]`, and returns `oci://REGISTRY/NAME@sha256:…`.
+    /// The image directory is not touched.
+    pub async fn push_component(
+        &self,
+        reference: &str,
+        component: Bytes,
+        imports: Vec<String>,
+        exports: Vec<String>,
+    ) -> Result<String, ImageError> {
+        let config = json!({
+            // A fixed time, so that the same component always gets the same digest.
+            "created": "1970-01-01T00:00:00Z",
+            "architecture": "wasm",
+            "os": "wasip2",
+            "layerDigests": [Digest::of(&component)],
+            "component": { "imports": imports, "exports": exports },
+        });
+        let pushed = self.push(reference, config.to_string().into(), component).await;
+        pushed.map_err(|error| error.about(reference))
+    }
+
+    async fn fetch(&self, reference: &str) -> Result<Bytes, ImageError> {
+        let reference = parse(reference)?;
+        let Version::Digest(pinned) = reference.version else { return Err(ImageError::Unpinned) };
+        let cache = self.cache().await?;
+        let reader = cache.clone();
+        if let Some(component) = blocking(move || read_cached(&reader, pinned)).await {
+            return Ok(component.into());
+        }
+        let progress = Progress::new(&drop);
+        let registry =
+            self.registry(&reference, Login::Agent, "pull", self.timeouts, &progress).await?;
+        let manifest = registry.document(Version::Digest(pinned)).await?;
+        let layer = component_digest(&manifest)?;
+        let component = registry.small_blob(layer, MAX_COMPONENT_BYTES).await?;
+        blocking(move || {
+            cache.write(&cache.hooks, layer, &component)?;
+            cache.write(&cache.hooks, pinned, &manifest)?;
+            Ok(component.into())
+        })
+        .await
+    }
+
+    async fn push(&self, to: &str, config: Bytes, component: Bytes) -> Result<String, ImageError> {
+        let reference = parse(to)?;
+        if matches!(reference.version, Version::Digest(_)) {
+            return Err(ImageError::Invalid("push to a tag; the digest follows from it".into()));
+        }
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": OCI_MANIFEST,
+            "config": describe(CONFIG_TYPE, &config),
+            "layers": [describe(LAYER_TYPE, &component)],
+        });
+        let manifest = Bytes::from(manifest.to_string());
+
+        let timeouts = Timeouts { stall_timeout: UPLOAD_TIMEOUT, ..self.timeouts };
+        let progress = Progress::new(&drop);
+        let registry =
+            self.registry(&reference, Login::Agent, "pull,push", timeouts, &progress).await?;
+        registry.push_blob(&config).await?;
+        registry.push_blob(&component).await?;
+        registry.push_manifest(&reference.version, &manifest).await?;
+        let pinned = Reference { version: Version::Digest(Digest::of(&manifest)), ..reference };
+        Ok(format!("{SCHEME}{pinned}"))
+    }
+}
+
+fn parse(reference: &str) -> Result<Reference, ImageError> {
+    Reference::parse(reference.strip_prefix(SCHEME).unwrap_or(reference))
+}
+
+fn describe(media_type: &str, blob: &Bytes) -> Value {
+    json!({ "mediaType": media_type, "digest": Digest::of(blob), "size": blob.len() })
+}
+
+fn read_cached(cache: &Cache, pinned: Digest) -> Option<Vec<u8>> {
+    let manifest = read_verified(&cache.hooks, pinned)?;
+    read_verified(&cache.hooks, component_digest(&manifest).ok()?)
+}
+
+fn component_digest(manifest: &[u8]) -> Result<Digest, ImageError> {
+    let Manifest { config, layers } = manifest::parse("manifest of a Wasm artifact", manifest)?;
+    match layers.as_slice() {
+        [layer] if config.media_type == CONFIG_TYPE && layer.media_type == LAYER_TYPE => {
+            Ok(layer.digest)
+        }
+        _ => Err(ImageError::Invalid(format!(
+            "not a Wasm artifact, which has a config of type {CONFIG_TYPE} and one {LAYER_TYPE} \
+             layer; publish the hook with `piton hook push`"
+        ))),
+    }
+}

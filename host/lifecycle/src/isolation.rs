@@ -1,0 +1,107 @@
+//! The root, mounts and privileges of an isolated task.
+
+use std::path::{Component, Path, PathBuf};
+
+use piton_driver::{Authority, Isolation, Mount, Privileges, Root};
+use piton_image::usual_docker_config;
+use piton_spec::hook::SecretSource;
+use piton_spec::job::{Bind, Propagation, Task, TaskConfig, check_destination};
+use piton_state::data_dir::AllocDir;
+
+use crate::node::Node;
+
+/// Where the packaged unit and the manual keep the config and hooks' secrets.
+const CONFIG_DIR: &str = "/etc/piton";
+
+/// A container's root has no layers yet.
+pub fn isolation(
+    node: &Node,
+    alloc_dir: &AllocDir,
+    spec: &Task,
+    hooks_mounts: Vec<Mount>,
+) -> Result<Isolation, String> {
+    let (dir, container) = (alloc_dir.task(&spec.name), spec.config.container.as_ref());
+    let whole = |source: PathBuf, destination: PathBuf| Mount {
+        source,
+        subpath: PathBuf::new(),
+        destination,
+        read_only: false,
+        propagation: Propagation::Private,
+        authority: Authority::Job,
+    };
+    // An image has a /tmp of its own.
+    let own = ["local", "secrets"].into_iter().chain(container.is_none().then_some("tmp"));
+    // As subpaths, since a container that binds the task's directory can put symlinks there.
+    let own = own.map(|name| Mount {
+        subpath: name.into(),
+        ..whole(dir.root().into(), Path::new("/").join(name))
+    });
+    let mut mounts: Vec<_> = own.chain([whole(alloc_dir.shared(), "/alloc".into())]).collect();
+    for device in container.iter().flat_map(|it| &it.devices) {
+        let mount =
+            whole(device.host_path.clone().into(), check_destination(&device.container_path)?);
+        mounts.push(Mount { authority: Authority::JobDevices, ..mount });
+    }
+    for Bind { source, target, read_only, propagation } in container.iter().flat_map(|it| &it.binds)
+    {
+        let (source, subpath) = match within_alloc(spec, source) {
+            Some((entry, subpath)) => (alloc_dir.root().join(entry), subpath),
+            None => (dir.root().join(source), PathBuf::new()),
+        };
+        let (read_only, propagation) = (*read_only, *propagation);
+        mounts.push(Mount {
+            subpath,
+            read_only,
+            propagation,
+            ..whole(source, check_destination(target)?)
+        });
+    }
+    mounts.extend(hooks_mounts);
+    // A mount must come before those inside it. Of two on one path, the later stays on top.
+    mounts.sort_by(|one, other| one.destination.cmp(&other.destination));
+    let TaskConfig { cap_add: add, cap_drop: drop, security, .. } = spec.config.clone();
+    let privileged = container.is_some_and(|it| it.privileged);
+    Ok(Isolation {
+        root: container.map_or(Root::HostSystem, |_| Root::Layers(Vec::new())),
+        read_only_root: container.is_some_and(|it| it.readonly_rootfs),
+        mounts,
+        privileges: if privileged {
+            Privileges::Full
+        } else {
+            Privileges::Default { add, drop, security }
+        },
+        data_dir: node.data_dir.root().into(),
+        hidden: if container.is_some() { Vec::new() } else { agents_secret_files(node) },
+    })
+}
+
+/// The entry of the allocation's directory that a bind's source lies in, and the path beneath that.
+/// The directory itself does not count: a task that had it could redirect every path in there.
+fn within_alloc(task: &Task, source: &str) -> Option<(PathBuf, PathBuf)> {
+    let mut path = PathBuf::from(&*task.name);
+    for part in Path::new(source).components() {
+        match part {
+            Component::Normal(name) => path.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if path.pop() => {}
+            _ => return None,
+        }
+    }
+    let mut parts = path.components();
+    Some((parts.next()?.as_os_str().into(), parts.as_path().into()))
+}
+
+fn agents_secret_files(node: &Node) -> Vec<PathBuf> {
+    let hooks = node.hooks.list();
+    let secrets = hooks.iter().flat_map(|hook| hook.definition.secrets.values());
+    let file = |source: &SecretSource| match source {
+        SecretSource::File(path) => Some(path.clone()),
+        SecretSource::Env(_) => None,
+    };
+    let mut files: Vec<_> = secrets.filter_map(file).collect();
+    files.extend(node.config.file.clone());
+    files.extend(node.config.images.docker_config.clone().or_else(usual_docker_config));
+    // Hiding a path that does not exist would cost every start a copy of the entries of /etc.
+    files.extend(Some(PathBuf::from(CONFIG_DIR)).filter(|dir| dir.exists()));
+    files
+}

@@ -1,0 +1,159 @@
+//! The steps between `prestart` and a run's start: the launch, the policy check, and the image.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use piton_driver::{Launch, Process, Root, User};
+use piton_image::Image;
+use piton_os::Context;
+use piton_os::sync::blocking;
+use piton_runtime::{Outputs, TaskScope};
+use piton_spec::job::{Container, Task};
+use piton_spec::secret::{Secret, redact};
+use piton_spec::signal;
+use piton_state::report::EventKind;
+
+use crate::error::StartFailure;
+use crate::launch::{self, Provided, Site};
+use crate::node::Node;
+use crate::policy;
+use crate::state::RunFacts;
+
+/// A run that the policy has allowed. Only [`prepare`] makes one.
+pub struct Prepared {
+    pub launch: Launch,
+    pub facts: RunFacts,
+    /// Keeps the layers from GC until the facts are saved.
+    _image: Option<Image>,
+    secrets: Vec<Secret>,
+}
+
+impl Prepared {
+    pub async fn start(self, node: &Node) -> Result<Process, StartFailure> {
+        node.driver.start(self.launch).await.map_err(|error| StartFailure {
+            // The command may have been expanded from a secret variable.
+            cause: redact(&error.to_string(), &self.secrets),
+            recoverable: error.is_recoverable(),
+        })
+    }
+}
+
+pub async fn prepare(
+    node: &Node,
+    task: &TaskScope,
+    provided: Option<&Provided>,
+    outputs: Outputs,
+    run_dir: PathBuf,
+) -> Result<Prepared, StartFailure> {
+    let site =
+        Site { node, id: &task.alloc.id, job: &task.spec.job, dir: &task.alloc.dir, provided };
+    // The image, the command or a path may be expanded from a secret variable.
+    let secrets = outputs.secrets();
+    let built = build(site, task, run_dir, outputs).await;
+    built.map_err(|it| StartFailure { cause: redact(&it.cause, &secrets), ..it })
+}
+
+async fn build(
+    site: Site<'_>,
+    task: &TaskScope,
+    run_dir: PathBuf,
+    outputs: Outputs,
+) -> Result<Prepared, StartFailure> {
+    let Site { node, dir, provided, .. } = site;
+    let secrets = outputs.secrets();
+    let mut env = task.base_env.clone();
+    env.extend(
+        outputs.env.iter().map(|(name, (_, value))| (name.clone(), value.expose().to_owned())),
+    );
+    let spec = match provided {
+        Some(_) => Task::clone(&task.spec),
+        None => launch::expanded(&task.spec, &env, &node.facts).map_err(StartFailure::fatal)?,
+    };
+    let mut facts = RunFacts {
+        hook_env: outputs.plain_env(),
+        kill_signal: spec.kill_signal,
+        ..RunFacts::default()
+    };
+    let mounts = outputs.mounts.into_values().map(|(_, mount)| mount).collect();
+    let mut launch = launch::of(site, &spec, env, mounts, run_dir).map_err(StartFailure::fatal)?;
+    // Check before fetching the image, since that may read a file of the host's. An image adds no right.
+    policy::check(site, &spec, &launch).map_err(StartFailure::fatal)?;
+
+    let mut image = None;
+    if let Some(container) = &spec.config.container {
+        let fetched = fetch(node, task, container, &secrets).await?;
+        let stop_signal = run_on(&fetched, &spec, &mut launch)?;
+        facts.kill_signal = facts.kill_signal.or(stop_signal).or(Some(libc::SIGTERM));
+        facts.image = Some(fetched.id().to_owned());
+        image = Some(fetched);
+    }
+    if launch.argv.is_empty() {
+        return Err(StartFailure::fatal("the task has no command"));
+    }
+    if let Some(uid) = host_uid(&spec) {
+        let admitted = dir.admit(uid).and_then(|()| match spec.csi_plugin {
+            Some(_) => node.data_dir.csi().admit(&task.alloc.id, &spec.name, uid),
+            None => Ok(()),
+        });
+        admitted.map_err(|error| match error.kind() {
+            std::io::ErrorKind::Unsupported => StartFailure::fatal(error),
+            _ => error.into(),
+        })?;
+    }
+    if let Some(text) = provided.and_then(|it| it.resolv_conf.clone()) {
+        let path = site.resolv_conf_file(&spec);
+        blocking(move || write_readable(&path, &text).context(format_args!("write {path:?}")))
+            .await?;
+    }
+    Ok(Prepared { launch, facts, _image: image, secrets })
+}
+
+fn write_readable(path: &Path, text: &str) -> std::io::Result<()> {
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    std::fs::write(path, text)?;
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o644))
+}
+
+/// The user of a task on the host, if that is not the agent's. An unknown name fails the start later.
+pub fn host_uid(spec: &Task) -> Option<u32> {
+    let user = spec.user.as_deref().filter(|_| !spec.driver.is_isolated())?;
+    let has_others = piton_os::IdMap::current() != piton_os::IdMap::Single;
+    User::on_host(user).ok().filter(|user| has_others && !user.is_root()).map(|it| it.uid.as_raw())
+}
+
+async fn fetch(
+    node: &Node,
+    task: &TaskScope,
+    container: &Container,
+    secrets: &[Secret],
+) -> Result<Image, StartFailure> {
+    let note = |kind, line: String| {
+        task.alloc.journal.note(Some(&task.spec.name), kind, redact(&line, secrets));
+    };
+    let image = node.images.get(container, &|line| note(EventKind::Downloading, line)).await;
+    let image = image.map_err(|error| StartFailure {
+        cause: error.to_string(),
+        recoverable: error.is_recoverable(),
+    })?;
+    if let Some(error) = &image.unconfirmed {
+        let line = format!("running the cached image, though its tag may have moved: {error}");
+        note(EventKind::StaleImage, line);
+    }
+    Ok(image)
+}
+
+/// Lays the launch over an image's layers and defaults. Returns the image's stop signal.
+fn run_on(image: &Image, spec: &Task, launch: &mut Launch) -> Result<Option<i32>, StartFailure> {
+    let process = image.process(&spec.config).map_err(StartFailure::fatal)?;
+    launch.program = process.argv.first().cloned().unwrap_or_default();
+    launch.argv = process.argv;
+    launch.work_dir = process.work_dir;
+    launch.user = launch.user.take().or(process.user);
+    for (name, value) in process.env {
+        launch.env.entry(name).or_insert(value);
+    }
+    if let Some(isolation) = &mut launch.isolation {
+        isolation.root = Root::Layers(image.layers());
+    }
+    Ok(process.stop_signal.and_then(|name| signal::parse(&name).ok()))
+}

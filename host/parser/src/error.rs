@@ -1,0 +1,80 @@
+//! What is wrong with a file, where, and how to put it right.
+
+use std::fmt::{self, Write as _};
+
+pub(crate) use piton_spec::wording::{one_of, quoted, suggest, typo_distance};
+
+/// A remark about a place in a file. It holds no excerpt, since any line may hold a secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Diagnostic {
+    /// The name that the file was given.
+    pub file: String,
+    /// Counted from 1. Zero when the remark is about the whole file.
+    pub line: usize,
+    /// In characters, counted from 1.
+    pub column: usize,
+    /// What is wrong.
+    pub cause: String,
+    /// What to do about it.
+    pub fix: String,
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, line, column, cause, fix } = self;
+        let place = if *line == 0 { String::new() } else { format!(":{line}:{column}") };
+        format!("{file}{place}: {cause}; {fix}").chars().try_for_each(|c| {
+            if c.is_control() { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
+        })
+    }
+}
+
+/// Why a file was refused. It displays as `file:line:column: cause; fix`.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct FileError(pub Box<Diagnostic>);
+
+impl FileError {
+    pub(crate) fn whole(file: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        let (cause, fix) = (cause.into(), fix.into());
+        Self(Box::new(Diagnostic { file: file.into(), line: 0, column: 0, cause, fix }))
+    }
+}
+
+impl std::ops::Deref for FileError {
+    type Target = Diagnostic;
+
+    fn deref(&self) -> &Diagnostic {
+        &self.0
+    }
+}
+
+/// A [`Diagnostic`] that knows only its byte offset so far.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Problem {
+    pub at: usize,
+    pub cause: String,
+    pub fix: String,
+}
+
+pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
+
+impl Problem {
+    pub fn new(at: usize, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { at, cause: cause.into(), fix: fix.into() }
+    }
+
+    /// For a valid Nomad feature that Piton lacks. Users search for these very words.
+    pub fn unsupported(at: usize, what: impl fmt::Display, fix: impl Into<String>) -> Self {
+        Self::new(at, format!("{what} is not supported"), fix)
+    }
+}
+
+/// Returns a [`Problem`], with its cause and fix given as format strings.
+macro_rules! refuse {
+    ($at:expr, $cause:literal, $fix:literal $(,)?) => {
+        return Err($crate::error::Problem::new($at, format!($cause), format!($fix)))
+    };
+}
+
+pub(crate) use refuse;

@@ -1,0 +1,49 @@
+//! The files that a job reads with `file()` and its kin.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::SourceFile;
+
+/// Where contents come from, and which were used.
+#[derive(Default)]
+pub struct Files<'a> {
+    /// Contents that came with the job, by the path as it is written. `None` outside job files.
+    pub given: Option<&'a BTreeMap<String, String>>,
+    /// `None` keeps the job away from this machine's disk.
+    pub base_dir: Option<&'a Path>,
+    pub used: BTreeMap<String, String>,
+}
+
+impl Files<'_> {
+    pub(super) fn read(&mut self, path: &str) -> Result<String, String> {
+        let given = self.given.ok_or("only a job file can read other files")?;
+        let text = match (self.used.get(path).or_else(|| given.get(path)), self.on_disk(path)) {
+            (Some(text), _) => text.clone(),
+            (None, None) => return Err("the file was not sent along with the job".into()),
+            // A pipe would block for ever.
+            (None, Some(path)) if !path.is_file() => {
+                return Err(format!("there is no file at {}", path.display()));
+            }
+            (None, Some(path)) => {
+                SourceFile::read(&path).map_err(|e| format!("{}: {}", e.file, e.cause))?.text
+            }
+        };
+        self.used.insert(path.into(), text.clone());
+        Ok(text)
+    }
+
+    /// A file that exists is recorded, so that the answer is the same away from this disk.
+    pub(super) fn exists(&mut self, path: &str) -> Result<bool, String> {
+        let given = self.given.ok_or("only a job file can look for other files")?;
+        let exists = given.contains_key(path) || self.on_disk(path).is_some_and(|p| p.is_file());
+        if exists {
+            self.read(path)?;
+        }
+        Ok(exists)
+    }
+
+    fn on_disk(&self, path: &str) -> Option<PathBuf> {
+        self.base_dir.map(|dir| dir.join(path))
+    }
+}

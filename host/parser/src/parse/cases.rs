@@ -1,0 +1,177 @@
+//! A hook's file of test cases.
+
+use std::path::Path;
+
+use piton_spec::hook::{GrantSyntax, HookSpec};
+use piton_spec::id::{Namespace, TaskName};
+use piton_spec::job::{Job, Vars};
+use serde_json::Value;
+
+use super::block::{Block, read_file};
+use super::convert::{FromValue, Signal};
+use super::{JobInputs, hook, job, parse_job};
+use crate::cases::{Call, Case, Contents, Exit, Expectation, Method, Outcome, VolumeCall};
+use crate::error::{FileError, Result, quoted, refuse, suggest};
+use crate::lang::{self, Evaluator, Files};
+use crate::{Parsed, SourceFile};
+
+/// For the cases of a file that gives no job.
+const DEFAULT_JOB: &str = r#"job "example" {
+  group "app" {
+    task "main" {
+      driver = "exec"
+      config { command = "/bin/true" }
+    }
+  }
+}"#;
+
+/// What a case takes from the top of its file.
+struct Shared<'a> {
+    base_dir: &'a Path,
+    points: &'a [&'static str],
+    grants: &'a [GrantSyntax],
+    hooks: Vec<HookSpec>,
+    job: Job,
+}
+
+/// Reads and checks test cases, which may call `points`. Relative paths start from `base_dir`.
+pub fn parse_cases(
+    file: &SourceFile,
+    base_dir: &Path,
+    points: &[&'static str],
+    grants: &[GrantSyntax],
+) -> Result<Parsed<Vec<Case>>, FileError> {
+    let default_job = SourceFile::new("the default job", DEFAULT_JOB);
+    let default_job = parse_job(&default_job, &JobInputs::default())?.value;
+    file.guarded(|file| {
+        let body = lang::parse(&file.text).map_err(|problem| file.error(problem))?;
+        let items =
+            Evaluator::for_job(Files::default()).body(&body).map_err(|it| file.error(it))?;
+        read_file(file, items, |top| {
+            let hooks =
+                top.labelled("hook", |name, block| hook::read(name, block, base_dir, grants))?;
+            let shared =
+                Shared { base_dir, points, grants, hooks, job: job(top)?.unwrap_or(default_job) };
+            let cases = top.labelled("case", |name, block| case(name, block, &shared))?;
+            if cases.is_empty() {
+                return Err(top.missing("case", "add `case \"NAME\" { call \"POINT\" { … } }`"));
+            }
+            Ok(cases)
+        })
+    })
+}
+
+fn job(block: &mut Block) -> Result<Option<Job>> {
+    block.one("job", |block| match job::job(block, &Namespace::default())? {
+        job if job.groups.len() == 1 => Ok(job),
+        _ => refuse!(block.at, "a case has one allocation, so its job has one group", "keep one"),
+    })
+}
+
+fn case(name: String, block: &mut Block, shared: &Shared) -> Result<Case> {
+    let mut hooks = shared.hooks.clone();
+    block.labelled("hook", |name, block| {
+        let own = hook::read(name, block, shared.base_dir, shared.grants)?;
+        match hooks.iter_mut().find(|hook| hook.name == own.name) {
+            Some(hook) => overlay(hook, own, block),
+            None => hooks.push(own),
+        }
+        Ok(())
+    })?;
+    let job = job(block)?.unwrap_or_else(|| shared.job.clone());
+    let calls = block.each("call", |block| call(block, &job, shared.points))?;
+    if calls.is_empty() {
+        return Err(block.missing("call", "add `call \"POINT\" { … }`"));
+    }
+    let index = block.number("index", 0..=u32::MAX)?.unwrap_or_default();
+    let (resources, files) = (contents(block, "resources")?, contents(block, "files")?);
+    block.finish()?;
+    if hooks.is_empty() {
+        return Err(block.missing("hook", "add `hook \"NAME\" { source = \"hook.wasm\" }`"));
+    }
+    Ok(Case { name, hooks, job, index, resources, files, calls })
+}
+
+/// Replaces each setting that a case's own block gives.
+fn overlay(hook: &mut HookSpec, own: HookSpec, block: &Block) {
+    macro_rules! settings {
+        ($($name:literal: $field:ident),*) => {
+            let HookSpec { name: _, has_default_grants: _, $($field),* } = own;
+            $(if block.had($name) {
+                hook.$field = $field;
+            })*
+        };
+    }
+    settings! {
+        "enabled": enabled, "source": source, "order": order, "on_failure": on_failure,
+        "timeout": timeout, "cleanup_wait": cleanup_wait, "memory": memory_bytes,
+        "background": background, "select": select, "grant": grants, "config": config,
+        "secret": secrets
+    }
+}
+
+fn call(block: &mut Block, job: &Job, points: &[&'static str]) -> Result<Call> {
+    let point: String = block.label()?;
+    if !points.contains(&point.as_str()) {
+        let fix = suggest(&point, points.iter().copied(), "see wit/points.wit");
+        refuse!(block.at, "there is no such point", "{fix}");
+    }
+    let wanted: Option<TaskName> = block.get("task")?;
+    let mut tasks = job.groups.iter().flat_map(|group| &group.tasks).map(|task| &task.name);
+    let Some(task) = tasks.find(|name| wanted.as_ref().is_none_or(|it| it == *name)) else {
+        let name = quoted(&job.header.id);
+        refuse!(block.place("task"), "job {name} has no such task", "name one of its tasks");
+    };
+    Ok(Call {
+        point,
+        task: task.clone(),
+        exit: block.one("exit", exit)?,
+        restarts: block.number("restarts", 0..=u32::MAX)?.unwrap_or_default(),
+        volume_call: VolumeCall {
+            method: block.get("method")?.unwrap_or(Method::NodePublishVolume),
+            plugin: or_example(block, "plugin")?,
+            volume: or_example(block, "volume")?,
+            parameters: block.map("parameters")?,
+        },
+        wait: block.or_default("wait")?,
+        expect: Expectation {
+            outcome: block.get("outcome")?.unwrap_or(Outcome::Ok),
+            error: block.get("error")?,
+            env: whole(block, "env")?,
+            mounts: whole(block, "mounts")?,
+            credentials: whole(block, "credentials")?,
+            resources: contents(block, "resources")?,
+            files: contents(block, "files")?,
+            events: block.get("events")?,
+            tick: block.get("tick")?,
+        },
+    })
+}
+
+fn exit(block: &mut Block) -> Result<Exit> {
+    let signal = block.get("signal")?.map(|Signal(number)| number);
+    Ok(Exit {
+        code: block.number("code", 0..=255)?.unwrap_or(signal.map_or(0, |it| 128 + it)),
+        signal,
+        out_of_memory: block.or_default("out_of_memory")?,
+        requested: block.or_default("requested")?,
+    })
+}
+
+fn or_example<T: FromValue>(block: &mut Block, name: &'static str) -> Result<T> {
+    let example = T::from_value(&"example".into()).map_err(|it| it.at(block.at, name));
+    block.get(name)?.map_or(example, Ok)
+}
+
+/// An empty map differs from none: it says that there is nothing.
+fn whole(block: &mut Block, name: &'static str) -> Result<Option<Vars>> {
+    let map = block.map(name)?;
+    Ok(block.had(name).then_some(map))
+}
+
+fn contents(block: &mut Block, name: &'static str) -> Result<Contents> {
+    Ok(match block.one(name, |block| Ok(block.rest()))? {
+        Some(Value::Object(map)) => map.into_iter().collect(),
+        _ => Contents::new(),
+    })
+}

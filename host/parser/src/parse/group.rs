@@ -1,0 +1,91 @@
+//! A `group` block.
+
+use std::collections::BTreeMap;
+
+use piton_spec::id::{GroupName, TaskName};
+use piton_spec::job::{Group, JobKind, ReschedulePolicy, RestartPolicy};
+
+use super::block::Block;
+use super::checked::MAX_MB;
+use super::cluster::{self, NO_ROLLOUT, NO_VAULT, ONE_NODE};
+use super::convert::Invalid;
+use super::network::{self, Network};
+use super::task::{self, Surroundings};
+use super::{constraint, mounts, retry};
+use crate::error::{Result, refuse};
+
+/// The most allocations that one job may ask for.
+pub const MAX_ALLOCATIONS: u32 = 10_000;
+
+/// What a group takes from its job.
+pub struct Inherited {
+    pub kind: JobKind,
+    pub reschedule: ReschedulePolicy,
+}
+
+pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group> {
+    let kind = job.kind;
+    block.unsupported(&["vault", "secret"], NO_VAULT)?;
+    block.unsupported(&["max_run_duration"], "remove it, and run the command under `timeout`")?;
+    block.ignore(&["update", "migrate"], NO_ROLLOUT);
+    block.ignore(&["spread", "prevent_reschedule_on_lost"], ONE_NODE);
+    block.ignore(
+        &["disconnect", "max_client_disconnect", "stop_after_client_disconnect"],
+        "there is no server to lose",
+    );
+    cluster::blocks(block)?;
+
+    let mut group = Group::minimal(name, kind, Vec::new());
+    group.count = block.number("count", 0..=MAX_ALLOCATIONS)?.unwrap_or(group.count);
+    if kind.is_system() && group.count > 1 {
+        refuse!(block.place("count"), "a {kind} job runs once on each node", "remove `count`");
+    }
+    group.meta = block.map("meta")?;
+    group.constraints = block.each("constraint", constraint::read)?;
+    block.set("shutdown_delay", &mut group.shutdown_delay)?;
+    block.one("ephemeral_disk", |block| {
+        let disk = &mut group.ephemeral_disk;
+        disk.size_mb = block.number("size", 0..=MAX_MB)?.unwrap_or(disk.size_mb);
+        disk.sticky = block.or_default::<bool>("sticky")? | block.or_default::<bool>("migrate")?;
+        Ok(())
+    })?;
+    group.reschedule = retry::reschedule(block, kind, job.reschedule.clone())?;
+    let restart = retry::restart(block, RestartPolicy::default_for(kind))?;
+    let network = block.one("network", |block| network::read(block, group.count))?;
+    let network = network.unwrap_or_default();
+    group.volumes = mounts::requests(block, kind, group.count)?;
+
+    let around = Surroundings { kind, restart, network: &network, volumes: &group.volumes };
+    let mut has_leader = false;
+    block.check_all_but(Some("task"))?;
+    group.tasks = block.labelled("task", |name, block| {
+        let task = task::read(name, block, &around)?;
+        if task.leader && std::mem::replace(&mut has_leader, true) {
+            refuse!(block.place("leader"), "the group already has a leader", "keep one of them");
+        }
+        Ok(task)
+    })?;
+    network.warn_of_mappings(block);
+    group.ports = network.ports;
+    if group.tasks.is_empty() {
+        return Err(block.missing("task", "add `task \"NAME\" { … }`"));
+    }
+    needs_main_task(group, block)
+}
+
+/// A task directly under the job gets a group of the same name.
+pub fn of_one_task(name: TaskName, block: &mut Block, job: &Inherited) -> Result<Group> {
+    let (kind, restart) = (job.kind, RestartPolicy::default_for(job.kind));
+    let around =
+        Surroundings { kind, restart, network: &Network::default(), volumes: &BTreeMap::new() };
+    let group_name = GroupName::new(&*name).map_err(|e| Invalid::from(e).at(block.at, "task"))?;
+    let group = Group::minimal(group_name, kind, vec![task::read(name, block, &around)?]);
+    needs_main_task(Group { reschedule: job.reschedule.clone(), ..group }, block)
+}
+
+fn needs_main_task(group: Group, block: &Block) -> Result<Group> {
+    if group.tasks.iter().all(|task| task.lifecycle.is_some()) {
+        refuse!(block.at, "the group has no main task", "leave one task without a `lifecycle`");
+    }
+    Ok(group)
+}

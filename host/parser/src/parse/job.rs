@@ -1,0 +1,174 @@
+//! A job file: its variables, and the `job` block.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use piton_spec::id::{JobId, Namespace};
+use piton_spec::job::{Job, JobHeader, JobKind, ReschedulePolicy};
+use piton_spec::weight;
+
+use super::block::{Block, MAX_WARNINGS, read_file};
+use super::cluster::{NO_ROLLOUT, NO_VAULT, ONE_NODE};
+use super::group::{self, Inherited, MAX_ALLOCATIONS};
+use super::{constraint, retry};
+use crate::error::{FileError, Problem, Result, quoted, refuse};
+use crate::lang::{self, Assignments, Content, Evaluator, Files, loose};
+use crate::{Parsed, SourceFile};
+
+/// Everything outside a job file that its meaning depends on.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct JobInputs {
+    /// From `-var`. These win over the others.
+    pub vars: Vec<(String, String)>,
+    /// HCL or JSON. A later file wins over an earlier one.
+    pub var_files: Vec<SourceFile>,
+    /// From `NOMAD_VAR_*`, without the prefix. These win only over defaults.
+    pub env_vars: Vec<(String, String)>,
+    /// Where `file()` looks. With `None` it sees only `files`.
+    pub base_dir: Option<PathBuf>,
+    /// Contents for `file()`, by the path as the job writes it. These come before `base_dir`.
+    pub files: BTreeMap<String, String>,
+    /// For a job that names none.
+    pub namespace: Namespace,
+}
+
+/// The values may be secrets.
+impl std::fmt::Debug for JobInputs {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("JobInputs").field("base_dir", &self.base_dir).finish_non_exhaustive()
+    }
+}
+
+/// Reads and checks a job file.
+pub fn parse_job(file: &SourceFile, inputs: &JobInputs) -> Result<Parsed<Job>, FileError> {
+    parse_job_reading(file, inputs).map(|(job, _)| job)
+}
+
+/// Like [`parse_job`], and also returns the files that the job read. With those as
+/// [`JobInputs::files`], the job parses to the same result without a disk.
+pub fn parse_job_reading(
+    file: &SourceFile,
+    inputs: &JobInputs,
+) -> Result<(Parsed<Job>, BTreeMap<String, String>), FileError> {
+    file.guarded(|file| {
+        let file = &lang::in_parts(file);
+        let located = |problem| file.error(problem);
+        if lang::is_json(&file.text) {
+            return Err(located(Problem::unsupported(0, "a job in JSON", "write it in HCL")));
+        }
+        let body = lang::parse(&file.text).map_err(located)?;
+        if body.get_blocks("job").next().is_none() && body.has_attribute("plugin_id") {
+            let fix = "use `piton volume create` or `piton volume register`";
+            return Err(FileError::whole(&file.name, "this is a volume file, not a job", fix));
+        }
+        let (given, base_dir) = (Some(&inputs.files), inputs.base_dir.as_deref());
+        let mut evaluator = Evaluator::for_job(Files { given, base_dir, used: BTreeMap::new() });
+        let warnings = declare(&mut evaluator, &body, file, inputs)?;
+        let jobs = body.get_blocks("job").map(|block| evaluator.block(block));
+        let mut parsed = read_file(file, jobs.collect::<Result<_>>().map_err(located)?, |top| {
+            top.one("job", |block| job(block, &inputs.namespace))?
+                .ok_or_else(|| top.missing("job", "add `job \"NAME\" { … }`"))
+        })?;
+        parsed.warnings.extend(warnings);
+        Ok((parsed, evaluator.files.used))
+    })
+}
+
+/// Returns warnings. Only `-var` must name a declared variable, since jobs may share the rest.
+fn declare<'a>(
+    evaluator: &mut Evaluator<'a>,
+    body: &'a hcl_edit::structure::Body,
+    file: &SourceFile,
+    inputs: &JobInputs,
+) -> Result<Vec<String>, FileError> {
+    let mut given = Assignments::default();
+    for (name, text) in &inputs.env_vars {
+        given.set_text(name, text, format!("NOMAD_VAR_{name}"));
+    }
+    let var_files = inputs.var_files.iter().map(|it| it.normalised().map(|it| lang::in_parts(&it)));
+    let var_files = var_files.collect::<Result<Vec<_>, _>>()?;
+    let mut from_files = Vec::new();
+    for var_file in &var_files {
+        let is_json = lang::is_json(&var_file.text);
+        let items = if is_json { loose::parse } else { lang::constants }(&var_file.text);
+        for item in items.map_err(|problem| var_file.error(problem))? {
+            if !is_json && matches!(item.content, Content::Body(_)) {
+                let cause = "a block does not belong in a variable file";
+                return Err(var_file.error(Problem::new(item.at, cause, "write `NAME = VALUE`")));
+            }
+            let origin = format!("its value in {}", var_file.name);
+            given.set_value(&item.name, loose::to_value(item.content), origin);
+            from_files.push((var_file, item.name, item.at));
+        }
+    }
+    for (name, text) in &inputs.vars {
+        given.set_text(name, text, format!("`-var {name}`"));
+    }
+    evaluator.declare(body, &given).map_err(|problem| file.error(problem))?;
+    if let Some(problem) = inputs.vars.iter().find_map(|(name, _)| evaluator.undeclared(name, 0)) {
+        return Err(FileError::whole(&file.name, problem.cause, problem.fix));
+    }
+    let unused = from_files.iter().filter_map(|(var_file, name, at)| {
+        Some(var_file.locate(evaluator.undeclared(name, *at)?).to_string())
+    });
+    Ok(unused.take(MAX_WARNINGS).collect())
+}
+
+pub(super) fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
+    let label: JobId = block.label()?;
+    block.unsupported(&["periodic"], "remove it, and submit the job from a timer")?;
+    block.unsupported(&["parameterized"], "remove it, and pass variables with -var")?;
+    block.unsupported(&["multiregion"], "remove it")?;
+    block.unsupported(&["vault", "secret"], NO_VAULT)?;
+    block.ignore(&["affinity", "spread", "all_at_once", "node_pool", "region"], ONE_NODE);
+    block.ignore(&["update", "migrate"], NO_ROLLOUT);
+    block.ignore(&["ui"], "there is no web UI");
+    block.ignore(
+        &["consul_token", "consul_namespace", "vault_token", "vault_namespace"],
+        "neither Consul nor Vault is used",
+    );
+
+    let id: JobId = block.get("id")?.unwrap_or(label);
+    let header = JobHeader {
+        name: block.get("name")?.unwrap_or_else(|| id.to_string()),
+        namespace: block.get("namespace")?.unwrap_or_else(|| namespace.clone()),
+        kind: block.get("type")?.unwrap_or(JobKind::Service),
+        meta: block.map("meta")?,
+        id,
+    };
+    if header.name.chars().any(char::is_control) {
+        refuse!(block.place("name"), "the job's name holds a control character", "remove it");
+    }
+    let datacenters = block.get("datacenters")?.filter(|list: &Vec<_>| !list.is_empty());
+    let priority = block.number("priority", 1..=100)?.unwrap_or(50);
+    let constraints = block.each("constraint", constraint::read)?;
+
+    let kind = header.kind;
+    let reschedule = retry::reschedule(block, kind, ReschedulePolicy::default_for(kind))?;
+    let inherited = Inherited { kind, reschedule };
+    let mut groups = block.labelled("group", |name, block| group::read(name, block, &inherited))?;
+    let named: BTreeSet<_> = groups.iter().map(|group| group.name.clone()).collect();
+    groups.extend(block.labelled("task", |name, block| {
+        let group = group::of_one_task(name, block, &inherited)?;
+        if named.contains(&group.name) {
+            let name = quoted(&group.name);
+            refuse!(block.at, "a group is already called {name}", "put this task in a group");
+        }
+        Ok(group)
+    })?);
+    block.finish()?;
+    if groups.is_empty() {
+        return Err(block.missing("group", "add `group \"NAME\" { … }` with a task in it"));
+    }
+    if groups.iter().map(|group| u64::from(group.count)).sum::<u64>() > MAX_ALLOCATIONS.into() {
+        refuse!(
+            block.at,
+            "the job has more than {MAX_ALLOCATIONS} allocations",
+            "lower the counts"
+        );
+    }
+    let datacenters = datacenters.unwrap_or_else(|| vec!["*".into()]);
+    let job = Job { header, datacenters, priority, constraints, groups };
+    weight::check(&job).map_err(|(cause, fix)| Problem::new(block.at, cause, fix))?;
+    Ok(job)
+}

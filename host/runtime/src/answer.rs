@@ -1,0 +1,77 @@
+//! How a call ended, in words that are fit to store and show.
+
+use std::time::Duration;
+
+use piton_spec::units::format_duration;
+use piton_volumes::Wake;
+use wasmtime::{Trap, WasmBacktrace};
+
+use crate::call::{Effects, HookCall};
+use crate::capability;
+use crate::limits::{clip, clip_start};
+use crate::types::Error;
+
+pub enum Answer {
+    Done(Effects),
+    Retry { reason: String, delay: Duration, wakes: Vec<Wake> },
+    Failed(Fault),
+}
+
+pub struct Fault {
+    pub cause: String,
+    /// The guest's stderr and backtrace, if there are any.
+    pub detail: String,
+    pub recoverable: bool,
+}
+
+impl Fault {
+    pub fn fatal(cause: String) -> Self {
+        Self { cause, detail: String::new(), recoverable: false }
+    }
+
+    pub fn recoverable(cause: String) -> Self {
+        Self { cause, detail: String::new(), recoverable: true }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it timed out after {}; raise `timeout` in its hook block if it needs longer", format_duration(*.0))]
+pub struct TimedOut(pub Duration);
+
+pub fn answer(call: &mut HookCall, outcome: wasmtime::Result<Result<(), Error>>) -> Answer {
+    capability::ALL.iter().for_each(|capability| capability.finish(call));
+    let [stdout, stderr] = call.output.take().map(|text| call.redact(&text));
+    if !stdout.is_empty() || !stderr.is_empty() {
+        tracing::info!(stdout, stderr, "hook output");
+    }
+    let mut detail = String::new();
+    if !stderr.trim().is_empty() {
+        detail = format!("\nstderr:\n{}", clip_start(stderr.trim_end()));
+    }
+    let (cause, recoverable) = match outcome {
+        Ok(Ok(())) => return Answer::Done(std::mem::take(&mut call.effects)),
+        Ok(Err(Error::Retry(retry))) => {
+            let delay = Duration::from_millis(retry.delay_ms.into());
+            let wakes = std::mem::take(&mut call.wakes);
+            return Answer::Retry { reason: call.presentable(&retry.reason), delay, wakes };
+        }
+        Ok(Err(Error::Failed(cause))) => (cause, false),
+        Ok(Err(Error::Recoverable(cause))) => (cause, true),
+        Err(error) => {
+            if let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() {
+                detail += &format!("\n{}", clip(&backtrace.to_string()));
+            }
+            let cause = match error.downcast_ref::<Trap>() {
+                Some(Trap::StackOverflow) => "it overflowed its stack".into(),
+                Some(trap) => format!("it trapped: {trap}"),
+                None => error.root_cause().to_string(),
+            };
+            (cause, error.is::<TimedOut>())
+        }
+    };
+    let mut cause = call.presentable(&cause);
+    if let Some(remark) = capability::ALL.iter().find_map(|it| it.explain(call, &cause, &stderr)) {
+        cause += &format!(" ({remark})");
+    }
+    Answer::Failed(Fault { cause, detail, recoverable })
+}

@@ -1,0 +1,149 @@
+//! `context`: the allocation, task or CSI call that a point is called for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use piton_spec::interpolate::Room;
+use piton_spec::secret::Secret;
+use piton_volumes::SecretsRequest;
+use wasmtime::component::{Linker, Resource};
+
+use super::spec::{JobRef, millis};
+use super::{Capability, bindings, getters};
+use crate::call::{HookCall, Reply};
+use crate::limits::MAX_ARGUMENT_BYTES;
+use crate::refs::{GroupRef, TaskRef};
+use crate::subject::{AllocScope, History, LastExit, TaskScope};
+
+/// CSI's limit on a map.
+const MAX_CREDENTIALS_BYTES: usize = 4 << 10;
+
+bindings! {
+    context = "import piton:hook/context@1.0.0;",
+    imports: { default: trappable },
+    with: {
+        "piton:hook/types": crate::types::wit,
+        "piton:hook/spec": crate::capability::spec::wit,
+        "piton:hook/context.allocation": super::Alloc,
+        "piton:hook/context.task": super::Task,
+        "piton:hook/context.exit": crate::subject::LastExit,
+        "piton:hook/context.volume-call": super::VolumeCall,
+    },
+}
+
+pub struct Context;
+
+impl Capability for Context {
+    fn link(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
+        link(linker)
+    }
+}
+
+pub type Alloc = Arc<AllocScope>;
+pub type VolumeCall = Arc<SecretsRequest>;
+
+pub struct Task {
+    pub scope: Arc<TaskScope>,
+    pub history: History,
+}
+
+impl wit::Host for HookCall {}
+
+impl wit::HostAllocation for HookCall {
+    getters!(Alloc, |alloc| {
+        id -> String = alloc.id.to_string();
+        name -> String = alloc.name();
+        index -> u32 = alloc.index;
+        stopping -> bool = alloc.live.condition().stopping;
+        replaced -> bool = alloc.live.condition().replaced;
+        failure -> Option<String> = alloc.live.condition().failure.clone();
+    });
+
+    fn job(&mut self, alloc: Resource<Alloc>) -> wasmtime::Result<Resource<JobRef>> {
+        let job = self.table.get(&alloc)?.live.job();
+        Ok(self.table.push(job)?)
+    }
+
+    fn group(&mut self, alloc: Resource<Alloc>) -> wasmtime::Result<Resource<GroupRef>> {
+        let group = self.table.get(&alloc)?.group();
+        Ok(self.table.push(group)?)
+    }
+}
+
+impl wit::HostTask for HookCall {
+    getters!(Task, |task| {
+        name -> String = task.scope.spec.name.to_string();
+        env -> Vec<(String, String)> = Vec::from_iter(task.scope.env());
+        isolated -> bool = task.scope.spec.driver.is_isolated();
+        restarts -> u32 = task.history.restarts;
+        failure -> Option<String> = task.history.failure.clone();
+        uptime_ms -> Option<u64> =
+            task.scope.live.process().map(|it| millis(it.started_at().elapsed().unwrap_or_default()));
+    });
+
+    fn allocation(&mut self, task: Resource<Task>) -> wasmtime::Result<Resource<Alloc>> {
+        let alloc = self.table.get(&task)?.scope.alloc.clone();
+        Ok(self.table.push(alloc)?)
+    }
+
+    fn spec(&mut self, task: Resource<Task>) -> wasmtime::Result<Resource<TaskRef>> {
+        let spec = self.table.get(&task)?.scope.spec.clone();
+        Ok(self.table.push(spec)?)
+    }
+
+    fn expand(&mut self, task: Resource<Task>, text: String) -> wasmtime::Result<String> {
+        let task = &self.table.get(&task)?.scope;
+        let env = task.env();
+        // The result is built in the agent's memory, which the guest's limit does not cover.
+        let longest = env.values().map(String::len).max().unwrap_or(0);
+        if text.matches("${").count().saturating_mul(longest) > MAX_ARGUMENT_BYTES {
+            wasmtime::bail!("it asked to expand text that could pass {MAX_ARGUMENT_BYTES} bytes");
+        }
+        task.alloc.facts.expand(&text, &env, &mut Room::default()).map_err(wasmtime::Error::msg)
+    }
+
+    fn last_exit(&mut self, task: Resource<Task>) -> wasmtime::Result<Option<Resource<LastExit>>> {
+        let exit = self.table.get(&task)?.history.last_exit.clone();
+        Ok(self.hand_over_all(exit)?.pop())
+    }
+
+    fn request_tick(&mut self, _: Resource<Task>, delay_ms: u32) -> wasmtime::Result<()> {
+        self.effects.tick = Some(Duration::from_millis(delay_ms.into()));
+        Ok(())
+    }
+}
+
+impl wit::HostExit for HookCall {
+    getters!(LastExit, |ended| {
+        code -> i32 = ended.exit.code;
+        signal -> Option<i32> = ended.exit.signal;
+        out_of_memory -> bool = ended.exit.out_of_memory;
+        requested -> bool = ended.requested;
+    });
+}
+
+impl wit::HostVolumeCall for HookCall {
+    getters!(VolumeCall, |call| {
+        method -> String = call.method.into();
+        volume -> Option<String> = call.volume.as_deref().map(Into::into);
+        namespace -> String = call.namespace.to_string();
+        plugin -> String = call.plugin.to_string();
+        parameters -> Vec<(String, String)> = Vec::from_iter(call.parameters.clone());
+    });
+
+    fn supply(&mut self, _: Resource<VolumeCall>, key: String, value: String) -> Reply<()> {
+        self.hide(&value)?;
+        if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+            return Ok(self.refuse("a secret's key holds only letters, digits, '-', '_' and '.'"));
+        }
+        let others = self.effects.credentials.iter().filter(|(other, _)| **other != key);
+        let bytes: usize = others.map(|(key, value)| key.len() + value.expose().len()).sum();
+        if bytes + key.len() + value.len() > MAX_CREDENTIALS_BYTES {
+            return Ok(
+                self.refuse(format_args!("CSI secrets hold at most {MAX_CREDENTIALS_BYTES} bytes"))
+            );
+        }
+        self.effects.credentials.insert(key, Secret::new(value));
+        Ok(Ok(()))
+    }
+}

@@ -1,0 +1,91 @@
+//! `task-env`: the variables of the task that is about to start.
+
+use piton_spec::hook::GrantForm;
+use piton_spec::secret::Secret;
+use wasmtime::component::Linker;
+
+use super::{Capability, bindings};
+use crate::call::{HookCall, Reply};
+use crate::grant::Grant;
+use crate::outputs::EnvValue;
+use crate::types::Error;
+
+const GRANT: Grant = Grant {
+    name: "env",
+    form: GrantForm::Flag,
+    allows: "set variables",
+    needed: "to set variables",
+    imports: &[("piton:hook/task-env", &[])],
+};
+
+const MAX_KEY_BYTES: usize = 256;
+const MAX_VALUE_BYTES: usize = 64 << 10;
+/// In one call.
+const MAX_VALUES: usize = 512;
+const MAX_TOTAL_VALUE_BYTES: usize = 1 << 20;
+
+bindings! {
+    task_env = "import piton:hook/task-env@1.0.0;",
+    imports: { default: trappable },
+    with: { "piton:hook/types": crate::types::wit },
+}
+
+pub struct Env;
+
+impl Capability for Env {
+    fn grants(&self) -> &'static [Grant] {
+        &[GRANT]
+    }
+
+    fn link(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
+        link(linker)
+    }
+}
+
+fn check_variable(call: &mut HookCall, name: &str, text: &str) -> Result<(), Error> {
+    call.require(&GRANT)?;
+    call.starting_task()?;
+    let env = &call.effects.outputs.env;
+    let bytes: usize = env.values().map(|(_, value)| value.expose().len()).sum();
+    if name.is_empty() || name.len() > MAX_KEY_BYTES || name.contains(['=', '\0']) {
+        call.refuse(format_args!(
+            "a variable's name has 1 to {MAX_KEY_BYTES} bytes, without '=' or NUL"
+        ))
+    } else if text.len() > MAX_VALUE_BYTES || text.contains('\0') {
+        call.refuse(format_args!(
+            "the value of {name:?} has a NUL, or over {MAX_VALUE_BYTES} bytes"
+        ))
+    } else if env.len() >= MAX_VALUES || bytes + text.len() > MAX_TOTAL_VALUE_BYTES {
+        call.refuse(format_args!(
+            "a call sets at most {MAX_VALUES} variables and {MAX_TOTAL_VALUE_BYTES} bytes"
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+fn set_variable(call: &mut HookCall, name: String, text: String, is_secret: bool) -> Reply<()> {
+    if let Err(refusal) = check_variable(call, &name, &text) {
+        return Ok(Err(refusal));
+    }
+    // A value with a marked secret in it is itself one.
+    let value = if is_secret || call.reveals_secret(text.as_bytes()) {
+        call.hide(&text)?;
+        EnvValue::Secret(Secret::new(text))
+    } else {
+        EnvValue::Plain(text)
+    };
+    call.effects.outputs.env.insert(name, (call.hook.name.clone(), value));
+    Ok(Ok(()))
+}
+
+impl wit::Host for HookCall {
+    fn set(&mut self, name: String, value: String) -> Reply<()> {
+        set_variable(self, name, value, false)
+    }
+
+    fn set_secret(&mut self, name: String, value: String) -> Reply<()> {
+        self.hide(&value)?;
+        set_variable(self, name, value, true)
+    }
+}

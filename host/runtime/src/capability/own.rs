@@ -1,0 +1,98 @@
+//! `call`: the hook's own config, secrets, log and private state.
+
+use piton_spec::hook::SecretSource;
+use piton_state::report::EventKind;
+use wasmtime::component::Linker;
+
+use super::{Capability, bindings};
+use crate::call::{HookCall, Reply};
+use crate::resources::MAX_VALUE_BYTES;
+use crate::types::Error;
+
+bindings! {
+    call = "import piton:hook/call@1.0.0;",
+    imports: { "piton:hook/call.secret": async | trappable, default: trappable },
+    with: { "piton:hook/types": crate::types::wit },
+}
+
+pub struct Own;
+
+impl Capability for Own {
+    fn link(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
+        link(linker)
+    }
+}
+
+impl wit::Host for HookCall {
+    fn name(&mut self) -> wasmtime::Result<String> {
+        Ok(self.hook.name.to_string())
+    }
+
+    fn config(&mut self) -> wasmtime::Result<String> {
+        Ok(self.hook.config.clone())
+    }
+
+    async fn secret(&mut self, name: String) -> Reply<String> {
+        let value = match self.hook.secrets.get(&name) {
+            Some(SecretSource::File(path)) => tokio::fs::read_to_string(path)
+                .await
+                .map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
+                .map_err(|error| format!("cannot read {}: {error}", path.display())),
+            Some(SecretSource::Env(variable)) => std::env::var(variable)
+                .map_err(|_| format!("{variable} is not set in the agent's environment")),
+            None => {
+                let block = format!("secret {name:?} {{ file = \"PATH\" }}");
+                return Ok(self.refuse(format_args!(
+                    "it has no such secret; add to its hook block: {block}"
+                )));
+            }
+        };
+        value.iter().try_for_each(|value| self.hide(value))?;
+        Ok(value.map_err(|cause| Error::Recoverable(format!("secret {name:?}: {cause}"))))
+    }
+
+    fn mark_secret(&mut self, value: String) -> wasmtime::Result<()> {
+        self.hide(&value)
+    }
+
+    fn attempt(&mut self) -> wasmtime::Result<u32> {
+        Ok(self.request.attempt)
+    }
+
+    fn log(&mut self, level: wit::Level, message: String) -> wasmtime::Result<()> {
+        self.output.charge(message.len())?;
+        // As a quoted field, the text cannot forge a log line.
+        let text = self.presentable(&message);
+        match level {
+            wit::Level::Debug => tracing::debug!(text, "hook log"),
+            wit::Level::Info => tracing::info!(text, "hook log"),
+            wit::Level::Warn => tracing::warn!(text, "hook log"),
+            wit::Level::Error => tracing::error!(text, "hook log"),
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, message: String) -> wasmtime::Result<()> {
+        self.output.charge(message.len())?;
+        self.report(EventKind::HookMessage, self.presentable(&message));
+        Ok(())
+    }
+
+    fn state(&mut self) -> wasmtime::Result<Option<Vec<u8>>> {
+        let saved =
+            || self.subject().alloc()?.resources.state(&self.hook.name, self.subject().task_name());
+        Ok(self.effects.state.clone().unwrap_or_else(saved).map(Vec::from))
+    }
+
+    fn set_state(&mut self, state: Option<Vec<u8>>) -> Reply<()> {
+        if state.as_ref().is_some_and(|state| state.len() > MAX_VALUE_BYTES) {
+            return Ok(
+                self.refuse(format_args!("private state holds at most {MAX_VALUE_BYTES} bytes"))
+            );
+        }
+        let storable = self.check_storable(state.as_deref().unwrap_or_default());
+        Ok(storable
+            .and_then(|()| self.alloc())
+            .map(|_| self.effects.state = Some(state.map(Into::into))))
+    }
+}

@@ -1,0 +1,138 @@
+//! Brings the records of an earlier format to the current one.
+//!
+//! A step sees JSON and never the agent's types, so that it keeps its meaning when those change.
+//! The steps run on the copy in memory. What they changed is then written in one commit with the
+//! new format's number, so after a crash the file is wholly old or wholly new.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::FORMAT_VERSION;
+
+/// By table, and then by key.
+pub type Records = BTreeMap<String, BTreeMap<String, Value>>;
+
+/// Each record in this table holds all that the Nomad driver knew of one allocation.
+pub const NOMAD_ALLOCS: &str = "nomad-allocs";
+
+/// The first step reads format 1, and each later one what the step before it wrote.
+const STEPS: &[fn(&mut Records)] = &[to_format_2];
+const _: () = assert!(STEPS.len() as u64 + 1 == FORMAT_VERSION);
+
+pub fn run(from: u64, records: &mut Records) {
+    let due = (1..).zip(STEPS).filter(|(reads, _)| *reads >= from);
+    due.for_each(|(_, step)| step(records));
+    split_nomad_allocs(records);
+}
+
+fn rows<'a>(
+    records: &'a mut Records,
+    table: &str,
+) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    records.get_mut(table).into_iter().flat_map(BTreeMap::values_mut)
+}
+
+fn items<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    value.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+/// A record of another shape is left as it is, to be refused as damaged when it is decoded.
+fn set(object: &mut Value, field: &str, value: Value) {
+    object.as_object_mut().map(|object| object.insert(field.into(), value));
+}
+
+fn to_format_2(records: &mut Records) {
+    for table in ["jobs", "placements"] {
+        let groups = rows(records, table).flat_map(|record| items(record, "/job/groups"));
+        let tasks = groups.flat_map(|group| items(group, "/tasks"));
+        tasks.filter_map(|task| task.get_mut("resources")).for_each(note_stated_limits);
+    }
+    let groups: Vec<_> = rows(records, "placements").filter_map(split_off_group).collect();
+    records.entry("groups".into()).or_default().extend(groups);
+    let mut names: Vec<_> = rows(records, "volumes").filter_map(note_storage_name).collect();
+    // A registered volume may once have been created, but a known creation has the better right.
+    names.sort_by_key(|(registered, ..)| *registered);
+    let mut taken = BTreeSet::new();
+    names.retain(|(registered, _, it)| {
+        taken.insert(format!("{}/{}", it["plugin"], it["given"])) || !registered
+    });
+    let names = names.into_iter().map(|(_, key, record)| (key, record));
+    records.entry("storage-names".into()).or_default().extend(names);
+}
+
+/// Returns the record for a placement's job. Those that are equal get one key.
+fn split_off_group(placement: &mut Value) -> Option<(String, Value)> {
+    let job = std::mem::replace(placement.get_mut("job")?, json!([]));
+    let key = hex::encode(&Sha256::digest(job.to_string())[..16]);
+    set(placement, "shared", key.clone().into());
+    Some((key.clone(), json!({ "key": key, "job": job })))
+}
+
+/// Format 1 has only the values, so a limit counts as stated if it is not the default.
+fn note_stated_limits(resources: &mut Value) {
+    let cpu = resources["cpu_mhz"] != 100 || !resources["cores"].is_null();
+    let memory = resources["memory_mb"] != 300 || !resources["memory_max_mb"].is_null();
+    set(resources, "stated", json!({ "cpu": cpu, "memory": memory }));
+}
+
+/// Says whether a volume was registered, and gives the key and the record that keep its name at its
+/// plugin from other namespaces.
+fn note_storage_name(volume: &mut Value) -> Option<(bool, String, Value)> {
+    let spec = volume["spec"].clone();
+    let registered = !spec["external_id"].is_null() && spec["external_id"] == volume["external_id"];
+    set(volume, "created_here", (!registered).into());
+    set(volume, "has_unnamed_snapshots", true.into());
+
+    let (plugin, namespace) = (spec["plugin_id"].as_str()?, spec["namespace"].as_str()?);
+    let name = spec["name"].as_str().or(spec["id"].as_str())?;
+    let given = if namespace == "default" { name.into() } else { format!("{namespace}-{name}") };
+    let record = json!({ "plugin": plugin, "namespace": namespace, "name": name, "given": given });
+    Some((registered, format!("{plugin}/{namespace}/{name}"), record))
+}
+
+/// Gives each of the Nomad driver's allocations the records that any other allocation has.
+fn split_nomad_allocs(records: &mut Records) {
+    let epoch = rows(records, "node").next().map(|node| node["epoch"].clone());
+    for (id, mut saved) in records.remove(NOMAD_ALLOCS).unwrap_or_default() {
+        let tasks = saved.get_mut("tasks").and_then(Value::as_object_mut);
+        tasks.into_iter().flat_map(|tasks| tasks.values_mut()).for_each(flatten_nomad_task);
+        let prepared = saved["stage"].get("Prepared").is_some_and(|it| Some(it) == epoch.as_ref());
+        let (stage, stop) = match prepared {
+            true => ("Running", Value::Null),
+            false if saved["stage"] == "Ended" => ("Released", json!({ "reason": "it had ended" })),
+            false => ("Preparing", Value::Null),
+        };
+        let state = json!({
+            "stage": stage, "prepared": prepared, "stop": stop, "may_kill": false,
+            "tasks": saved["tasks"],
+        });
+        let placement = json!({
+            "id": id, "index": saved["index"], "shared": id, "job": [], "job_version": 0,
+            "ports": {}, "reschedules": [], "generation": saved["generation"],
+            "created": SystemTime::UNIX_EPOCH, "managed_dir": saved["dir"],
+        });
+        let mut put = |table: &str, record| {
+            records.entry(table.into()).or_default().insert(id.clone(), record);
+        };
+        put("groups", json!({ "key": id, "job": saved["job"] }));
+        put("placements", placement);
+        put("allocs", json!({ "id": id, "state": state, "events": [] }));
+        if saved["had_socket"] == true {
+            put("nomad-sockets", json!(id));
+        }
+    }
+}
+
+fn flatten_nomad_task(task: &mut Value) {
+    let mut state = task["state"].clone();
+    let order = json!({ "id": task["run_id"], "kill": task["kill"], "problem": task["problem"] });
+    set(&mut state, "order", order);
+    // The time of a start was not stored, and having one marks a run that began.
+    if state["phase"] != "Pending" {
+        set(&mut state, "started", json!(SystemTime::UNIX_EPOCH));
+    }
+    *task = state;
+}
