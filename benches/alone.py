@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import jobs
-from agents import PITON, RELEASE, Piton
+from agents import PITON, Piton
 from compare import SETTLE_S, time_to_ring, time_to_usable
 from system import IDLE, Doorbell, cgroups, cpu_s, pss_mib, timed_ms, wait
 from tables import Table, shown, summary
@@ -46,13 +46,6 @@ def hook_calls(agent: Piton) -> Table:
         figures = call_us, baseline_us, call_us / baseline_us, added_mib(agent, hook)
         table.append([language, *map(shown, figures)])
     return table
-
-
-def resource_reads() -> Table:
-    output = subprocess.run(
-        [RELEASE / "examples/bench-resources"], check=True, stdout=subprocess.PIPE, text=True
-    )
-    return [line.split("\t") for line in output.stdout.splitlines()]
 
 
 def commits(agent: Piton) -> Table:

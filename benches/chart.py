@@ -18,22 +18,21 @@ def line(x: float, top: float, bottom: float, colour: str) -> str:
     return f'<path d="M{x:.0f} {top}V{bottom}" stroke="{colour}" stroke-width="2"/>'
 
 
-def draw(rows: list[tuple[str, float, int]]) -> str:
-    """Each row is a figure's name, Nomad's median over Piton's, and the target."""
+def draw(rows: list[tuple[str, float]]) -> str:
+    """Each row is a figure's name and Nomad's median over Piton's."""
     bottom = TOP + ROW * len(rows)
-    parts = [text(LEFT, 22, "start", "Nomad's figure over Piton's. The black mark is the target.")]
+    parts = [text(LEFT, 22, "start", "Nomad's figure over Piton's")]
     for tick in (1, 10, 100, 1000):
         parts += [
             line(x_of(tick), TOP - 6, bottom, "#e2e2e2"),
             text(x_of(tick), bottom + 16, "middle", f"{tick}x"),
         ]
-    for at, (name, ratio, target) in enumerate(rows):
+    for at, (name, ratio) in enumerate(rows):
         y = TOP + ROW * at
         parts += [
             text(LEFT - 10, y + 14, "end", name.rsplit(" (", 1)[0]),
             f'<rect x="{LEFT}" y="{y}" width="{x_of(ratio) - LEFT:.0f}" height="20" fill="#4c8fc4"/>',
-            line(x_of(target), y - 2, y + 22, "#000"),
-            text(x_of(max(ratio, target)) + 8, y + 14, "start", f"{ratio:.0f}x"),
+            text(x_of(ratio) + 8, y + 14, "start", f"{ratio:.0f}x"),
         ]
     size = f'width="{x_of(1000) + 70:.0f}" height="{bottom + 28}"'
     head = (

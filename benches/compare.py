@@ -16,15 +16,7 @@ HUNDRED = "Start 100 allocations (ms)"
 RECOVERY = "Serve again after kill -9, 100 tasks (ms)"
 
 # How many times lighter Piton aims to be.
-TARGETS = {
-    TASK_MEMORY: 50,
-    IDLE_MEMORY: 3,
-    FIRST_INSTRUCTION: 10,
-    FIRST_WRITE: 5,
-    PLUGIN: 30,
-    HUNDRED: 10,
-    RECOVERY: 10,
-}
+FIGURES = [TASK_MEMORY, IDLE_MEMORY, FIRST_INSTRUCTION, FIRST_WRITE, PLUGIN, HUNDRED, RECOVERY]
 STARTS_PER_ROUND = 5
 SETTLE_S = 2
 

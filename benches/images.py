@@ -105,11 +105,10 @@ def images(agent: Piton) -> Table:
     added = status_mib(agent, "VmHWM") - before
     agent.stop("plugin")
     return [
-        ["Figure", "Measured", "Target"],
+        ["Figure", "Measured"],
         [
             "Start of a cached image, over `exec`'s",
             f"{cached:.1f} ms / {plain:.1f} ms = {cached / plain:.2f}",
-            "1.5",
         ],
-        ["Peak memory added by pulling a 1 GiB layer", f"{added:.1f} MiB", "32 MiB"],
+        ["Peak memory added by pulling a 1 GiB layer", f"{added:.1f} MiB"],
     ]

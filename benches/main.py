@@ -60,12 +60,12 @@ def side_by_side(rounds: int) -> Table:
         with fresh(kind) as agent:
             for figure, values in compare.one_round(agent).items():
                 samples[kind.name, figure] += values
-    table, bars = [["Figure", "Piton", "Nomad", "Ratio", "Target"]], []
-    for figure, target in compare.TARGETS.items():
+    table, bars = [["Figure", "Piton", "Nomad", "Ratio"]], []
+    for figure in compare.FIGURES:
         ours, theirs = samples["Piton", figure], samples["Nomad", figure]
         ratio = statistics.median(theirs) / statistics.median(ours)
-        table.append([figure, summary(ours), summary(theirs), f"1/{ratio:.1f}", f"1/{target}"])
-        bars.append((figure, ratio, target))
+        table.append([figure, summary(ours), summary(theirs), f"1/{ratio:.1f}"])
+        bars.append((figure, ratio))
     (CHECKOUT / "docs/performance.svg").write_text(chart.draw(bars))
     return table
 
@@ -79,7 +79,6 @@ def main() -> None:
     parts: dict[str, Callable[[], Table]] = {
         "compare": lambda: side_by_side(args.rounds),
         "hooks": lambda: on_piton(alone.hook_calls),
-        "resources": alone.resource_reads,
         "images": lambda: on_piton(images.images),
         "sandbox": lambda: on_piton(sandbox.sandbox),
         "commits": lambda: on_piton(alone.commits),

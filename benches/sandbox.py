@@ -27,6 +27,6 @@ def sandbox(agent: Piton) -> Table:
     strict, opened = (statistics.median(times) for times in zip(*pairs, strict=True))
     agent.stop("plugin")
     return [
-        ["Defaults (ms)", "All turned off (ms)", "Added (ms)", "Target (ms)"],
-        [f"{strict:.1f}", f"{opened:.1f}", f"{strict - opened:.1f}", "2"],
+        ["Defaults (ms)", "All turned off (ms)", "Added (ms)"],
+        [f"{strict:.1f}", f"{opened:.1f}", f"{strict - opened:.1f}"],
     ]

@@ -4,3 +4,7 @@ pub mod file;
 pub mod settings;
 pub mod text;
 pub mod vault;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct ExampleOfTheReadme;

@@ -19,36 +19,11 @@ impl TryFrom<String> for Timeout {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        parse_duration(&text).filter(|duration| duration.as_millis() > 0).map(Self).ok_or_else(
-            || {
-                format!(
-                    r#"{text:?} is not a time limit; write one such as "500ms", "10s" or "1m30s""#
-                )
-            },
-        )
+        let parsed = text.parse::<jiff::SignedDuration>().ok().filter(|it| it.as_millis() > 0);
+        parsed.map(|duration| Self(duration.unsigned_abs())).ok_or_else(|| {
+            format!(r#"{text:?} is not a time limit; write one such as "500ms", "10s" or "1m30s""#)
+        })
     }
-}
-
-fn parse_duration(mut rest: &str) -> Option<Duration> {
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total = Duration::ZERO;
-    while !rest.is_empty() {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let unit_ms: u64 = match unit {
-            "ms" => 1,
-            "s" => 1000,
-            "m" => 60_000,
-            "h" => 3_600_000,
-            _ => return None,
-        };
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let scaled_ms = format!("{whole}{fraction}").parse::<u64>().ok()?.checked_mul(unit_ms)?;
-        let scale = 10u64.checked_pow(fraction.len().try_into().ok()?)?;
-        total = total.checked_add(Duration::from_millis(scaled_ms / scale))?;
-        rest = tail;
-    }
-    Some(total)
 }
 
 /// Permission bits, as a string of octal digits. A number is refused, since `750` is not `"750"`.

@@ -1,5 +1,6 @@
 //! Placeholders in configured text, and the values that fill them.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use piton_hook::Result;
 
 /// Replaces each name between `open` and `}`. What is put in is not searched again.
@@ -18,12 +19,10 @@ pub fn fill(text: &str, open: &str, value_of: impl Fn(&str) -> Result<String>) -
 /// Makes text fit for one path segment or query value of a URL.
 ///
 /// Dots stay as they are, so the caller must refuse `.` and `..` as a whole segment.
-pub fn percent_encode(text: &str) -> String {
-    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    text.bytes().map(encode).collect()
+pub fn percent_encode(text: impl AsRef<[u8]>) -> String {
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    percent_encoding::percent_encode(text.as_ref(), RESERVED).to_string()
 }
 
 #[cfg(test)]
@@ -40,5 +39,6 @@ mod tests {
     #[test]
     fn encoded_text_has_no_meaning_in_a_url() {
         assert_eq!(percent_encode("a-b.c/d?e#f%g é"), "a-b.c%2Fd%3Fe%23f%25g%20%C3%A9");
+        assert_eq!(percent_encode(b"\xff"), "%FF");
     }
 }

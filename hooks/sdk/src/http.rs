@@ -147,7 +147,7 @@ impl Request {
         let method = Method::Other(self.method.clone());
         request.set_method(&method).map_err(|()| invalid("the method"))?;
         request.set_scheme(Some(&scheme)).map_err(|()| invalid("the URL's scheme"))?;
-        request.set_authority(Some(url.authority)).map_err(|()| invalid("the URL's host"))?;
+        request.set_authority(Some(&url.authority)).map_err(|()| invalid("the URL's host"))?;
         request.set_path_with_query(Some(&url.path)).map_err(|()| invalid("the URL's path"))?;
         Ok(request)
     }
@@ -167,30 +167,31 @@ impl Response {
 }
 
 #[derive(Debug, PartialEq)]
-struct Url<'a> {
+struct Url {
     tls: bool,
-    authority: &'a str,
+    authority: String,
     path: String,
 }
 
-impl<'a> Url<'a> {
-    fn parse(url: &'a str) -> Result<Self, Error> {
-        let (tls, rest) = match url.split_once("://") {
-            Some(("http", rest)) => (false, rest),
-            Some(("https", rest)) => (true, rest),
-            _ => return Err(Error::Invalid("a URL must start with http:// or https://".into())),
-        };
-        let rest = rest.split_once('#').map_or(rest, |(sent, _fragment)| sent);
-        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        if authority.is_empty() || authority.contains('@') {
-            return Err(Error::Invalid("a URL needs a host, with no user or password".into()));
-        }
-        Ok(Self { tls, authority, path: format!("/{}", path.strip_prefix('/').unwrap_or(path)) })
+impl Url {
+    fn parse(url: &str) -> Result<Self, Error> {
+        let invalid = |why: &str| Error::Invalid(format!("a URL {why}"));
+        let uri: ::http::Uri =
+            url.parse().map_err(|why| invalid(&format!("is malformed: {why}")))?;
+        let scheme = uri.scheme_str().filter(|scheme| ["http", "https"].contains(scheme));
+        let scheme = scheme.ok_or_else(|| invalid("must start with http:// or https://"))?;
+        let authority = uri.authority().map(ToString::to_string).filter(|it| !it.contains('@'));
+        Ok(Self {
+            tls: scheme == "https",
+            authority: authority
+                .ok_or_else(|| invalid("needs a host, with no user or password"))?,
+            path: uri.query().map_or(uri.path().into(), |query| format!("{}?{query}", uri.path())),
+        })
     }
 
     fn error(&self, code: ErrorCode) -> Error {
         match code {
-            ErrorCode::HttpRequestDenied => Error::Denied(self.authority.to_owned()),
+            ErrorCode::HttpRequestDenied => Error::Denied(self.authority.clone()),
             other => {
                 let cause = format!("{other:?}").replace("ErrorCode::", "");
                 Error::Connection(format!("{}: {cause}", self.authority))
@@ -289,7 +290,9 @@ mod tests {
 
     #[test]
     fn a_url_splits_into_host_and_path() {
-        let url = |tls, authority, path: &str| Ok(Url { tls, authority, path: path.into() });
+        let url = |tls, host: &str, path: &str| {
+            Ok(Url { tls, authority: host.into(), path: path.into() })
+        };
         assert_eq!(Url::parse("http://[::1]:80/a/b?c#d"), url(false, "[::1]:80", "/a/b?c"));
         assert_eq!(Url::parse("https://localhost"), url(true, "localhost", "/"));
         assert_eq!(Url::parse("http://localhost?a=/b"), url(false, "localhost", "/?a=/b"));

@@ -23,6 +23,7 @@
 //! Every call runs on a fresh instance and may be repeated, so keep nothing in memory and make each
 //! point idempotent. Host functions panic outside WebAssembly: keep the logic that you want to test
 //! natively in functions over plain data.
+#![warn(missing_docs)]
 
 mod error;
 pub mod hook_resources;

@@ -27,7 +27,7 @@ pub fn javascript(text: &[u8]) -> Value {
 }
 
 pub fn url_query(text: &[u8]) -> Value {
-    Value::string(percent_encode(&String::from_utf8_lossy(text)).replace("%20", "+"))
+    Value::string(percent_encode(text).replace("%20", "+"))
 }
 
 /// A Go string literal.
@@ -65,9 +65,5 @@ pub fn from_base64(alphabet: &GeneralPurpose, value: &Value) -> Result {
 }
 
 pub fn sha256_hex(bytes: &[u8]) -> Value {
-    Value::string(hex(&Sha256::digest(bytes)))
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    Value::string(hex::encode(Sha256::digest(bytes)))
 }

@@ -130,7 +130,7 @@ impl<'a> Directive<'a> {
             }
             (Value::String(bytes), 'x' | 'X') => {
                 let bytes = self.precision.and_then(|length| bytes.get(..length)).unwrap_or(bytes);
-                self.pad("", self.cased(encoding::hex(bytes)).as_bytes())
+                self.pad("", self.cased(hex::encode(bytes)).as_bytes())
             }
             (_, verb) => {
                 return Err(format!("%{}{verb} cannot print a {}", self.flags, value.kind()));
