@@ -3,8 +3,9 @@
 use piton_protogen::{Builder, DescriptorPool, Kind, MessageDescriptor};
 
 /// The library's status types, which may gain fields without breaking an embedder.
-const STATUS_TYPES: &str = "Allocation Claim ControllerInfo Event Exit Hook Job Lifecycle NodeInfo \
-    Plugin PluginInstance SubmitJobResponse TaskGroup TaskState Topology Volume VolumeResponse";
+const STATUS_TYPES: &str = "Allocation Claim ControllerInfo Debt Event Exit HealthReport Hook Job \
+    Lifecycle NodeInfo Patch Plugin PluginInstance SubmitJobResponse TaskGroup TaskState \
+    Topology Volume VolumeResponse";
 
 fn main() -> piton_protogen::Result {
     piton_protogen::compile(&["piton.proto"], with_json)

@@ -40,7 +40,8 @@ struct ExamplesOfTheManual;
 /// Any other trait is an accident of code generation, and may go.
 pub mod status {
     pub use piton_api::proto::api::{
-        Allocation, Claim, ControllerInfo, Event, Exit, Hook, Job, Lifecycle, NodeInfo, Plugin,
-        PluginInstance, SubmitJobResponse, TaskGroup, TaskState, Topology, Volume, VolumeResponse,
+        Allocation, Claim, ControllerInfo, Debt, Event, Exit, HealthReport, Hook, Job, Lifecycle,
+        NodeInfo, Patch, Plugin, PluginInstance, SubmitJobResponse, TaskGroup, TaskState, Topology,
+        Volume, VolumeResponse,
     };
 }

@@ -25,7 +25,8 @@ fn code(path: &Path) -> String {
 fn imports(dir: &Path, prefix: &str) -> BTreeMap<String, BTreeSet<String>> {
     let words = |text: &str| -> Vec<String> {
         let paths = text.split([',', '{', '}']);
-        paths.map(|path| path.split("::").next().unwrap().trim().into()).collect()
+        let words = paths.map(|path| path.split("::").next().unwrap().trim());
+        words.filter(|word| !word.is_empty()).map(String::from).collect()
     };
     let mut modules: BTreeMap<String, PathBuf> = entries(dir)
         .into_iter()

@@ -4,7 +4,10 @@ use piton_hook::{Result, VolumeCall};
 use piton_hook_common::vault::{self, Fields, Vault};
 use serde::Deserialize;
 
-piton_hook::export!(credentials = credentials);
+piton_hook::export!(
+    validate = |_| piton_hook::config::<Config>().map(drop),
+    credentials = credentials
+);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

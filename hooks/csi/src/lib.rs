@@ -12,7 +12,7 @@ use piton_hook::hook_resources::{self, Change};
 use piton_hook::spec::VolumeRequest;
 use piton_hook::{Allocation, Result, call};
 
-piton_hook::export!(prerun = prerun, postrun = postrun);
+piton_hook::export!(validate = |_| piton_hook::no_config(), prerun = prerun, postrun = postrun);
 
 /// The resource that tells other hooks which volumes are published, by label.
 const MOUNTS: &str = "mounts";

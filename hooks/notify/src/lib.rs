@@ -1,13 +1,21 @@
-//! Posts starts, exits and failures to a webhook, as JSON.
+//! Posts starts, exits and failures to a webhook, as JSON. Each notice is a debt until it is delivered.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use piton_hook::debts::{self, Due};
 use piton_hook::http::Request;
-use piton_hook::{Allocation, Result, Task, call};
+use piton_hook::{Allocation, Debt, Error, Result, Task, call};
 use piton_hook_common::settings::Timeout;
 use serde::{Deserialize, Serialize};
 
-piton_hook::export!(poststart = poststart, exited = exited, stop = stop, postrun = postrun);
+piton_hook::export!(
+    validate = |_| piton_hook::config::<Config>()?.url(|_| Ok(String::new())).map(drop),
+    poststart = poststart,
+    exited = exited,
+    stop = stop,
+    postrun = postrun,
+    settle = post,
+);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +39,8 @@ enum Event {
 
 #[derive(Serialize)]
 struct Notice {
+    /// The same for each delivery of one notice.
+    id: String,
     event: Event,
     time_ms: u128,
     namespace: String,
@@ -52,27 +62,28 @@ struct Exit {
 }
 
 fn poststart(task: &Task) -> Result {
-    post(&Notice { exit: None, ..Notice::of_task(Event::TaskStarted, task) })
+    record(Notice { exit: None, ..Notice::of_task(Event::TaskStarted, task) })
 }
 
 fn exited(task: &Task) -> Result {
-    post(&Notice::of_task(Event::TaskExited, task))
+    record(Notice::of_task(Event::TaskExited, task))
 }
 
 fn stop(task: &Task) -> Result {
     let reason @ Some(_) = task.failure() else { return Ok(()) };
-    post(&Notice { reason, ..Notice::of_task(Event::TaskFailed, task) })
+    record(Notice { reason, ..Notice::of_task(Event::TaskFailed, task) })
 }
 
 fn postrun(allocation: &Allocation) -> Result {
     let reason @ Some(_) = allocation.failure() else { return Ok(()) };
-    post(&Notice { reason, ..Notice::of_allocation(Event::AllocationFailed, allocation) })
+    record(Notice { reason, ..Notice::of_allocation(Event::AllocationFailed, allocation) })
 }
 
 impl Notice {
     fn of_allocation(event: Event, allocation: &Allocation) -> Self {
         let job = allocation.job();
         Self {
+            id: String::new(),
             event,
             time_ms: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
             namespace: job.namespace(),
@@ -101,26 +112,39 @@ impl Notice {
     }
 }
 
-fn post(notice: &Notice) -> Result {
-    let config: Config = piton_hook::config()?;
-    if !config.wants(notice.event) {
+fn record(mut notice: Notice) -> Result {
+    let mut name = serde_json::to_value(notice.event)?.as_str().unwrap_or_default().to_owned();
+    name.extend(
+        notice.task.iter().zip(notice.restarts).map(|(task, run)| format!("/{task}/{run}")),
+    );
+    if !piton_hook::config::<Config>()?.wants(notice.event) || debts::owed(&name).is_some() {
         return Ok(());
     }
+    notice.id = format!("{}/{name}", notice.allocation);
+    match debts::owe_json(&name, &notice, Due::Now) {
+        // The agent has reported the refusal, and a failure at `poststart` could kill the task.
+        Err(Error::Failed(_)) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn post(notice: &Debt) -> Result {
+    let config: Config = piton_hook::config()?;
     let mut request = Request::post(&config.url(call::secret)?)
         .header("content-type", "application/json")
-        .body(serde_json::to_vec(notice)?)
+        .body(notice.data())
         .timeout(config.timeout.0);
     if let Some(name) = &config.token_secret {
         request =
             request.header("authorization", &format!("Bearer {}", call::secret(name)?.trim()));
     }
-    // A failure at `poststart` would kill the task, which a webhook that is down must never do.
     match request.send() {
-        Ok(response) if response.is_success() => {}
-        Ok(response) => call::event(&format!("the webhook answered {}", response.status)),
-        Err(error) => call::event(&format!("the webhook was not reached: {error}")),
+        Ok(response) if response.is_success() => Ok(()),
+        Ok(response) => {
+            Err(Error::recoverable(format!("the webhook answered {}", response.status)))
+        }
+        Err(error) => Err(Error::recoverable(format!("the webhook was not reached: {error}"))),
     }
-    Ok(())
 }
 
 impl Config {

@@ -9,6 +9,7 @@ use piton_hook::{Result, Task, call, task_control, task_env};
 use health::Verdict;
 
 piton_hook::export!(
+    validate = |_| piton_hook::no_config(),
     prestart = |task| supervise(task, prepare),
     poststart = |task| supervise(task, start_probing),
     tick = |task| supervise(task, check),

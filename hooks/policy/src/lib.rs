@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use rules::Rule;
 
-piton_hook::export!(admit = admit);
+piton_hook::export!(validate = |_| piton_hook::config::<Config>().map(drop), admit = admit);
 
 /// So that a huge job still gets a readable answer.
 const MAX_OBJECTIONS_SHOWN: usize = 10;

@@ -6,7 +6,7 @@ use piton_hook_common::settings::Timeout;
 use piton_hook_common::text;
 use serde::Deserialize;
 
-piton_hook::export!(task_pre_kill = task_pre_kill);
+piton_hook::export!(validate = |_| validate(), task_pre_kill = task_pre_kill);
 
 const MAX_STDERR_SHOWN_BYTES: usize = 512;
 
@@ -27,12 +27,19 @@ struct Http {
     method: Option<String>,
 }
 
+fn validate() -> Result {
+    let config: Config = piton_hook::config()?;
+    if config.command.is_empty() == config.http.is_none() {
+        return Err("config: set either `command` or `http`".into());
+    }
+    Ok(())
+}
+
 fn task_pre_kill(task: &Task) -> Result {
     let config: Config = piton_hook::config()?;
-    match (config.command.as_slice(), &config.http) {
-        (command @ [_, ..], None) => run(task, command, config.timeout),
-        ([], Some(http)) => request(task, http, config.timeout),
-        _ => Err("config: set either `command` or `http`".into()),
+    match &config.http {
+        Some(http) => request(task, http, config.timeout),
+        None => run(task, &config.command, config.timeout),
     }
 }
 

@@ -14,8 +14,8 @@ const BUSY_DELAY: Duration = Duration::from_secs(2);
 
 /// Why a point or a host function did not succeed.
 ///
-/// `?` turns text and the common I/O and parsing errors into [`Error::Failed`], but a full disk into
-/// [`Error::Recoverable`].
+/// `?` turns text and the common I/O and parsing errors into [`Error::Failed`], but a full disk, a timeout
+/// or a broken connection into [`Error::Recoverable`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Error {
     /// Trying again cannot help. A refused host function gives this.
@@ -87,7 +87,7 @@ fails_with!(
 /// A lack of space is recoverable, and so is EIO, which is all that WASI says of a failed write.
 impl From<std::io::Error> for Error {
     fn from(cause: std::io::Error) -> Self {
-        use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+        use std::io::ErrorKind::{ConnectionAborted, QuotaExceeded, StorageFull, TimedOut};
         const WASI_EIO: i32 = 29;
         if matches!(cause.kind(), StorageFull | QuotaExceeded) {
             Self::recoverable("no space is left; free some, or raise `secrets` for /secrets")
@@ -95,6 +95,8 @@ impl From<std::io::Error> for Error {
             Self::recoverable(
                 "no space is left, or the disk has failed; free some, or raise `secrets` for /secrets",
             )
+        } else if matches!(cause.kind(), ConnectionAborted | TimedOut) {
+            Self::recoverable(cause)
         } else {
             Self::failed(cause)
         }

@@ -1,4 +1,4 @@
-//! The data that an allocation's hooks share: one versioned map, which outlives the agent.
+//! The data that hooks share: a versioned map for each task, for each allocation and for the node.
 //!
 //! A key is `<hook>/<name>`, and only that hook writes it. Reading another hook's keys takes the
 //! `resources` grant.
@@ -22,6 +22,21 @@ pub fn get_json<T: DeserializeOwned>(key: &str) -> Result<Option<T>> {
 /// Writes one key as JSON, durably. To change a value that you read, use [`compare_and_swap`].
 pub fn put_json(key: &str, value: &impl Serialize) -> Result {
     commit(&[Change::json(key, value)?])
+}
+
+/// Writes one key of any scope as JSON. It writes nothing if the key has that value already.
+pub fn put_json_at(scope: Scope, key: &str, value: &impl Serialize) -> Result {
+    let change = Change::json(key, value)?;
+    if read_at(scope)?.get(key)?.map(|entry| entry.value) != change.value {
+        commit_at(scope, &[], &[change])?;
+    }
+    Ok(())
+}
+
+/// Says in status whether the task or the allocation is healthy, or else why not.
+pub fn set_health(scope: Scope, health: Result<(), String>) -> Result {
+    let value = serde_json::json!({ "healthy": health.is_ok(), "reason": health.err() });
+    put_json_at(scope, &own_key("health"), &value)
 }
 
 impl Snapshot {

@@ -1,4 +1,4 @@
-//! A small blocking HTTP client. It reaches only the hosts of the hook's `http` grant.
+//! A small blocking HTTP client. It reaches only what the `http` and `own_ports` grants allow.
 //!
 //! It follows no redirect, and its errors never hold a URL's path or a header's value, where
 //! tokens are often kept.
@@ -11,19 +11,17 @@
 //! ```
 
 use std::fmt;
+use std::io::{self, Read};
 use std::time::Duration;
 
-use wasip2::clocks::monotonic_clock;
 use wasip2::http::outgoing_handler;
-use wasip2::http::types::{
-    ErrorCode, Fields, IncomingResponse, Method, OutgoingBody, OutgoingRequest, Scheme,
-};
-use wasip2::io::poll::{Pollable, poll};
-use wasip2::io::streams::StreamError;
+use wasip2::http::types::{ErrorCode, Fields, Method, OutgoingRequest, Scheme};
+
+pub use crate::http_body::Body;
+use crate::http_body::{self, Limit};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_MAX_RESPONSE_BYTES: usize = 1 << 20;
-const READ_CHUNK_BYTES: u64 = 64 << 10;
 
 /// A request that has yet to be sent.
 #[must_use]
@@ -38,13 +36,13 @@ pub struct Request {
 
 /// A server's answer, whatever its status.
 #[non_exhaustive]
-pub struct Response {
+pub struct Response<B = Vec<u8>> {
     /// The status code.
     pub status: u16,
     /// The headers, with names in lower case.
     pub headers: Vec<(String, String)>,
-    /// The whole body.
-    pub body: Vec<u8>,
+    /// The whole body, or a [`Body`] to read.
+    pub body: B,
 }
 
 /// Why there is no response. `?` makes a timeout or a connection error recoverable, and fails on
@@ -98,7 +96,7 @@ impl Request {
         Self { body: body.into(), ..self }
     }
 
-    /// Limits the whole exchange. The default is 5 seconds.
+    /// Limits the whole exchange, or each wait of one that streams. The default is 5 seconds.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -110,33 +108,69 @@ impl Request {
 
     /// Sends the request, and waits for the whole response.
     pub fn send(self) -> Result<Response, Error> {
+        let Response { status, headers, body } =
+            self.exchange(&self.body[..], self.own_length(), Limit::in_all(self.timeout))?;
+        let (mut bytes, most) = (Vec::new(), self.max_response_bytes);
+        let read = body.take((most as u64).saturating_add(1)).read_to_end(&mut bytes);
+        if read.map_err(|error| self.error(&error))? > most {
+            return Err(Error::TooLarge(most));
+        }
+        Ok(Response { status, headers, body: bytes })
+    }
+
+    /// Sends the request, and returns once the response has begun. Its body may have any size.
+    pub fn stream(self) -> Result<Response<Body>, Error> {
+        self.exchange(&self.body[..], self.own_length(), Limit::on_each_wait(self.timeout))
+    }
+
+    /// As [`Request::stream`], and sends all that `body` gives. Some servers need its `length`.
+    pub fn upload(self, body: impl Read, length: Option<u64>) -> Result<Response<Body>, Error> {
+        self.exchange(body, length, Limit::on_each_wait(self.timeout))
+    }
+
+    fn own_length(&self) -> Option<u64> {
+        let has_body = !self.body.is_empty() || !matches!(&*self.method, "GET" | "HEAD");
+        has_body.then_some(self.body.len() as u64)
+    }
+
+    fn exchange(
+        &self,
+        source: impl Read,
+        length: Option<u64>,
+        limit: Limit,
+    ) -> Result<Response<Body>, Error> {
         let url = Url::parse(&self.url)?;
-        let deadline = Deadline::after(self.timeout);
-        let request = self.outgoing(&url)?;
+        let request = self.outgoing(&url, length)?;
         let body = request.body().map_err(|()| broken("request"))?;
         let pending = outgoing_handler::handle(request, None).map_err(|code| url.error(code))?;
 
-        // If the body could not be written, the response says why, or is an early answer.
-        write_body(body, &self.body, &deadline)?;
-        deadline.wait_for(&pending.subscribe())?;
+        http_body::write(body, source, limit).map_err(|error| self.error(&error))?;
+        limit.wait_for(&pending.subscribe()).map_err(|error| self.error(&error))?;
         let Some(Ok(outcome)) = pending.get() else { return Err(broken("response")) };
         let response = outcome.map_err(|code| url.error(code))?;
 
         let headers = response.headers().entries().into_iter();
+        let body = response.consume().ok().and_then(|body| Body::new(body, limit));
         Ok(Response {
             status: response.status(),
             headers: headers
                 .map(|(name, value)| (name.to_lowercase(), String::from_utf8_lossy(&value).into()))
                 .collect(),
-            body: read_body(&response, self.max_response_bytes, &deadline)?,
+            body: body.ok_or_else(|| broken("response"))?,
         })
     }
 
-    fn outgoing(&self, url: &Url) -> Result<OutgoingRequest, Error> {
+    fn error(&self, error: &io::Error) -> Error {
+        match error.kind() {
+            io::ErrorKind::TimedOut => Error::TimedOut(self.timeout),
+            _ => Error::Connection(error.to_string()),
+        }
+    }
+
+    fn outgoing(&self, url: &Url, length: Option<u64>) -> Result<OutgoingRequest, Error> {
         let invalid = |part: &str| Error::Invalid(format!("{part} is not valid"));
         let headers = Fields::new();
-        let length = (!self.body.is_empty() || !matches!(&*self.method, "GET" | "HEAD"))
-            .then(|| ("content-length".to_owned(), self.body.len().to_string()));
+        let length = length.map(|length| ("content-length".to_owned(), length.to_string()));
         for (name, value) in self.headers.iter().chain(&length) {
             headers
                 .append(name, value.as_bytes())
@@ -153,7 +187,7 @@ impl Request {
     }
 }
 
-impl Response {
+impl<B> Response<B> {
     /// Whether the status is 2xx.
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
@@ -198,61 +232,6 @@ impl Url {
             }
         }
     }
-}
-
-struct Deadline {
-    timeout: Duration,
-    timer: Pollable,
-}
-
-impl Deadline {
-    fn after(timeout: Duration) -> Self {
-        let nanoseconds = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
-        Self { timeout, timer: monotonic_clock::subscribe_duration(nanoseconds) }
-    }
-
-    fn wait_for(&self, event: &Pollable) -> Result<(), Error> {
-        if poll(&[&self.timer, event]).contains(&0) {
-            return Err(Error::TimedOut(self.timeout));
-        }
-        Ok(())
-    }
-}
-
-/// Fails only at the deadline. A body that is dropped unfinished aborts its request.
-fn write_body(body: OutgoingBody, mut rest: &[u8], deadline: &Deadline) -> Result<(), Error> {
-    let stream = body.write().map_err(|()| broken("request"))?;
-    while !rest.is_empty() {
-        deadline.wait_for(&stream.subscribe())?;
-        let Ok(room) = stream.check_write() else { return Ok(()) };
-        let (chunk, later) = rest.split_at(rest.len().min(room.try_into().unwrap_or(usize::MAX)));
-        if stream.write(chunk).is_err() {
-            return Ok(());
-        }
-        rest = later;
-    }
-    drop(stream);
-    let _ = OutgoingBody::finish(body, None);
-    Ok(())
-}
-
-fn read_body(
-    response: &IncomingResponse,
-    max_bytes: usize,
-    deadline: &Deadline,
-) -> Result<Vec<u8>, Error> {
-    let body = response.consume().map_err(|()| broken("response"))?;
-    let stream = body.stream().map_err(|()| broken("response"))?;
-    let mut bytes = Vec::new();
-    while bytes.len() <= max_bytes {
-        deadline.wait_for(&stream.subscribe())?;
-        match stream.read(READ_CHUNK_BYTES) {
-            Ok(chunk) => bytes.extend(chunk),
-            Err(StreamError::Closed) => return Ok(bytes),
-            Err(StreamError::LastOperationFailed(_)) => return Err(broken("response")),
-        }
-    }
-    Err(Error::TooLarge(max_bytes))
 }
 
 fn broken(part: &str) -> Error {

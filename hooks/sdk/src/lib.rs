@@ -25,11 +25,17 @@
 //! natively in functions over plain data.
 #![warn(missing_docs)]
 
+pub mod debts;
+mod document_types;
+pub mod documents;
 mod error;
 pub mod hook_resources;
 pub mod http;
+mod http_body;
+pub mod patches;
 #[doc(hidden)]
 pub mod points;
+mod settings;
 
 #[allow(missing_docs, reason = "the generator does not document its aliases")]
 mod bindings {
@@ -41,8 +47,11 @@ mod bindings {
 }
 
 pub use bindings::piton::hook::types::Retry;
-pub use context::{Allocation, Task, VolumeCall};
+pub use bindings::piton::hook::validations::Validation;
+pub use context::{Allocation, Node, StagedVolume, Task, VolumeCall};
+pub use debts::Debt;
 pub use error::{Error, Result};
+pub use settings::{Repeated, config, no_config, parse_config};
 pub use spec::Job;
 
 macro_rules! interfaces {
@@ -57,7 +66,7 @@ macro_rules! interfaces {
 interfaces! {
     /// The hook itself, and the call that it is in: name, secrets, log, events and private state.
     call,
-    /// What a point is called for: an allocation, a task or a CSI call.
+    /// What a point is called for: an allocation, a task, a volume or the node.
     context,
     /// The single steps of a CSI volume's life. It needs the `csi` grant.
     csi,
@@ -65,8 +74,12 @@ interfaces! {
     ownership,
     /// The CSI plugin that a task runs. It needs the `plugins` grant.
     plugins,
+    /// The programs on the host that the `programs` grant names.
+    programs,
     /// A job as its file describes it.
     spec,
+    /// Snapshots and volumes of the hook's own. They need the `snapshots` and `create_volumes` grants.
+    storage,
     /// Signals and restarts. They need the `signal` and `restart` grants.
     task_control,
     /// The environment of the task that is about to start. It needs the `env` grant.
@@ -75,44 +88,6 @@ interfaces! {
     task_exec,
     /// The mounts of the task that is about to start. It needs the `mounts` grant.
     task_mounts,
-}
-
-/// Reads the `config` of this hook's block. An error names the field.
-///
-/// Give `T` `#[serde(deny_unknown_fields)]`, so that a misspelt setting is an error too.
-pub fn config<T: serde::de::DeserializeOwned>() -> Result<T> {
-    parse_config(&call::config())
-}
-
-/// Does what [`config`] does with the given JSON, so that a test needs no agent.
-pub fn parse_config<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
-    // By way of a value, so that errors cite no line and column of a text that nobody wrote.
-    let value: serde_json::Value = serde_json::from_str(json)?;
-    serde_path_to_error::deserialize(value).map_err(|error| match error.path().iter().next() {
-        Some(_) => Error::failed(format!("config.{}: {}", error.path(), error.inner())),
-        None => Error::failed(format!("config: {}", error.inner())),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[derive(Debug, PartialEq, serde::Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Config {
-        ids: Vec<u32>,
-    }
-
-    #[test]
-    fn a_config_error_names_the_field() {
-        let error = |json| parse_config::<Config>(json).unwrap_err().to_string();
-        assert_eq!(
-            error(r#"{"ids": [1, "x"]}"#),
-            r#"config.ids[1]: invalid type: string "x", expected u32"#
-        );
-        assert_eq!(error(r#"{"id": 1}"#), "config.id: unknown field `id`, expected `ids`");
-        assert_eq!(error("{}"), "config: missing field `ids`");
-        assert_eq!(parse_config(r#"{"ids": [7]}"#), Ok(Config { ids: vec![7] }));
-    }
+    /// Requests for a later tick.
+    wake,
 }

@@ -15,10 +15,14 @@
 ///
 /// | The function takes | Points |
 /// |---|---|
-/// | [`&Job`](crate::Job) | `admit` |
-/// | [`&Allocation`](crate::Allocation) | `prerun`, `restore`, `alloc_update`, `task_restart`, `alloc_pre_kill`, `postrun`, `destroy`, `shutdown` |
+/// | [`&Validation`](crate::Validation) | `validate` |
+/// | [`&Job`](crate::Job) | `mutate`, `admit` |
+/// | [`&Allocation`](crate::Allocation) | `prerun`, `restore`, `alloc_tick`, `alloc_update`, `task_restart`, `alloc_pre_kill`, `postrun`, `destroy`, `shutdown` |
 /// | [`&Task`](crate::Task) | `prestart`, `poststart`, `tick`, `task_update`, `task_pre_kill`, `exited`, `stop` |
 /// | [`&VolumeCall`](crate::VolumeCall) | `credentials` |
+/// | [`&StagedVolume`](crate::StagedVolume) | `post_stage`, `pre_unstage` |
+/// | [`&Node`](crate::Node) | `node_tick` |
+/// | [`&Debt`](crate::Debt) | `settle` |
 ///
 /// `wit/points.wit` says when each is called.
 #[macro_export]
@@ -47,10 +51,26 @@ macro_rules! export {
 
 macro_rules! point {
     ($point:ident, Job, $world:literal) => {
-        point!($point, Job, $world, {});
+        point!($point, Job, $world, { "piton:hook/spec@1.0.0": crate::spec });
+    };
+    ($point:ident, Validation, $world:literal) => {
+        point!($point, Validation, $world, {
+            "piton:hook/documents@1.0.0": crate::documents::json,
+            "piton:hook/validations@1.0.0": crate::bindings::piton::hook::validations,
+        });
+    };
+    ($point:ident, Debt, $world:literal) => {
+        point!($point, Debt, $world, {
+            "piton:hook/spec@1.0.0": crate::spec,
+            "piton:hook/context@1.0.0": crate::context,
+            "piton:hook/debts@1.0.0": crate::debts,
+        });
     };
     ($point:ident, $subject:ident, $world:literal) => {
-        point!($point, $subject, $world, { "piton:hook/context@1.0.0": crate::context });
+        point!($point, $subject, $world, {
+            "piton:hook/spec@1.0.0": crate::spec,
+            "piton:hook/context@1.0.0": crate::context,
+        });
     };
     ($point:ident, $subject:ident, $world:literal, { $($with:tt)* }) => {
         // The generated macros come with doctests that test nothing.
@@ -65,7 +85,6 @@ macro_rules! point {
                 pub_export_macro: true,
                 with: {
                     "piton:hook/types@1.0.0": crate::points::types,
-                    "piton:hook/spec@1.0.0": crate::spec,
                     $($with)*
                 },
             });
@@ -79,9 +98,12 @@ pub mod types {
 }
 
 // The generator takes each world only as one literal.
+point! { validate, Validation, "package piton:sdk; world validate { export piton:hook/validate@1.0.0; }" }
+point! { mutate, Job, "package piton:sdk; world mutate { export piton:hook/mutate@1.0.0; }" }
 point! { admit, Job, "package piton:sdk; world admit { export piton:hook/admit@1.0.0; }" }
 point! { prerun, Allocation, "package piton:sdk; world prerun { export piton:hook/prerun@1.0.0; }" }
 point! { restore, Allocation, "package piton:sdk; world restore { export piton:hook/restore@1.0.0; }" }
+point! { alloc_tick, Allocation, "package piton:sdk; world alloc-tick { export piton:hook/alloc-tick@1.0.0; }" }
 point! { alloc_update, Allocation, "package piton:sdk; world alloc-update { export piton:hook/alloc-update@1.0.0; }" }
 point! { task_restart, Allocation, "package piton:sdk; world task-restart { export piton:hook/task-restart@1.0.0; }" }
 point! { alloc_pre_kill, Allocation, "package piton:sdk; world alloc-pre-kill { export piton:hook/alloc-pre-kill@1.0.0; }" }
@@ -96,3 +118,7 @@ point! { task_pre_kill, Task, "package piton:sdk; world task-pre-kill { export p
 point! { exited, Task, "package piton:sdk; world exited { export piton:hook/exited@1.0.0; }" }
 point! { stop, Task, "package piton:sdk; world stop { export piton:hook/stop@1.0.0; }" }
 point! { credentials, VolumeCall, "package piton:sdk; world credentials { export piton:hook/credentials@1.0.0; }" }
+point! { post_stage, StagedVolume, "package piton:sdk; world post-stage { export piton:hook/post-stage@1.0.0; }" }
+point! { pre_unstage, StagedVolume, "package piton:sdk; world pre-unstage { export piton:hook/pre-unstage@1.0.0; }" }
+point! { node_tick, Node, "package piton:sdk; world node-tick { export piton:hook/node-tick@1.0.0; }" }
+point! { settle, Debt, "package piton:sdk; world settle { export piton:hook/settle@1.0.0; }" }

@@ -9,7 +9,10 @@ use piton_hook_common::settings::Mode;
 use piton_hook_common::vault::{self, Vault};
 use serde::Deserialize;
 
-piton_hook::export!(prestart = prestart);
+piton_hook::export!(
+    validate = |_| check(&piton_hook::config::<Config>()?.secrets),
+    prestart = prestart
+);
 
 /// The task's user must be able to read the file, and only the task sees the directory.
 const DEFAULT_MODE: Mode = Mode(0o644);
@@ -35,8 +38,6 @@ struct Secret {
 
 fn prestart(task: &Task) -> Result {
     let config: Config = piton_hook::config()?;
-    check(&config.secrets)?;
-
     // Not from the environment, where a job could claim another's name.
     let allocation = task.allocation();
     let names = [

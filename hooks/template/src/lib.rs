@@ -19,7 +19,7 @@ use piton_hook_common::file::{self, Access};
 use language::Options;
 use written::Written;
 
-piton_hook::export!(prestart = prestart);
+piton_hook::export!(validate = |_| piton_hook::no_config(), prestart = prestart);
 
 const MAX_SOURCE_BYTES: u64 = 1 << 20;
 

@@ -7,7 +7,7 @@ use piton_hook::{Result, Task};
 use piton_hook_common::settings::Mode;
 use serde::Deserialize;
 
-piton_hook::export!(prestart = prestart);
+piton_hook::export!(validate = |_| piton_hook::config::<Config>().map(drop), prestart = prestart);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use piton_hook::spec::{VolumeMount, VolumeRequest};
 use piton_hook::{Result, Task, hook_resources, task_mounts};
 
-piton_hook::export!(prestart = prestart);
+piton_hook::export!(validate = |_| piton_hook::no_config(), prestart = prestart);
 
 /// Where the `csi` hook lists what it has published.
 const CSI_MOUNTS: &str = "csi/mounts";

@@ -37,7 +37,7 @@ impl Agent {
     pub async fn open(options: Options) -> Result<Self> {
         let others = "allocations of Piton's Nomad driver; choose another with --data-dir";
         let take = |it: &mut Contents| Ok((it.take::<JobRecord>()?, it.take::<DrainRecord>()?));
-        let (node, saved, (records, drain)) = Node::open(options, false, others, take).await?;
+        let (node, saved, (records, drain)) = Node::open(options, None, others, take).await?;
         let is_draining = drain.iter().any(DrainRecord::holds);
         let (planner, asked) = Planner::new(node.clone(), is_draining);
         let agent = Self {
@@ -79,6 +79,7 @@ impl Agent {
         if is_draining {
             drop(agent.drain.stop_all());
         }
+        node.spawn(LocalPlugin::start_when_hooks_want_it(planner.clone()));
         node.spawn(planner.reconcile_when_asked(asked));
         node.spawn(agent.collector.clone().run());
         Ok(agent)

@@ -18,7 +18,10 @@ pub fn check(node: &Node, job: &Job) -> Result<Vec<String>> {
                 return Err(Error::Refused(request.no_such_host_volume()));
             }
         }
-        for key in csi_volumes(&first.job).filter(|key| node.catalog.get(key).is_none()) {
+        // Only a hook can make a volume that is named after an allocation.
+        let is_missing =
+            |key: &VolumeKey| node.catalog.get(key).is_none() && !key.id.contains(first.id.short());
+        for key in csi_volumes(&first.job).filter(is_missing) {
             warnings.push(format!(
                 "there is no volume {} yet; the job waits for `piton volume create` or `register`",
                 key.id

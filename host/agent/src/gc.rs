@@ -43,7 +43,7 @@ impl Collector {
         Self { planner, collecting: Arc::default() }
     }
 
-    /// Collects all that is finished, however young. Nothing that runs or holds a claim is touched.
+    /// Collects all that is finished, however young. Nothing that runs, holds a claim or has a debt is touched.
     pub async fn collect_now(&self, images_unused_for: Duration) -> Collected {
         let this = self.clone();
         uninterrupted(async move { this.collect(SystemTime::now(), images_unused_for).await }).await
@@ -85,7 +85,7 @@ impl Collector {
         // since they may want its files.
         let idle = join_all(garbage.iter().map(|(_, alloc)| alloc.scope().background.idle()));
         _ = tokio::time::timeout(BACKGROUND_TIMEOUT, idle).await;
-        garbage.retain(|(_, alloc)| alloc.scope().background.is_idle());
+        garbage.retain(|(_, alloc)| alloc.scope().background.is_idle() && alloc.debts().is_empty());
         let destroyed: Vec<_> =
             garbage.into_iter().map(|(entry, alloc)| destroy(entry, alloc)).collect();
         let destroyed = futures::stream::iter(destroyed).buffer_unordered(CONCURRENCY);
@@ -143,7 +143,7 @@ fn collectable(entry: &Entry, finished_by: SystemTime) -> Vec<Arc<Allocation>> {
     let inheriting = allocs.iter().any(|alloc| alloc.state().phase == AllocPhase::Placed);
     let awaited = awaited_disks(entry, &allocs);
     allocs.retain(|it| !inheriting && is_released_by(it, finished_by) && it.state().stop.is_some());
-    allocs.retain(|it| !it.is_being_read() && !awaited.contains(it.id()));
+    allocs.retain(|it| !it.is_being_read() && it.debts().is_empty() && !awaited.contains(it.id()));
     allocs
 }
 

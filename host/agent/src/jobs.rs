@@ -5,14 +5,16 @@ use std::time::SystemTime;
 
 use piton_lifecycle::{AllocPhase, Error, Result};
 use piton_os::sync::uninterrupted;
+use piton_parser::JobDraft;
+use piton_runtime::Failure;
 use piton_spec::id::JobKey;
-use piton_spec::job::Job;
 use piton_state::report::EventKind;
 use piton_state::store::Batch;
 
 use crate::checks::check;
 use crate::local::{self, LocalPlugin};
 use crate::planner::{Planner, Submitted};
+use crate::review::{Reviewed, review, validate};
 use crate::table::JobRecord;
 
 pub struct Jobs(pub(crate) Arc<Planner>);
@@ -22,22 +24,36 @@ pub fn no_such_job(JobKey { namespace, id }: &JobKey) -> Error {
 }
 
 impl Jobs {
-    /// Returns once the job and its new allocations are on disk.
-    pub async fn submit(&self, job: Job) -> Result<Submitted> {
-        let (planner, job) = (self.0.clone(), Arc::new(job));
+    /// Returns once the job and its new allocations are on disk. With `piped`, somebody reads all
+    /// its tasks' output, which is kept until then.
+    pub async fn submit(&self, draft: JobDraft, piped: bool) -> Result<Submitted> {
+        let planner = self.0.clone();
         uninterrupted(async move {
             planner.draining.refuse_if_on()?;
             planner.node.store.check_space()?;
-            let warnings = check(&planner.node, &job)?;
-            if let Err(failure) = planner.node.admit(job.clone()).await {
+            let key = draft.job.header.key();
+            let refused = |failure: Failure| {
                 let why = format!("hook \"{}\" refused the job: {}", failure.hook, failure.cause);
-                planner.announce(&job.header.key(), EventKind::JobRefused, &why);
-                return Err(Error::Refused(why));
+                planner.announce(&key, EventKind::JobRefused, &why);
+                Error::Refused(why)
+            };
+            let Reviewed { mut job, changes, mut warnings } =
+                review(&planner.node, draft, refused).await?;
+            if piped {
+                let tasks = Arc::make_mut(&mut job).groups.iter_mut().flat_map(|it| &mut it.tasks);
+                tasks.for_each(|task| task.logs.piped = true);
             }
+            warnings.extend(check(&planner.node, &job)?);
+            planner.node.admit(job.clone()).await.map_err(refused)?;
             LocalPlugin(&planner).start_if_used_by(&job).await?;
-            Ok(Submitted { warnings, ..planner.store_job(job).await? })
+            Ok(Submitted { warnings, ..planner.store_job(job, changes).await? })
         })
         .await
+    }
+
+    /// Has hooks check the job's blocks, and returns its warnings. Nothing changes.
+    pub async fn validate(&self, draft: &JobDraft) -> Result<Vec<String>> {
+        validate(&self.0.node, draft).await
     }
 
     /// Returns once the stop is on disk, and the job's allocations have been told. It also reaches

@@ -25,6 +25,7 @@ mod plan;
 mod planner;
 mod plugins;
 mod ports;
+mod review;
 mod table;
 mod volumes;
 

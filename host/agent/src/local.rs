@@ -80,7 +80,20 @@ impl LocalPlugin<'_> {
             task.config.args = vec!["--root".into(), DataDir::local_volumes().into()];
             task.config.bundled = true;
         }
-        self.0.store_job(Arc::new(job)).await.map(drop)
+        self.0.store_job(Arc::new(job), Vec::new()).await.map(drop)
+    }
+
+    /// Runs until the agent shuts down.
+    pub async fn start_when_hooks_want_it(planner: Arc<Planner>) {
+        loop {
+            let is_wanted = planner.node.catalog.wanted_plugins().await.contains(PLUGIN_ID);
+            if is_wanted
+                && !planner.draining.is_on()
+                && let Err(error) = LocalPlugin(&planner).start().await
+            {
+                tracing::warn!(%error, "cannot start the bundled CSI plugin");
+            }
+        }
     }
 
     /// Brings the plugin back if claims will need it for their release.

@@ -57,8 +57,14 @@ fn stand_in(claims: &[(&Volume, &Claim)]) -> Option<Job> {
             VolumeRequest { source, read_only, per_alloc: false, csi },
         );
     }
-    let header =
-        JobHeader { name: id.to_string(), id, namespace, kind: JobKind::Batch, meta: [].into() };
+    let header = JobHeader {
+        name: id.to_string(),
+        id,
+        namespace,
+        kind: JobKind::Batch,
+        meta: [].into(),
+        blocks: Vec::new(),
+    };
     Some(Job {
         header,
         datacenters: Vec::new(),

@@ -8,6 +8,7 @@ use piton_lifecycle::{Allocation, Lineage, Node, Placement, Result, SharedGroup,
 use piton_os::sync::backoff;
 use piton_spec::id::{GroupName, JobKey};
 use piton_spec::job::Job;
+use piton_spec::patch::Change;
 use piton_spec::units::format_duration;
 use piton_state::report::{Event, EventKind};
 use piton_state::store::Batch;
@@ -72,7 +73,11 @@ impl Planner {
     }
 
     /// Makes a new version, unless the job is the same, has not finished and has nothing failed.
-    pub async fn store_job(self: &Arc<Self>, job: Arc<Job>) -> Result<Submitted> {
+    pub async fn store_job(
+        self: &Arc<Self>,
+        job: Arc<Job>,
+        changes: Vec<Change>,
+    ) -> Result<Submitted> {
         let key = job.header.key();
         let (entry, _changing) = self.table.lock_entry(&key).await;
         let has_failed = |alloc: &Arc<Allocation>| alloc.state().word() == "failed";
@@ -88,6 +93,7 @@ impl Planner {
         let (version, now) = (before.as_ref().map_or(0, |it| it.version + 1), SystemTime::now());
         let record = JobRecord {
             job,
+            changes,
             version,
             run_since_version: match &before {
                 Some(before) if !has_finished => before.run_since_version,
@@ -261,6 +267,7 @@ impl Planner {
             job_version: record.version,
             lineage: record.lineage,
             previous: previous.map(|alloc| alloc.id().clone()),
+            previous_version: previous.map(|alloc| alloc.placement().job_version),
             reschedules: place.reschedules,
             ..Placement::new(shared.clone(), place.index, self.node.hooks.generation())
         };

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use piton_lifecycle::{Allocation, Lineage, Placement, SharedGroup};
 use piton_spec::id::{AllocId, GroupName, JobKey};
 use piton_spec::job::Job;
+use piton_spec::patch::Change;
 use piton_state::store::{Batch, Record, Store};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
@@ -16,6 +17,9 @@ use tokio::sync::OwnedMutexGuard;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct JobRecord {
     pub job: Arc<Job>,
+    /// What hooks changed in the file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
     /// From 0.
     pub version: u64,
     /// Allocations of earlier versions belong to a run that had finished, and count for nothing.

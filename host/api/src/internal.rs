@@ -4,17 +4,29 @@ use std::time::Duration;
 
 use piton_driver::LogStream;
 use piton_driver::logs::Reading;
-use piton_parser::Parsed;
-use piton_spec::job::Job;
+use piton_os::sync::blocking;
+use piton_parser::{JobDraft, JobText};
 
-use crate::proto::api::{Allocation, Span, SubmitJobResponse};
-use crate::{Agent, Result, Updates};
+use crate::proto::api::{Allocation, Debt, Span, SubmitJobResponse};
+use crate::{Agent, Error, Result, Updates};
 
 pub struct Internal<'a>(pub &'a Agent);
 
 impl Internal<'_> {
-    pub async fn submit(&self, job: Parsed<Job>) -> Result<SubmitJobResponse> {
-        self.0.submit_parsed(job).await
+    /// Checks a job as this agent's hooks would have it.
+    pub async fn read(&self, text: JobText) -> Result<JobDraft> {
+        let owned = self.0.node().hooks.owners().owned();
+        let draft = blocking(move || text.read(owned)).await.map_err(Error::of)?;
+        self.0.validate_draft(&draft).await.map(|_| draft)
+    }
+
+    /// With `piped`, none of its tasks' output is rotated away unread.
+    pub async fn submit(&self, job: JobDraft, piped: bool) -> Result<SubmitJobResponse> {
+        self.0.submit_draft(job, piped).await
+    }
+
+    pub fn debts(&self) -> Vec<Debt> {
+        self.0.debts()
     }
 
     pub fn allocations(&self) -> Vec<Allocation> {

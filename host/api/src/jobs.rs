@@ -6,12 +6,12 @@ use futures::stream;
 use piton_agent::no_such_job;
 use piton_lifecycle::AllocPhase;
 use piton_os::sync::blocking;
-use piton_parser::{Parsed, parse_job};
+use piton_parser::JobDraft;
 use piton_spec::id::JobKey;
 use piton_spec::{self};
 
 use crate::error::{Error, Result};
-use crate::proto::api::{Job, SubmitJobResponse};
+use crate::proto::api::{Job, SubmitJobResponse, ValidateJobResponse};
 use crate::{Agent, JobSource, Updates, status};
 
 /// A watcher rests this many times as long as its last look took, so that following a big job
@@ -24,24 +24,36 @@ impl Agent {
     /// Starts a job, replaces it with a new version, or runs a finished one again. Returns before
     /// anything runs.
     pub async fn submit(&self, job: impl Into<JobSource>) -> Result<SubmitJobResponse> {
-        let JobSource { file, mut inputs } = job.into();
-        inputs.namespace = self.namespace()?;
-        self.submit_parsed(blocking(move || parse_job(&file, &inputs)).await.map_err(Error::of)?)
-            .await
+        self.submit_draft(self.read_job(job.into()).await?, false).await
     }
 
-    pub(crate) async fn submit_parsed(
+    pub(crate) async fn read_job(
         &self,
-        parsed: Parsed<piton_spec::job::Job>,
+        JobSource { file, mut inputs }: JobSource,
+    ) -> Result<JobDraft> {
+        inputs.namespace = self.namespace()?;
+        let owned = self.node().hooks.owners().owned();
+        blocking(move || JobDraft::parse(&file, &inputs, owned)).await.map_err(Error::of)
+    }
+
+    pub(crate) async fn validate_draft(&self, draft: &JobDraft) -> Result<ValidateJobResponse> {
+        let warnings = self.core()?.jobs.validate(draft).await.map_err(Error::of)?;
+        Ok(ValidateJobResponse { id: draft.job.header.id.to_string(), warnings })
+    }
+
+    pub(crate) async fn submit_draft(
+        &self,
+        draft: JobDraft,
+        piped: bool,
     ) -> Result<SubmitJobResponse> {
-        let JobKey { namespace, id } = parsed.value.header.key();
-        let submitted = self.core()?.jobs.submit(parsed.value).await.map_err(Error::of)?;
+        let JobKey { namespace, id } = draft.job.header.key();
+        let submitted = self.core()?.jobs.submit(draft, piped).await.map_err(Error::of)?;
         Ok(SubmitJobResponse {
             namespace: namespace.to_string(),
             id: id.to_string(),
             version: submitted.version,
             changed: submitted.changed,
-            warnings: [parsed.warnings, submitted.warnings].concat(),
+            warnings: submitted.warnings,
         })
     }
 

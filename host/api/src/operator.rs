@@ -11,7 +11,9 @@ use piton_volumes::SnapshotRequest;
 
 use crate::allocations::task_of;
 use crate::error::{Error, ErrorKind, Result};
-use crate::proto::api::{Allocation, Collected, Job, Plugin, Resources, Snapshot, Span, Volume};
+use crate::proto::api::{
+    Allocation, Collected, Debt, Job, Plugin, Resources, Snapshot, Span, Volume,
+};
 use crate::status::{self, count};
 use crate::{Agent, prefix};
 
@@ -55,6 +57,32 @@ impl Agent {
 
     pub(super) fn resources(&self, alloc: &str) -> Result<Resources> {
         Ok(status::hooks::resources(&self.alloc(alloc)?.scope().resources.snapshot()))
+    }
+
+    pub(super) fn node_resources(&self) -> Resources {
+        status::hooks::resources(&self.node().hooks.services().node_resources.snapshot())
+    }
+
+    /// Oldest first.
+    pub(crate) fn debts(&self) -> Vec<Debt> {
+        let mut debts: Vec<_> = self.node().debts().all().iter().map(status::hooks::debt).collect();
+        debts.sort_by_key(|debt| debt.create_time);
+        debts
+    }
+
+    pub(super) async fn write_off(&self, id: &str) -> Result<Debt> {
+        let ledger = self.core()?.node.debts();
+        let found = ledger.all().into_iter().find(|it| it.debt.id == id).ok_or_else(|| {
+            ErrorKind::NotFound.because(format!(
+                "there is no debt {id:?}; `piton debt list` shows their whole ids"
+            ))
+        })?;
+        ledger
+            .write_off(&found.debt)
+            .await
+            .map_err(piton_lifecycle::Error::from)
+            .map_err(Error::of)?;
+        Ok(status::hooks::debt(&found))
     }
 
     pub(crate) fn trace(&self, alloc: &str) -> Result<Vec<Span>> {

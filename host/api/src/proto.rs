@@ -26,9 +26,14 @@ mod tests {
         for name in ["ID", "PluginID", "ExternalID", "CurrentReaders", "NodesHealthy"] {
             assert!(volume.get(name).is_some(), "{name} is missing from {volume}");
         }
-        let resource = api::Resource { key: "a/b".into(), value: b"hi".into(), version: 1 };
+        let resource = api::Resource {
+            key: "a/b".into(),
+            value: b"hi".into(),
+            version: 1,
+            ..Default::default()
+        };
         let json = serde_json::to_string(&resource).unwrap();
-        assert_eq!(json, r#"{"Key":"a/b","Value":"aGk=","Version":1}"#);
+        assert_eq!(json, r#"{"Key":"a/b","Value":"aGk=","Version":1,"Task":"","Holder":""}"#);
     }
 
     /// One line for each call and each field.

@@ -9,9 +9,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use piton_os::{Context, if_found};
+use piton_parser::{SourceFile, parse_manifest};
+use piton_runtime::capability::grant_syntax;
+use piton_spec::manifest;
 use serde_json::Value;
+use wasm_encoder::{ComponentSection, CustomSection};
 
-use crate::project::{COMPONENT_FILE, Language, WIT_DEPENDENCY, write_wit};
+use crate::project::{COMPONENT_FILE, Language, MANIFEST_FILE, WIT_DEPENDENCY, write_wit};
 use crate::{AuthorError, Inspection, Result};
 
 /// Holds what a build makes on its way. Each build starts it afresh.
@@ -52,6 +56,7 @@ pub fn build(dir: &Path) -> Result<(PathBuf, Inspection)> {
     if !matches!(language, Language::Rust) && !dir.join(WIT_DEPENDENCY).exists() {
         write_wit(&dir.join(WIT_DEPENDENCY))?;
     }
+    let manifest = manifest_section(dir)?;
     match language {
         Language::Rust => project.rust(),
         Language::Python => project.python(),
@@ -59,9 +64,24 @@ pub fn build(dir: &Path) -> Result<(PathBuf, Inspection)> {
         Language::C => project.c(),
     }?;
     let (draft, component) = (dir.join(DRAFT), dir.join(COMPONENT_FILE));
-    let inspection = Inspection::of(&fs::read(&draft).context(format_args!("read {draft:?}"))?)?;
+    let bytes = [fs::read(&draft).context(format_args!("read {draft:?}"))?, manifest].concat();
+    let inspection = Inspection::of(&bytes)?;
+    fs::write(&draft, bytes).context(format_args!("write {draft:?}"))?;
     fs::rename(&draft, &component).context(format_args!("write {component:?}"))?;
     Ok((component, inspection))
+}
+
+/// The project's manifest, checked and ready to follow a component. It is empty if there is none.
+fn manifest_section(dir: &Path) -> Result<Vec<u8>> {
+    let (path, mut bytes) = (dir.join(MANIFEST_FILE), Vec::new());
+    if path.exists() {
+        let file = SourceFile::read(&path)?;
+        parse_manifest(&file, &grant_syntax())?;
+        let section =
+            CustomSection { name: manifest::SECTION.into(), data: file.text.as_bytes().into() };
+        section.append_to_component(&mut bytes);
+    }
+    Ok(bytes)
 }
 
 /// A source file of the project that has changed since the last build.
@@ -69,8 +89,10 @@ pub fn newer_source(dir: &Path) -> Option<PathBuf> {
     let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
     let built = modified(&dir.join(COMPONENT_FILE))?;
     let is_source = |path: &Path| {
-        path.extension()
-            .is_some_and(|it| ["rs", "py", "js", "c", "h", "wit"].iter().any(|known| it == *known))
+        path.ends_with(MANIFEST_FILE)
+            || path.extension().is_some_and(|it| {
+                ["rs", "py", "js", "c", "h", "wit"].iter().any(|known| it == *known)
+            })
     };
     let folders = [dir.to_owned(), dir.join("src"), dir.join("wit")].map(fs::read_dir);
     let mut files = folders.into_iter().flatten().flatten().flatten().map(|entry| entry.path());

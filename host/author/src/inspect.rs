@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::Bytes;
-use piton_runtime::capability::{NeededGrant, needed_grants};
-use piton_runtime::component::{check_header, points, unversioned};
+use piton_runtime::capability::{NeededGrant, grant_syntax, needed_grants};
+use piton_runtime::component::{Description, unversioned};
 use piton_runtime::{self as hook, Point};
+use piton_spec::blocks::BlockKind;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use wasmparser::component_types::ComponentEntityType;
@@ -21,6 +22,14 @@ const INTERPRETERS: &[(&str, &str)] = &[("Py_Initialize", "Python"), ("check_ini
 #[derive(Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Inspection {
+    /// This and the next two come from its manifest.
+    pub name: Option<String>,
+    pub version: Option<String>,
+    pub summary: Option<String>,
+    /// The blocks of job files that it owns.
+    pub blocks: Vec<BlockKind>,
+    /// The lines of the `grant` block that its manifest asks for.
+    pub wants: Vec<String>,
     pub digest: String,
     pub size: u64,
     pub points: Vec<Point>,
@@ -54,12 +63,17 @@ impl Inspection {
     /// Refuses whatever is not a hook.
     pub fn of(component: &[u8]) -> Result<Self> {
         let refuse = |why: &str| AuthorError::Invalid(format!("this is not a hook: {why}"));
-        check_header(component).map_err(refuse)?;
-        let mut found = Self::read(component).map_err(|error| refuse(&error.to_string()))?;
-        let points =
-            points(found.exports.iter().map(String::as_str)).map_err(|why| refuse(&why))?;
-        found.points = points.into_iter().map(|(point, _)| point).collect();
-        found.points.sort();
+        let Description { points, manifest } =
+            Description::of(component, &grant_syntax()).map_err(|why| refuse(&why))?;
+        let mut found = Self {
+            name: manifest.name,
+            version: manifest.version,
+            summary: manifest.summary,
+            blocks: manifest.blocks,
+            wants: manifest.wants.lines(),
+            points: points.into_keys().collect(),
+            ..Self::read(component).map_err(|error| refuse(&error.to_string()))?
+        };
         let imports = found.imports.iter().map(|(name, it)| (unversioned(name), &it[..]));
         found.grants = needed_grants(&imports.collect());
         found.digest = format!("sha256:{}", hex::encode(Sha256::digest(component)));

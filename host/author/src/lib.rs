@@ -1,7 +1,9 @@
 //! Tools for whoever writes a hook: start a project, build it, test it and look inside it.
 
 mod build;
+mod cache;
 mod inspect;
+mod offline;
 mod project;
 mod testing;
 
@@ -9,6 +11,7 @@ use std::path::PathBuf;
 
 pub use build::{build, newer_source};
 pub use inspect::{Inspection, read_component};
+pub use offline::Offline;
 pub use project::{CASES_FILE, Language, create};
 pub use testing::{Tester, Verdict, read_cases};
 

@@ -9,6 +9,7 @@ use crate::{AuthorError, Result};
 
 /// What `piton hook build` leaves in a project.
 pub const COMPONENT_FILE: &str = "hook.wasm";
+pub const MANIFEST_FILE: &str = "manifest.hcl";
 pub const CASES_FILE: &str = "tests.hcl";
 
 /// Where WIT tools look for the package that a project's world uses.
@@ -26,9 +27,12 @@ macro_rules! embed {
 }
 
 const WIT: Files = embed!("../../../wit":
-    "context.wit", "csi.wit", "points.wit", "resources.wit", "spec.wit", "task.wit", "world.wit");
-const SDK: Files = embed!("../../../hooks/sdk/src": "error.rs", "hook_resources.rs", "http.rs", "lib.rs", "points.rs");
-const COMMON: Files = embed!("templates": "tests.hcl", ".gitignore" + ".in");
+    "context.wit", "csi.wit", "debts.wit", "documents.schema.json", "documents.wit", "effects.wit",
+    "points.wit", "resources.wit", "spec.wit", "task.wit", "world.wit");
+const SDK: Files = embed!("../../../hooks/sdk/src":
+    "debts.rs", "document_types.rs", "documents.rs", "error.rs", "hook_resources.rs", "http.rs",
+    "http_body.rs", "lib.rs", "patches.rs", "points.rs", "settings.rs");
+const COMMON: Files = embed!("templates": "manifest.hcl", "tests.hcl", ".gitignore" + ".in");
 const WORLD: Files = embed!("templates": "world.wit");
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]

@@ -1,7 +1,7 @@
 //! `piton alloc`.
 
 use piton_api::proto::api::{
-    Allocation, AllocationRef, Exit, LogsRequest, Resources, RestartRequest, SignalRequest,
+    Allocation, AllocationRef, Exit, LogsRequest, Patch, Resources, RestartRequest, SignalRequest,
     TaskState,
 };
 use piton_driver::logs::Piece;
@@ -10,7 +10,7 @@ use crate::client::Options;
 use crate::failure::{Failure, Outcome, exit};
 use crate::out::{self, Stream, TaskOutput};
 use crate::page::{Cell, Page, row};
-use crate::{confirm, exec, units, waterfall};
+use crate::{confirm, debt, exec, units, waterfall};
 
 /// How many lines `--tail` prints without `-n`.
 const DEFAULT_TAIL_LINES: u32 = 10;
@@ -158,7 +158,13 @@ fn remark(alloc: &Allocation) -> String {
                 false => format!("waiting: {} to exit; `job stop --force` kills", names.join(", ")),
             }
         }
-        None => alloc.failure.lines().next().unwrap_or_default().to_owned(),
+        None if !alloc.failure.is_empty() => {
+            alloc.failure.lines().next().unwrap_or_default().to_owned()
+        }
+        None => match (alloc.debts.iter().find(|it| !it.last_error.is_empty()), &*alloc.health) {
+            (Some(debt), _) => format!("owes {}: {}", debt.name, debt.last_error),
+            (None, health) => health.into(),
+        },
     }
 }
 
@@ -186,6 +192,7 @@ fn draw(page: &mut Page, alloc: &Allocation) {
         row!["Job", format!("{} (version {})", alloc.job_id, alloc.job_version)],
         row!["Desired", &alloc.desired_status],
         row!["Status", Cell::status(&alloc.client_status)],
+        row!["Health", &alloc.health],
         row!["Released", alloc.released],
         row!["Waiting", &alloc.waiting_for],
         row!["Failure", &alloc.failure],
@@ -199,6 +206,17 @@ fn draw(page: &mut Page, alloc: &Allocation) {
     for (name, task) in &alloc.task_states {
         page.heading(&format!("Task {name:?}"));
         draw_task(page, task);
+        draw_patches(page, &task.patches);
+    }
+    if !alloc.health_reports.is_empty() {
+        page.heading("Health");
+        let rows =
+            alloc.health_reports.iter().map(|it| row![&it.hook, &it.task, it.healthy, &it.reason]);
+        page.table(["Hook", "Task", "Healthy", "Reason"], rows, "None");
+    }
+    if !alloc.debts.is_empty() {
+        page.heading("Debts");
+        debt::draw_list(page, &alloc.debts);
     }
     page.heading("Recent events");
     let rows = alloc.events.iter().flat_map(|event| {
@@ -235,6 +253,14 @@ fn draw_task(page: &mut Page, task: &TaskState) {
     ]);
 }
 
+pub fn draw_patches(page: &mut Page, patches: &[Patch]) {
+    if !patches.is_empty() {
+        page.heading("Changed by hooks");
+        let rows = patches.iter().map(|patch| row![&patch.hook, &patch.operation, &patch.path]);
+        page.table(["Hook", "Operation", "Path"], rows, "None");
+    }
+}
+
 fn describe(exit: Exit) -> String {
     match exit {
         Exit { lost: true, .. } => "unknown, since its supervisor vanished".into(),
@@ -245,13 +271,14 @@ fn describe(exit: Exit) -> String {
     }
 }
 
-fn draw_resources(page: &mut Page, resources: &Resources) {
+pub fn draw_resources(page: &mut Page, resources: &Resources) {
     let rows = resources.entries.iter().map(|entry| {
         let value = match str::from_utf8(&entry.value) {
             Ok(text) => text.to_owned(),
             Err(_) => format!("0x{}", hex::encode(&entry.value)),
         };
-        row![&entry.key, entry.version, entry.value.len(), value]
+        let of = if entry.holder.is_empty() { &entry.task } else { units::short(&entry.holder) };
+        row![&entry.key, of, entry.version, entry.value.len(), value]
     });
-    page.table(["Key", "Version", "Bytes", "Value"], rows, "No hook resources");
+    page.table(["Key", "Of", "Version", "Bytes", "Value"], rows, "No hook resources");
 }

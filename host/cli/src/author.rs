@@ -115,13 +115,12 @@ async fn test(args: TestArgs, options: &Options) -> Outcome {
     if args.verbose {
         log::start_for_cases();
     }
-    let tester = Tester::new().await?;
+    let tester = Tester::new()?;
     let verdicts = tokio::select! {
         verdicts = run_cases(&tester, &cases.value, args.bench.unwrap_or(0), options) => verdicts,
         // So that the temporary directory is removed.
         Ok(()) = tokio::signal::ctrl_c() => Err(Failure::Exit(exit::of_task(128 + libc::SIGINT))),
     };
-    tester.close().await;
     let verdicts = verdicts?;
     let failed = verdicts.iter().filter(|verdict| !verdict.passed).count();
     options.show(&verdicts, |page, all| {
@@ -165,7 +164,14 @@ fn draw_verdict(page: &mut Page, verdict: &Verdict) {
 
 fn draw_inspection(page: &mut Page, it: &Inspection) {
     let points: Vec<_> = it.points.iter().map(ToString::to_string).collect();
+    let blocks: Vec<_> =
+        it.blocks.iter().map(|kind| format!("{}.{}", kind.level, kind.name)).collect();
     page.fields([
+        row!["Name", it.name.as_deref().unwrap_or_default()],
+        row!["Version", it.version.as_deref().unwrap_or_default()],
+        row!["Summary", it.summary.as_deref().unwrap_or_default()],
+        row!["Blocks", blocks.join(", ")],
+        row!["Wants", it.wants.join(", ")],
         row!["Digest", &it.digest],
         row!["Size", units::size(it.size)],
         row!["Points", points.join(", ")],

@@ -1,11 +1,10 @@
-//! Reads job and volume files, and checks them before an agent is asked.
+//! Reads job and volume files, with all that they refer to on this machine.
 
 use std::path::{Path, PathBuf};
 
 use piton_api::proto::api::{File, SubmitJobRequest, VolumeRequest};
-use piton_parser::{JobInputs, SourceFile};
+use piton_parser::{JobInputs, JobText, SourceFile};
 use piton_spec::id::Namespace;
-use piton_spec::job::Job;
 use piton_spec::volume::VolumeSpec;
 
 use crate::failure::Outcome;
@@ -47,9 +46,9 @@ fn for_sending(SourceFile { name, text }: SourceFile) -> File {
     File { name, text }
 }
 
+/// Only who knows the hooks can check it further.
 pub struct JobFile {
-    pub job: Job,
-    pub warnings: Vec<String>,
+    pub text: JobText,
     pub request: SubmitJobRequest,
 }
 
@@ -67,7 +66,7 @@ impl JobFile {
     ) -> Outcome<Self> {
         inputs.base_dir = path.parent().map(Into::into);
         inputs.namespace = Namespace::new(namespace)?;
-        let (parsed, files) = piton_parser::parse_job_reading(&file, &inputs)?;
+        let (text, files) = JobText::evaluate(&file, &inputs)?;
         let request = SubmitJobRequest {
             file: Some(for_sending(file)),
             namespace: namespace.into(),
@@ -76,7 +75,7 @@ impl JobFile {
             vars: inputs.vars.into_iter().collect(),
             files,
         };
-        Ok(Self { job: parsed.value, warnings: parsed.warnings, request })
+        Ok(Self { text, request })
     }
 }
 

@@ -5,7 +5,7 @@ use piton_api::proto::api::{Empty, Hook};
 use crate::client::Options;
 use crate::failure::Outcome;
 use crate::page::{Page, row};
-use crate::{author, block_on, units};
+use crate::{alloc, author, block_on, units};
 
 /// `sha256:` and twelve digits.
 const SHORT_DIGEST_BYTES: usize = 19;
@@ -20,6 +20,9 @@ pub enum Command {
     /// Read the agent's config file again, and swap all its hooks at once
     #[command(after_help = "Example:\n  piton hook reload")]
     Reload,
+    /// Show the data that hooks share across allocations, and who holds each lease
+    #[command(after_help = "Example:\n  piton hook resources")]
+    Resources,
 }
 
 pub fn run(command: Command, options: &Options) -> Outcome {
@@ -28,6 +31,10 @@ pub fn run(command: Command, options: &Options) -> Outcome {
         Command::List => block_on(async {
             let list = options.connect().await?.list_hooks(Empty {}).await?.into_inner();
             options.show(&list.hooks, |page, hooks| draw_list(page, hooks))
+        }),
+        Command::Resources => block_on(async {
+            let resources = options.connect().await?.get_node_resources(Empty {}).await?;
+            options.show(resources.get_ref(), alloc::draw_resources)
         }),
         Command::Reload => block_on(async {
             let list = options.connect().await?.reload_hooks(Empty {}).await?.into_inner();
@@ -57,6 +64,10 @@ fn draw_list(page: &mut Page, hooks: &[Hook]) {
     for hook in hooks {
         page.heading(&hook.name);
         let grants = if hook.grants.is_empty() { "none".into() } else { hook.grants.join(", ") };
-        page.fields([row!["Points", hook.points.join(", ")], row!["Grants", grants]]);
+        page.fields([
+            row!["Points", hook.points.join(", ")],
+            row!["Grants", grants],
+            row!["Blocks", hook.blocks.join(", ")],
+        ]);
     }
 }

@@ -10,7 +10,7 @@ use crate::files::{JobFile, Variables};
 use crate::follow::{Follower, Goal};
 use crate::out::{self, Stream};
 use crate::page::{Cell, Page, row};
-use crate::{alloc, confirm, units};
+use crate::{alloc, confirm, units, validate};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -52,11 +52,14 @@ pub enum Command {
         /// The job's id, or a unique prefix
         id: Option<String>,
     },
-    /// Check a job file; needs no agent
+    /// Check a job file, with the agent's hooks if one is running
     #[command(after_help = "Example:\n  piton job validate --var-file prod.hcl web.nomad.hcl")]
     Validate {
         /// A job file, or - for stdin
         file: PathBuf,
+        /// Use the hooks of this config instead
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
         #[command(flatten)]
         variables: Variables,
     },
@@ -101,13 +104,11 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             let job = options.connect().await?.get_job(options.named(id)).await?.into_inner();
             options.show(&job, draw)
         }
-        Command::Validate { file, variables } => {
-            let JobFile { job, warnings, .. } =
-                JobFile::read(&file, &variables, &options.namespace)?;
-            out::warn(&warnings);
-            let id = &*job.header.id;
-            let reply = serde_json::json!({ "ID": id, "Warnings": warnings });
-            options.show(&reply, |page, _| page.line(&format!("Job {id:?} is valid")))
+        Command::Validate { file, config, variables } => {
+            let file = JobFile::read(&file, &variables, &options.namespace)?;
+            let reply = validate::job(file, config.as_deref(), options).await?;
+            out::warn(&reply.warnings);
+            options.show(&reply, |page, it| page.line(&format!("Job {:?} is valid", it.id)))
         }
     }
 }
@@ -157,6 +158,7 @@ fn draw(page: &mut Page, job: &Job) {
         row![&group.name, group.count, running(job, |name| name == group.name), &group.unplaced]
     });
     page.table(["Name", "Count", "Running", "Not placed because"], rows, "None");
+    alloc::draw_patches(page, &job.patches);
     page.heading("Allocations");
     alloc::draw_list(page, &job.allocations);
 }

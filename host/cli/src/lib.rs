@@ -14,7 +14,9 @@ mod agent;
 mod alloc;
 mod author;
 mod client;
+mod config;
 mod confirm;
+mod debt;
 mod events;
 mod exec;
 mod failure;
@@ -32,6 +34,7 @@ mod run;
 mod snapshot;
 mod system;
 mod units;
+mod validate;
 mod volume;
 mod waterfall;
 
@@ -84,6 +87,12 @@ enum Command {
     /// Work with hooks
     #[command(subcommand)]
     Hook(hook::Command),
+    /// Inspect and write off the cleanups that hooks owe
+    #[command(subcommand)]
+    Debt(debt::Command),
+    /// Check the agent's config
+    #[command(subcommand)]
+    Config(config::Command),
     /// Print events as they happen
     Events(events::Args),
     /// Maintain the agent
@@ -111,7 +120,8 @@ pub fn main() -> ExitCode {
     let Cli { command, options } = cli.unwrap_or_else(|error| error.exit());
     let Err(failure) = run(command, &options) else { return ExitCode::SUCCESS };
     if !matches!(failure, Failure::Exit(_)) {
-        Stream::Stderr.note(&format!("Error: {failure}"));
+        // Several problems of one file come one to a line.
+        failure.to_string().lines().for_each(|line| Stream::Stderr.note(&format!("Error: {line}")));
     }
     failure.exit_code().into()
 }
@@ -129,6 +139,8 @@ fn run(command: Command, options: &Options) -> Outcome {
         Command::Volume(command) => block_on(volume::run(command, options)),
         Command::Plugin(command) => block_on(plugin::run(command, options)),
         Command::Hook(command) => hook::run(command, options),
+        Command::Debt(command) => block_on(debt::run(command, options)),
+        Command::Config(command) => block_on(config::run(command, options)),
         Command::Events(args) => block_on(events::run(args, options)),
         Command::System(command) => block_on(system::run(command, options)),
         Command::CsiLocal(options) => piton_csi_local::run(options).map_err(Failure::other),

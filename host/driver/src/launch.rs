@@ -9,6 +9,8 @@ use piton_spec::job::{Propagation, Security, Vars};
 use rustix::termios::{Winsize, tcsetwinsize};
 use serde::{Deserialize, Serialize};
 
+use crate::rlimit::Rlimits;
+
 /// One run of a task. It travels to the supervisor in memory only, since `env` may hold secrets.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
@@ -29,6 +31,7 @@ pub struct Launch {
     pub isolation: Option<Isolation>,
     pub network_namespace: Option<PathBuf>,
     pub limits: Option<Limits>,
+    pub rlimits: Rlimits,
     pub oom_score_adj: Option<u16>,
     /// Whether reading its standard input waits for ever, instead of finding it empty.
     pub interactive: bool,
@@ -175,6 +178,17 @@ pub struct Exit {
     /// How much of its output could not be written to its logs.
     #[serde(default)]
     pub dropped_bytes: u64,
+    /// Unknown for a run that was lost, or that an earlier release started.
+    #[serde(default)]
+    pub usage: Option<Usage>,
+}
+
+/// What all the processes of a run used.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_time: Duration,
+    /// With the file cache that was charged to them. Without a cgroup, that of the largest process.
+    pub peak_memory_bytes: u64,
 }
 
 impl std::fmt::Display for Exit {
@@ -209,6 +223,7 @@ impl Exit {
             out_of_processes: false,
             timed_out: false,
             dropped_bytes: 0,
+            usage: None,
         }
     }
 }

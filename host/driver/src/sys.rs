@@ -6,11 +6,14 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use piton_os::read_stat;
 use rustix::fs::Mode;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::Pid;
+
+use crate::launch::Usage;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
@@ -161,5 +164,20 @@ impl Title {
         let target = std::ptr::with_exposed_provenance_mut(self.address);
         // SAFETY: the kernel says that this range holds the arguments, and nothing borrows them.
         unsafe { std::ptr::copy_nonoverlapping(text.as_ptr(), target, self.length) };
+    }
+}
+
+/// What the children that this process has reaped used, with those that they reaped.
+pub fn usage_of_children() -> Usage {
+    // SAFETY: all zeroes are a valid `rusage`, and the call only writes to it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
+        usage
+    };
+    let micros = |time: libc::timeval| (time.tv_sec * 1_000_000 + time.tv_usec).unsigned_abs();
+    Usage {
+        cpu_time: Duration::from_micros(micros(usage.ru_utime) + micros(usage.ru_stime)),
+        peak_memory_bytes: usage.ru_maxrss.unsigned_abs() << 10,
     }
 }

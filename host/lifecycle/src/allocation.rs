@@ -2,7 +2,6 @@
 //!
 //! [`Allocation::live`] and what it calls hold the order of the allocation's points.
 
-use std::future::pending;
 use std::os::unix::fs::MetadataExt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -13,13 +12,16 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use piton_driver::Process;
 use piton_os::sync::{backoff, blocking};
-use piton_runtime::{AllocScope, Point, Restart, SavedResources, TaskScope};
-use piton_spec::id::AllocId;
+use piton_runtime::{
+    AllocScope, DebtStatus, Pause, Point, Restart, SavedResources, TaskScope, repeat_until_settled,
+    tick,
+};
+use piton_spec::id::{AllocId, VolumeKey};
 use piton_spec::signal;
 use piton_spec::units::format_duration;
 use piton_state::report::EventKind;
 use piton_state::store::Batch;
-use piton_volumes::InstanceKey;
+use piton_volumes::{Claim, InstanceKey};
 use tokio::sync::{oneshot, watch};
 use tracing::Instrument;
 
@@ -84,6 +86,7 @@ impl Allocation {
         ended: impl Fn() + Send + Sync + 'static,
     ) {
         *self.predecessors.lock() = predecessors;
+        self.node().debts().attach(self.scope());
         let this = self.clone();
         let life = async move {
             // After a panic it goes on from its state, as after a crash.
@@ -147,7 +150,9 @@ impl Allocation {
             let file = std::fs::metadata(format!("/proc/{process}/exe")).ok()?;
             Some((file.dev(), file.ino()))
         };
-        for spec in self.scopes().map(|task| &task.spec).filter(|spec| spec.config.bundled) {
+        for TaskScope { spec, wakes, .. } in
+            self.scopes().map(Arc::as_ref).filter(|it| it.spec.config.bundled)
+        {
             let task = self.state().task(&spec.name);
             let running =
                 task.pid.filter(|_| !task.interrupted).and_then(|pid| identity(&pid.to_string()));
@@ -156,12 +161,12 @@ impl Allocation {
             }
             let key = InstanceKey { alloc: self.id().clone(), task: spec.name.clone() };
             self.node().catalog.plugins.remove_instances(|instance| *instance == key);
+            wakes.clear();
             self.context.update(|state| {
                 let task = state.tasks.entry(spec.name.clone()).or_default();
                 if !matches!(task.phase, TaskPhase::Killing { .. }) {
                     let restart = Restart { reason: "Piton was upgraded".into(), failure: false };
                     task.phase = TaskPhase::Killing { restart: Some(restart), warned: true };
-                    task.ticks.clear();
                 }
             });
         }
@@ -257,6 +262,18 @@ impl Allocation {
             host_uid(&launch::expanded(&task.spec, &task.env(), &self.node().facts).ok()?)
         };
         self.scopes().filter(|_| !self.has_ended()).filter_map(user).collect()
+    }
+
+    /// Its record stays until it has none.
+    pub fn debts(&self) -> Vec<DebtStatus> {
+        self.node().debts().of(self.id())
+    }
+
+    /// The claims that its release has yet to free, each with its volume.
+    pub fn claims_owed(&self) -> Vec<(VolumeKey, Claim)> {
+        let volumes = if self.has_ended() { self.scope().csi_volumes() } else { Vec::new() };
+        let claim = |key: &_| self.node().catalog.get(key)?.claim(self.id()).cloned();
+        volumes.into_iter().filter_map(|(key, _)| Some((key.clone(), claim(&key)?))).collect()
     }
 
     /// Keeps its logs from GC for as long as the result lives.
@@ -362,8 +379,12 @@ impl Allocation {
             }
         };
         let beside = async {
-            futures::join!(Box::pin(self.become_ready()), self.before_kill());
-            pending().await
+            let (dispatcher, wakes) = (&self.node().dispatcher, &self.scope().wakes);
+            let ticks = async {
+                Box::pin(self.become_ready()).await;
+                tick(dispatcher, Point::AllocTick, wakes, || self.context.subject()).await;
+            };
+            futures::join!(ticks, self.before_kill());
         };
         tokio::select! { biased; () = tasks => {} () = beside => {} }
         self.context.finish_making_dirs().await;
@@ -461,7 +482,7 @@ impl Allocation {
         if inherits {
             self.context.flush().await;
         }
-        let limit = self.state().tasks.values().find_map(|task| task.start_limit());
+        let limit = self.state().tasks.values().filter_map(|task| task.start_limit()).min();
         let subject = self.context.subject();
         limit.unwrap_or_default().call(&self.node().dispatcher, Point::Prerun, &subject).await
     }
@@ -492,14 +513,23 @@ impl Allocation {
         // Wait for the steps in flight before judging what is claimed: otherwise a claim that is
         // still being saved would outlive the release.
         self.context.steps().close().await;
-        if self.state().phase < AllocPhase::CleanedUp {
-            // Save the phase before postrun: otherwise a crash could let a task start after its
+        let (services, needs_postrun) =
+            (self.node().hooks.services(), self.state().phase < AllocPhase::CleanedUp);
+        if needs_postrun {
+            // Save the phase before any cleanup: otherwise a crash could let a task start after its
             // setup was undone.
             self.context.flush().await;
+        }
+        self.scope().wakes.clear();
+        services.wake_book.forget(self.id());
+        services.debts.call_in(self.id(), None);
+        if needs_postrun {
             self.call(Point::Postrun).await;
         }
         self.context.update(|state| state.phase = AllocPhase::CleanedUp);
+        services.node_resources.end_leases(|holder| holder == self.id()).await;
         self.release_claims().await;
+        services.debts.await_cleanups(self.scope()).await;
         if let Some(why) = self.context.steps().data_loss.get() {
             self.note(EventKind::Failed, why);
             self.context.update(|state| _ = state.failure.get_or_insert(why.into()));
@@ -516,16 +546,18 @@ impl Allocation {
     async fn release_claims(&self) {
         let Node { catalog, dispatcher, .. } = &**self.node();
         let wait = self.context.journal().wait(None);
-        for rounds in 0.. {
+        let attempt = async |rounds| {
             let changed = catalog.next_change();
-            let Some(label) = self.claimed().pop() else { return };
+            let Some(label) = self.claimed().pop() else { return Ok(()) };
             if !dispatcher.repeat_release(&self.context.subject()).await {
                 wait.show(format!("no hook has the csi grant to release volume {label:?}"));
             }
-            if !self.claimed().is_empty() {
-                _ = tokio::time::timeout(backoff(rounds), changed).await;
+            match self.claimed().is_empty() {
+                true => Ok(()),
+                false => Err(Pause { delay: backoff(rounds), wakes: vec![changed] }),
             }
-        }
+        };
+        repeat_until_settled(attempt).await;
     }
 
     fn claimed(&self) -> Vec<String> {

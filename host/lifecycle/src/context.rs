@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use piton_os::sync::blocking;
-use piton_runtime::{AllocScope, Condition, LiveAllocation, Resources, Subject};
+use piton_runtime::{AllocScope, Condition, LiveAllocation, PlacementFacts, Resources, Subject};
 use piton_spec::config::HostVolume;
 use piton_spec::job::{Job, Task};
 use piton_state::data_dir::AllocDir;
@@ -54,7 +54,9 @@ impl Context {
                 .clone()
                 .map_or_else(|| node.data_dir.alloc(&id), AllocDir::new),
             facts: node.facts.clone(),
-            resources: Resources::new(node.store.clone(), id.clone(), resources),
+            resources: Resources::new(node.store.clone(), Some(id.clone()), resources),
+            wakes: node.hooks.services().wake_book.of_alloc(&id),
+            tasks: Default::default(),
             journal: Journal::new(node.bus.clone(), placement.job.header.key(), id.clone(), events),
             background: Default::default(),
             live: live.clone(),
@@ -169,6 +171,10 @@ impl Live {
 impl LiveAllocation for Live {
     fn job(&self) -> Arc<Job> {
         self.placement.load().job.clone()
+    }
+
+    fn placement(&self) -> PlacementFacts {
+        self.placement.load().facts()
     }
 
     fn condition(&self) -> Condition {

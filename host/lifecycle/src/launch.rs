@@ -83,6 +83,7 @@ pub fn of(
         isolation: isolated.then(|| isolation(node, dir, spec, mounts)).transpose()?,
         network_namespace: provided.and_then(|it| it.network_namespace.clone()),
         limits: (!config.bundled).then(|| limits::of(spec, mhz, &node.facts)),
+        rlimits: Default::default(),
         oom_score_adj: config.oom_score_adj,
         interactive: config.container.as_ref().is_some_and(|it| it.interactive),
         output: match provided {

@@ -26,7 +26,7 @@ use crate::start_limit::StartLimit;
 use crate::state::{AllocPhase, AllocState, Kill, Order, Stop, TaskPhase, TaskState};
 use crate::task_run::TaskRun;
 
-/// How long the placer is kept waiting for a supervisor that cannot be reached.
+/// How long the placer is kept waiting for a supervisor that cannot be reached, or for a full disk.
 const ADOPT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// One run of one task. Its variables and arguments may hold secrets, so they are never stored, and
@@ -78,7 +78,10 @@ impl Managed {
         }
         self.clear(name).await?;
         if context.state().stop.is_some() {
-            self.allocation.reached(AllocPhase::Released).await;
+            // Another task's start may reopen it first.
+            context
+                .until(|state| state.phase == AllocPhase::Released || state.stop.is_none())
+                .await;
             context.update(AllocState::reopen);
         }
         self.set_job(order);
@@ -94,14 +97,18 @@ impl Managed {
             let order = state.order_mut(name).into_iter();
             order.for_each(|order| order.start_limit = Some(StartLimit::from_now(max_wait)));
         });
-        self.supervise(task);
+        let run = self.supervise(task);
 
-        context.until(|state| state.task(name).phase != TaskPhase::Pending).await;
+        let is_replaced = |task: &TaskState| task.order.as_ref().is_none_or(|it| it.id != order.id);
+        let is_over = |task: TaskState| task.phase != TaskPhase::Pending || is_replaced(&task);
+        context.until(|state| is_over(state.task(name))).await;
         let state = context.state().task(name);
-        if state.started.is_some() {
+        if is_replaced(&state) {
+            return Err(StartFailure::fatal("a later start of the task replaced this one"));
+        } else if state.started.is_some() {
             return Ok(());
         }
-        self.clear(name).await?;
+        self.clear_run(&run).await?;
         let Order { problem, recoverable, .. } = state.order.unwrap_or_default();
         Err(StartFailure { cause: problem.unwrap_or("it was stopped".into()), recoverable })
     }
@@ -114,7 +121,8 @@ impl Managed {
         }
         self.set_job(order);
         let run = self.adopt(&order.task, Some(order)).await?;
-        if state().started.is_none() {
+        // A run that was cleared has no directory, and its placer has heard of its exit already.
+        if state().started.is_none() || (run.process().is_none() && !run.task.has_run_dir()) {
             return self.clear(&order.task).await.map(|()| false);
         }
         Ok(match run.process() {
@@ -128,13 +136,29 @@ impl Managed {
         if !self.context().state().tasks.contains_key(name) {
             return Ok(());
         }
-        let run = self.adopt(name, None).await?;
-        if let Some(process) = run.process() {
-            process.kill().await;
+        self.clear_run(&self.adopt(name, None).await?).await
+    }
+
+    async fn clear_run(&self, run: &Arc<ManagedRun>) -> Result<(), StartFailure> {
+        match run.process() {
+            Some(process) => _ = process.kill().await,
+            // Its start may still be under way.
+            None => run.stop(Kill { signal: Some(libc::SIGKILL), timeout: Duration::ZERO }).await,
         }
         run.concluded().await;
-        run.task.remove_runs(None).await;
-        self.runs.lock().remove(name);
+        let is_listed =
+            || self.runs.lock().get(run.task_name()).is_some_and(|it| Arc::ptr_eq(it, run));
+        if is_listed() {
+            tokio::time::timeout(ADOPT_TIMEOUT, run.task.remove_runs(None)).await.map_err(
+                |_| {
+                    let why = self.context().journal().waiting(None);
+                    StartFailure::recoverable(
+                        why.unwrap_or("cannot remove the task's last run".into()),
+                    )
+                },
+            )?;
+            self.runs.lock().retain(|_, listed| !Arc::ptr_eq(listed, run));
+        }
         Ok(())
     }
 
@@ -164,6 +188,7 @@ impl Managed {
         let allocation = &self.allocation;
         allocation.announce_destruction().await;
         allocation.scope().background.idle().await;
+        self.context().node().debts().await_none(allocation.id()).await;
         allocation.destroy(batch.delete::<SharedGroup>(&allocation.placement().shared.key)).await
     }
 

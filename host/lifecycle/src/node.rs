@@ -1,5 +1,6 @@
 //! A data directory that has been taken over, and the services that its allocations share.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
@@ -12,7 +13,8 @@ use piton_driver::{Controller, Driver, Supervisors};
 use piton_image::Images;
 use piton_os::sync::blocking;
 use piton_runtime::{
-    Dispatcher, Engine, Failure, Interface, Loader, Point, Registry, Services, Subject,
+    Dispatcher, Engine, Failure, Interface, Ledger, Loader, Point, Registry, Resources, Services,
+    Subject, WakeBook, settle_debts, tick_node,
 };
 use piton_spec::config::Config;
 use piton_spec::facts::NodeFacts;
@@ -50,22 +52,25 @@ pub struct Parts {
     pub clock: fn() -> SystemTime,
     /// Differs after whatever makes mounts and processes vanish.
     pub boot_epoch: String,
+    /// The placer that owns the jobs and their claims, unless that is Piton's own.
+    pub other_placer: Option<&'static str>,
 }
 
 impl Parts {
     /// This machine's.
-    pub fn new(data_dir: DataDir, config: Config, store: Store, engine: Engine) -> Self {
+    pub fn new(data_dir: DataDir, config: Config, store: Store, engine: Arc<Engine>) -> Self {
         Self {
             cache_dir: data_dir.hooks(),
             data_dir,
             config,
             store,
-            engine: Arc::new(engine),
+            engine,
             driver: Arc::new(Supervisors::default()),
             connector: Arc::new(UnixSockets),
             claims: Arc::new(LocalClaims),
             clock: SystemTime::now,
             boot_epoch: piton_os::boot_epoch(),
+            other_placer: None,
         }
     }
 }
@@ -96,13 +101,13 @@ impl Node {
     /// collecting images would take them from under that work. `others` ends the refusal.
     pub async fn open<T: Send + 'static>(
         options: Options,
-        is_managed: bool,
+        other_placer: Option<&'static str>,
         others: &'static str,
         take: fn(&mut Contents) -> Result<T, StoreError>,
     ) -> Result<(Arc<Self>, Vec<SavedAllocation>, T)> {
         let Options { data_dir, config, cache_dir, interfaces } = options;
         refuse_borrowed_privileges()?;
-        let engine = Engine::new(&interfaces)?;
+        let (engine, is_managed) = (Arc::new(Engine::new(&interfaces)?), other_placer.is_some());
         let (data_dir, lock, saved, own, store) = blocking(move || -> Result<_> {
             let (data_dir, lock) = DataDir::lock(&data_dir)?;
             let file = data_dir.state_file();
@@ -120,7 +125,8 @@ impl Node {
             Ok((data_dir, lock, saved, own, Store::open(&file)?))
         })
         .await?;
-        let mut parts = Parts::new(data_dir, config, store.clone(), engine);
+        let mut parts =
+            Parts { other_placer, ..Parts::new(data_dir, config, store.clone(), engine) };
         parts.cache_dir = cache_dir.unwrap_or(parts.cache_dir);
         let (node, allocations) = match Self::assemble(parts, saved).await {
             Ok(assembled) => assembled,
@@ -139,6 +145,8 @@ impl Node {
         if let Err(why) = controllers.into_iter().try_for_each(|it| node.driver.can_limit(it)) {
             tracing::warn!(why, "default limits do not apply, and jobs that set one are refused");
         }
+        node.spawn(settle_debts(node.dispatcher.clone()));
+        node.spawn(tick_node(node.dispatcher.clone()));
         Ok((node, allocations, own))
     }
 
@@ -160,7 +168,18 @@ impl Node {
         let (dir, csi) = (data_dir.csi(), config.csi.clone());
         let catalog = Catalog::new(store.clone(), id, dir, csi, parts.connector, saved.catalog);
         let images = Arc::new(Images::new(data_dir.images(), config.images.clone()));
+        let ids: BTreeSet<_> = saved.allocations.iter().map(|it| &it.placement.id).collect();
+        let node_resources = Resources::new(store.clone(), None, saved.node_resources);
+        node_resources.end_leases(|holder| !ids.contains(holder)).await;
+        let wake_book = WakeBook::new(store.clone(), saved.wakes);
         let services = Services {
+            store: store.clone(),
+            facts: facts.clone(),
+            other_placer: parts.other_placer,
+            node_resources,
+            node_wakes: wake_book.of_node(),
+            wake_book,
+            debts: Ledger::new(store.clone(), bus.clone(), saved.debts, |id| ids.contains(id)),
             catalog: catalog.clone(),
             claims: parts.claims,
             bus: bus.clone(),
@@ -176,7 +195,7 @@ impl Node {
         let hooks = Registry::new(loader, store.clone());
         hooks.install(&config.hooks, saved.hooks).await?;
         let node = Self {
-            dispatcher: Dispatcher::new(hooks.clone(), bus.clone()),
+            dispatcher: Dispatcher::new(hooks.clone()),
             data_dir,
             config,
             facts,
@@ -194,9 +213,18 @@ impl Node {
         Ok((Arc::new(node), saved.allocations))
     }
 
-    /// Asks hooks whether a job may run here.
+    /// Asks hooks whether a job may run here. Those that would patch another placer's are told why
+    /// they cannot.
     pub async fn admit(&self, job: Arc<Job>) -> Result<(), Failure> {
-        self.dispatcher.call(Point::Admit, &Subject::Job(job)).await
+        let subject = Subject::Job(job);
+        if self.hooks.services().other_placer.is_some() {
+            self.dispatcher.call(Point::Mutate, &subject).await?;
+        }
+        self.dispatcher.call(Point::Admit, &subject).await
+    }
+
+    pub fn debts(&self) -> &Ledger {
+        &self.hooks.services().debts
     }
 
     pub fn refill_reserve(&self) {

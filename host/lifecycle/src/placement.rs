@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
+use piton_runtime::{PlacementFacts, Predecessor};
 use piton_spec::config::NodeConfig;
 use piton_spec::facts::NodeFacts;
 use piton_spec::id::{AllocId, PluginId, VolumeId};
@@ -96,6 +97,9 @@ pub struct Placement<G = Arc<SharedGroup>, J = Arc<Job>> {
     pub lineage: Lineage,
     pub ports: BTreeMap<String, u16>,
     pub previous: Option<AllocId>,
+    /// The version of the job that `previous` ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_version: Option<u64>,
     /// When its latest forerunners failed and were rescheduled, oldest first.
     pub reschedules: Vec<SystemTime>,
     /// The hook registry's generation.
@@ -120,6 +124,7 @@ impl<G, J> Placement<G, J> {
             lineage: self.lineage,
             ports: self.ports,
             previous: self.previous,
+            previous_version: self.previous_version,
             reschedules: self.reschedules,
             generation: self.generation,
             created: self.created,
@@ -155,10 +160,25 @@ impl Placement {
             lineage: Lineage::default(),
             ports: BTreeMap::new(),
             previous: None,
+            previous_version: None,
             reschedules: Vec::new(),
             generation,
             created: SystemTime::now(),
             managed_dir: None,
+        }
+    }
+
+    /// What hooks are told of it.
+    pub fn facts(&self) -> PlacementFacts {
+        PlacementFacts {
+            job_version: self.job_version,
+            lineage: format!("{:016x}", self.lineage.0),
+            ports: self.ports.clone(),
+            previous: self
+                .previous
+                .clone()
+                .map(|id| Predecessor { id, job_version: self.previous_version }),
+            created: self.created,
         }
     }
 

@@ -8,7 +8,7 @@ use piton_image::is_archive;
 use piton_os::IdMap;
 use piton_runtime::Hook;
 use piton_runtime::capability::{csi, mounts, plugins};
-use piton_spec::job::{PluginKind, Task, Vars};
+use piton_spec::job::{PlacedBlock, PluginKind, Task, Vars};
 use piton_spec::units::format_duration;
 
 use crate::error::{Error, Result};
@@ -135,6 +135,15 @@ fn check_wishes(site: Site, spec: &Task) -> Result<(), String> {
         site.node.driver.can_limit(controller).map_err(|why| {
             format!("sets {setting}, which cannot be enforced here: {why}. Or remove that setting")
         })?;
+    }
+    let owners = site.node.hooks.owners();
+    // A block of the job itself may be served for another group, which this copy of the job lacks.
+    let is_its_own =
+        |it: &PlacedBlock| it.group.is_some() && it.task.is_none_or(|own| own.name == spec.name);
+    for placed in site.job.blocks().into_iter().filter(is_its_own) {
+        owners
+            .serving(site.job, placed)
+            .map_err(|why| format!("cannot get what it asks for: {why}"))?;
     }
     let is_served = |serves: fn(&Hook) -> bool| has_hook(site, spec, serves);
     if let Some(user) = spec.user.as_deref().filter(|user| is_out_of_reach(spec, user)) {

@@ -69,12 +69,15 @@ async fn build(
         Some(_) => Task::clone(&task.spec),
         None => launch::expanded(&task.spec, &env, &node.facts).map_err(StartFailure::fatal)?,
     };
+    let patch = outputs.launch.clone().unwrap_or_default();
     let mut facts = RunFacts {
+        changes: patch.changes.clone(),
         hook_env: outputs.plain_env(),
         kill_signal: spec.kill_signal,
         ..RunFacts::default()
     };
-    let mounts = outputs.mounts.into_values().map(|(_, mount)| mount).collect();
+    let mounts =
+        outputs.mounts.into_values().map(|(_, mount)| mount).chain(patch.device_mounts()).collect();
     let mut launch = launch::of(site, &spec, env, mounts, run_dir).map_err(StartFailure::fatal)?;
     // Check before fetching the image, since that may read a file of the host's. An image adds no right.
     policy::check(site, &spec, &launch).map_err(StartFailure::fatal)?;
@@ -86,6 +89,12 @@ async fn build(
         facts.kill_signal = facts.kill_signal.or(stop_signal).or(Some(libc::SIGTERM));
         facts.image = Some(fetched.id().to_owned());
         image = Some(fetched);
+    }
+    launch.rlimits.clone_from(&patch.rlimits);
+    // The bundled plugin is told from the agent by its command line.
+    if !patch.argv.is_empty() && !spec.config.bundled {
+        launch.argv = patch.patched_argv(launch.argv);
+        launch.program = launch.argv.first().cloned().unwrap_or_default();
     }
     if launch.argv.is_empty() {
         return Err(StartFailure::fatal("the task has no command"));

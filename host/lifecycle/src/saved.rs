@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use piton_runtime::{Installed, SavedResources};
+use piton_runtime::{Debt, Installed, SavedResources, SavedWakes};
 use piton_spec::id::{AllocId, NodeId};
 use piton_state::store::{Batch, Contents, Record, StoreError};
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,9 @@ pub struct Saved {
     pub(crate) node: Option<NodeRecord>,
     pub(crate) hooks: Option<Installed>,
     pub(crate) catalog: piton_volumes::Records,
+    pub(crate) node_resources: Option<SavedResources>,
+    pub(crate) wakes: Vec<SavedWakes>,
+    pub(crate) debts: Vec<Debt>,
     /// Oldest first.
     pub(crate) allocations: Vec<SavedAllocation>,
     /// Deletes the records that no allocation has any more.
@@ -72,7 +75,7 @@ impl Saved {
                 group.ok_or_else(|| contents.damaged(format!("allocation {id} has no group")))?;
             let mut saved = SavedAllocation::from(placement.restore(group.clone()));
             saved.state = states.remove(&id).unwrap_or(saved.state);
-            saved.resources = resources.remove(&id);
+            saved.resources = resources.remove(&Some(id));
             allocations.push(saved);
         }
         allocations.sort_by_key(|saved| saved.placement.created);
@@ -84,6 +87,9 @@ impl Saved {
             leftovers: unused.map(|group| &group.key).fold(leftovers, Batch::delete::<SharedGroup>),
             node: contents.take()?.pop(),
             hooks: contents.take()?.pop(),
+            node_resources: resources.remove(&None),
+            wakes: contents.take()?,
+            debts: contents.take()?,
             catalog: piton_volumes::Records::take(contents)?,
             allocations,
         })

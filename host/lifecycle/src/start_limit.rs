@@ -9,12 +9,16 @@ use tokio::time::Instant;
 use crate::error::StartFailure;
 
 /// A placer that cannot cancel a start sets one. By default there is none, and a stop ends the wait.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StartLimit(Option<(Instant, Duration)>);
 
 impl StartLimit {
     pub fn from_now(limit: Duration) -> Self {
         Self(Some((Instant::now(), limit)))
+    }
+
+    pub fn has_passed(self) -> bool {
+        self.0.is_some_and(|(began, limit)| began.elapsed() >= limit)
     }
 
     /// Calls a setup point, and fails if a hook is still waiting at the limit.

@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use piton_driver::Exit;
 use piton_runtime::{LastExit, Restart};
-use piton_spec::id::{AllocId, HookName, TaskName};
+use piton_spec::id::{AllocId, TaskName};
 use piton_spec::job::{Group, Vars};
+use piton_spec::patch::Change;
 use piton_state::report::Event;
 use piton_state::store::Record;
 use serde::{Deserialize, Serialize};
@@ -108,8 +109,6 @@ pub struct TaskState {
     pub interrupted: bool,
     /// What the current run was started with.
     pub run: RunFacts,
-    /// The hooks that wait for a tick.
-    pub ticks: Vec<HookName>,
     /// How much output of all its runs could not be written to its logs.
     #[serde(default)]
     pub dropped_bytes: u64,
@@ -145,6 +144,9 @@ pub struct Kill {
 pub struct RunFacts {
     /// The variables that hooks set, without secrets.
     pub hook_env: Vars,
+    /// What hooks changed in its launch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
     /// Keeps the image from GC.
     pub image: Option<String>,
     pub kill_signal: Option<i32>,
@@ -185,7 +187,6 @@ impl TaskState {
         };
         self.phase = TaskPhase::Exited { restart };
         self.pid = None;
-        self.ticks.clear();
         self.last_exit = Some(LastExit { exit, requested });
     }
 
@@ -272,7 +273,12 @@ impl AllocState {
         // Going back tells poststop tasks that they have nothing to wait for.
         self.phase = AllocPhase::Preparing;
         if self.is_managed {
-            let starting = self.tasks.values_mut().filter(|task| task.start_limit().is_some());
+            // Where one start has waited for too long, a later one may wait on.
+            let is_late = |task: &TaskState| task.start_limit().is_some_and(StartLimit::has_passed);
+            let is_timeout = self.tasks.values().any(is_late);
+            let starting = self.tasks.values_mut();
+            let starting =
+                starting.filter(|task| task.start_limit().is_some() && is_late(task) == is_timeout);
             starting.for_each(|task| task.fail_order(failure.clone()));
         } else {
             self.failure.get_or_insert(failure.cause);
@@ -286,6 +292,9 @@ impl AllocState {
 
     /// Makes a managed allocation that was released wait for `prerun` again.
     pub(crate) fn reopen(&mut self) {
+        if self.stop.is_none() {
+            return;
+        }
         let tasks = std::mem::take(&mut self.tasks);
         *self = Self { phase: AllocPhase::Preparing, is_managed: true, tasks, ..Self::default() };
     }

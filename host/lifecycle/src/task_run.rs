@@ -8,12 +8,15 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use piton_driver::{Exit, Process};
-use piton_runtime::{FailureKind, LastExit, LiveTask, Point, Restart, Subject, TaskRef, TaskScope};
+use piton_runtime::{
+    FailureKind, LastExit, LiveTask, Point, Restart, Subject, TaskRef, TaskScope, health, tick,
+};
 use piton_spec::job::{RestartMode, Vars};
 use piton_spec::signal;
 use piton_spec::units::format_duration;
 use piton_state::report::{Event, EventKind};
-use tokio::time::{Instant, sleep, timeout};
+use piton_state::store::Batch;
+use tokio::time::{sleep, timeout};
 
 use crate::context::Context;
 use crate::error::StartFailure;
@@ -42,8 +45,9 @@ pub struct TaskRun {
 impl TaskRun {
     pub fn new(alloc: &Context, spec: TaskRef, base_env: Vars, provided: Option<Provided>) -> Self {
         let task = Arc::new(Task::new(alloc.clone(), spec.name.clone()));
-        let scope = TaskScope { alloc: alloc.scope.clone(), spec, base_env, live: task.clone() };
-        Self { task, scope: Arc::new(scope), provided: provided.map(Arc::new) }
+        let book = &alloc.node().hooks.services().wake_book;
+        let scope = TaskScope::new(&alloc.scope, spec, base_env, book, task.clone());
+        Self { task, scope, provided: provided.map(Arc::new) }
     }
 
     /// Finds the task's process, if an earlier agent started one. If its supervisor does not answer
@@ -100,6 +104,7 @@ impl TaskRun {
                     self.exited(exit);
                 }
                 TaskPhase::Exited { restart } => {
+                    Box::pin(self.end_hooks_run()).await;
                     Box::pin(self.call(Point::Exited)).await;
                     self.conclude_run(restart);
                 }
@@ -110,6 +115,7 @@ impl TaskRun {
 
     pub async fn finish(&self) {
         if self.task.state().phase == TaskPhase::Finished {
+            Box::pin(self.end_hooks_run()).await;
             Box::pin(self.remove_runs(None)).await;
             Box::pin(self.call(Point::Stop)).await;
             self.task.update(|task| {
@@ -124,6 +130,10 @@ impl TaskRun {
         if self.task.process().is_some() {
             self.call(Point::TaskUpdate).await;
         }
+    }
+
+    pub fn has_run_dir(&self) -> bool {
+        self.run_dir(self.task.state().restarts).exists()
     }
 
     /// Removes the task's runs but one. A run's directory is the only proof of how it went, so it
@@ -162,6 +172,9 @@ impl TaskRun {
             started = async { prepared?.start(self.node()).await } => started,
             failure = give_up => Err(failure),
         };
+        if started.is_err() {
+            self.end_hooks_run().await;
+        }
         match started {
             Ok(process) => self.started(process),
             Err(failure) if self.provided.is_some() => {
@@ -191,6 +204,7 @@ impl TaskRun {
             limit.call(&node.dispatcher, Point::TaskRestart, &alloc.subject()).await?;
         }
         self.task.begin_prestart();
+        self.scope.wakes.clear();
         limit.call(&node.dispatcher, Point::Prestart, &Subject::of_task(&self.scope)).await?;
         let (outputs, provided) = (self.task.take_outputs(), self.provided.as_deref());
         let prepared = prepare(node, &self.scope, provided, outputs, self.run_dir(number)).await?;
@@ -199,10 +213,21 @@ impl TaskRun {
             task.interrupted = false;
         });
         // After a crash, the run must be looked for under its number, and its image kept.
-        if number > 0 || prepared.facts.image.is_some() {
+        if provided.is_some() {
+            // Its placer waits for an answer, and goes on after a crash without a second `prerun`.
+            node.store.commit(Batch::default()).await.map_err(StartFailure::recoverable)?;
+        } else if number > 0 || prepared.facts.image.is_some() {
             alloc.flush().await;
         }
         Ok(prepared)
+    }
+
+    /// Ends what hooks keep for one run alone: its ticks and its health. Its debts fall due.
+    async fn end_hooks_run(&self) {
+        let (alloc, name) = (&self.scope.alloc, Some(&self.task.name));
+        self.scope.wakes.clear();
+        alloc.resources.remove(name, |key, _| health::reporter(key).is_some()).await;
+        self.node().debts().call_in(&alloc.id, name);
     }
 
     fn started(&self, process: Process) {
@@ -227,7 +252,7 @@ impl TaskRun {
             tokio::select! {
                 biased;
                 exit = self.await_exit(process) => exit,
-                never = self.tick() => never,
+                never = tick(&self.node().dispatcher, Point::Tick, &self.scope.wakes, || Subject::of_task(&self.scope)) => never,
                 never = self.report_dropped_output(process) => never,
             }
         };
@@ -256,38 +281,7 @@ impl TaskRun {
                 }
                 _ => TaskPhase::Running,
             };
-        let ticks = self.task.ticks().into_keys().collect();
-        self.task.update(|task| {
-            task.phase = phase;
-            task.ticks = ticks;
-        });
-    }
-
-    /// Makes the ticks that hooks ask for, and saves which hooks wait for one.
-    async fn tick(&self) -> ! {
-        let Node { hooks, dispatcher, .. } = self.node();
-        loop {
-            let (requested, reloaded) = (self.task.next_request(), hooks.changed());
-            let ticks = self.task.ticks();
-            if !self.task.state().ticks.iter().eq(ticks.keys()) {
-                self.task.update(|task| task.ticks = ticks.keys().cloned().collect());
-            }
-            // The tick of a hook that is off waits for it to come back.
-            let subject = Subject::of_task(&self.scope);
-            let wanted = hooks.hooks_for(Point::Tick, &subject).into_iter();
-            let wanted = wanted.filter_map(|hook| Some((*ticks.get(hook.name())?, hook)));
-            match wanted.min_by_key(|(due, _)| *due) {
-                Some((due, hook)) if due <= Instant::now() => {
-                    let again_after = Box::pin(dispatcher.tick(&hook, &subject)).await;
-                    self.task.finish_tick(hook.name(), due, again_after);
-                }
-                next => {
-                    let due = next.map(|(due, _)| Box::pin(tokio::time::sleep_until(due)));
-                    let due = futures::future::OptionFuture::from(due);
-                    tokio::select! { biased; () = requested => {} () = reloaded => {} Some(()) = due => {} }
-                }
-            }
-        }
+        self.task.update(|task| task.phase = phase);
     }
 
     async fn report_dropped_output(&self, process: &Process) -> ! {
@@ -377,7 +371,6 @@ impl TaskRun {
     }
 
     fn exited(&self, exit: Exit) {
-        self.task.forget_process();
         self.note_dropped(exit.dropped_bytes);
         if exit.out_of_memory {
             self.note_at(exit.at, EventKind::OutOfMemory, "raise `memory` in the task's resources");
@@ -388,7 +381,9 @@ impl TaskRun {
             self.note_at(exit.at, EventKind::OutOfProcesses, why);
         }
         self.note_at(exit.at, EventKind::Terminated, exit.to_string());
+        // The exit is noted first, so that whoever finds no process finds how it ended.
         self.task.update(|task| task.note_exit(exit));
+        self.task.forget_process();
     }
 
     /// `of_run` is all that the current run has dropped so far.

@@ -37,7 +37,7 @@ impl Allocations {
     ) -> piton_lifecycle::Result<Arc<Self>> {
         let others = "the jobs of a `piton agent`; give the driver a data_dir of its own";
         let (node, saved, sockets) =
-            Node::open(options, true, others, Contents::take::<HadSocket>).await?;
+            Node::open(options, Some("Nomad"), others, Contents::take::<HadSocket>).await?;
         let load = |saved: SavedAllocation| {
             let id = saved.placement.id.clone();
             let had_socket = sockets.iter().any(|HadSocket(of)| *of == id);

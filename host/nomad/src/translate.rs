@@ -61,6 +61,7 @@ impl Order {
             namespace: Namespace::new(&*given.namespace)?,
             kind: KIND,
             meta: Vars::new(),
+            blocks: Vec::new(),
         };
         Ok(Self {
             alloc: AllocId::new(&*given.alloc_id)?,

@@ -5,18 +5,22 @@ use std::time::Duration;
 
 use piton_spec::hook::HookSpec;
 use piton_spec::id::{PluginId, TaskName, VolumeId};
-use piton_spec::job::{Job, Vars};
+use piton_spec::job::Vars;
 use piton_spec::keywords;
 use serde_json::Value;
+
+use crate::draft::JobText;
 
 /// Calls that share one new allocation.
 pub struct Case {
     pub name: String,
     pub hooks: Vec<HookSpec>,
-    pub job: Job,
+    /// It is read once the hooks, and so their blocks, are known.
+    pub job: JobText,
     pub index: u32,
     /// What the allocation's hook resources start with.
     pub resources: Contents,
+    pub node_resources: Contents,
     /// What its directories start with, by the paths that hooks see.
     pub files: Contents,
     /// At least one.
@@ -44,6 +48,8 @@ pub struct Exit {
     pub signal: Option<i32>,
     pub out_of_memory: bool,
     pub requested: bool,
+    pub cpu_time: Duration,
+    pub peak_memory_bytes: u64,
 }
 
 /// What the `credentials` point is called for.
@@ -63,6 +69,12 @@ pub struct Expectation {
     pub mounts: Option<Vars>,
     pub credentials: Option<Vars>,
     pub resources: Contents,
+    pub task_resources: Contents,
+    pub node_resources: Contents,
+    /// By paths such as `job.group.app.count` and `launch.argv`.
+    pub documents: Contents,
+    /// The names of all that are open.
+    pub debts: Option<Vec<String>>,
     pub files: Contents,
     /// Part of each event.
     pub events: Option<Vec<String>>,

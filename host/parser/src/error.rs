@@ -23,7 +23,8 @@ impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { file, line, column, cause, fix } = self;
         let place = if *line == 0 { String::new() } else { format!(":{line}:{column}") };
-        format!("{file}{place}: {cause}; {fix}").chars().try_for_each(|c| {
+        let separator = if fix.is_empty() { "" } else { "; " };
+        format!("{file}{place}: {cause}{separator}{fix}").chars().try_for_each(|c| {
             if c.is_control() { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
         })
     }

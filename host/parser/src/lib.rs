@@ -1,16 +1,20 @@
 //! Reads job, volume and config files, and hooks' test cases, into `piton_spec`'s plain data.
 
+mod case_file;
 pub mod cases;
+mod draft;
 mod error;
 mod lang;
 mod parse;
+mod patch;
 mod source;
 
+pub use case_file::parse_cases;
+pub use draft::{JobDraft, JobText, parse_job};
 pub use error::FileError;
-pub use parse::cases::parse_cases;
 pub use parse::{
-    FileKind, JobInputs, declared_variables, parse_config, parse_job, parse_job_reading,
-    parse_volume, read_config, sniff,
+    FileKind, JobInputs, Owned, declared_variables, parse_config, parse_manifest, parse_volume,
+    read_config, sniff,
 };
 pub use source::{Parsed, SourceFile};
 

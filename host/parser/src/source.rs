@@ -41,12 +41,7 @@ impl SourceFile {
     }
 
     pub fn read_from(name: String, file: io::Result<impl Read>) -> Result<Self, FileError> {
-        let mut bytes = Vec::new();
-        file.and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|e| {
-                FileError::whole(&name, format!("cannot read the file: {e}"), "check the path")
-            })?;
-        check_size(&name, bytes.len())?;
+        let bytes = read_bytes(&name, file)?;
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         let file = Self::new(name, text);
         match file.text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
@@ -61,8 +56,9 @@ impl SourceFile {
         if let Some(at) = self.text.find('\0') {
             return Err(self.error(Problem::new(at, "this is a NUL, as in UTF-16", SAVE_AS_UTF8)));
         }
-        let mut text =
-            self.text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        // Among line feeds, a lone carriage return is part of a string.
+        let line_end = if self.text.contains('\n') { "\r\n" } else { "\r" };
+        let mut text = self.text.trim_start_matches('\u{feff}').replace(line_end, "\n");
         if !text.ends_with('\n') {
             text.push('\n');
         }
@@ -75,12 +71,20 @@ impl SourceFile {
         parse: impl FnOnce(&Self) -> Result<T, FileError> + Send,
     ) -> Result<T, FileError> {
         let file = self.normalised()?;
+        self.isolated(|| parse(&file))
+    }
+
+    /// As [`SourceFile::guarded`], for a later step of parsing this file.
+    pub(crate) fn isolated<T: Send>(
+        &self,
+        parse: impl FnOnce() -> Result<T, FileError> + Send,
+    ) -> Result<T, FileError> {
         let failed = |cause: String, fix| FileError::whole(&self.name, cause, fix);
         thread::scope(|scope| {
             thread::Builder::new()
                 .name("parser".into())
                 .stack_size(PARSER_STACK_BYTES)
-                .spawn_scoped(scope, || parse(&file))
+                .spawn_scoped(scope, parse)
                 .map_err(|e| failed(format!("cannot start the parser: {e}"), "try again"))?
                 .join()
                 .map_err(|_| failed("the parser failed".into(), "please report this as a bug"))?
@@ -104,6 +108,14 @@ impl fmt::Debug for SourceFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SourceFile").field("name", &self.name).finish_non_exhaustive()
     }
+}
+
+pub(crate) fn read_bytes(name: &str, file: io::Result<impl Read>) -> Result<Vec<u8>, FileError> {
+    let mut bytes = Vec::new();
+    file.and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(
+        |e| FileError::whole(name, format!("cannot read the file: {e}"), "check the path"),
+    )?;
+    check_size(name, bytes.len()).map(|()| bytes)
 }
 
 const SAVE_AS_UTF8: &str = "save the file as UTF-8";

@@ -12,7 +12,7 @@ use crate::limits::{clip, clip_start};
 use crate::types::Error;
 
 pub enum Answer {
-    Done(Effects),
+    Done(Box<Effects>),
     Retry { reason: String, delay: Duration, wakes: Vec<Wake> },
     Failed(Fault),
 }
@@ -49,7 +49,7 @@ pub fn answer(call: &mut HookCall, outcome: wasmtime::Result<Result<(), Error>>)
         detail = format!("\nstderr:\n{}", clip_start(stderr.trim_end()));
     }
     let (cause, recoverable) = match outcome {
-        Ok(Ok(())) => return Answer::Done(std::mem::take(&mut call.effects)),
+        Ok(Ok(())) => return Answer::Done(std::mem::take(&mut call.effects).into()),
         Ok(Err(Error::Retry(retry))) => {
             let delay = Duration::from_millis(retry.delay_ms.into());
             let wakes = std::mem::take(&mut call.wakes);

@@ -34,7 +34,8 @@ impl Background {
         let mut place = Err(0);
         self.0.send_modify(|queues| {
             let queue = queues.entry(hook.clone()).or_default();
-            let comes_once = matches!(point, Point::Stop | Point::Postrun | Point::Destroy);
+            let comes_once =
+                matches!(point, Point::Stop | Point::Postrun | Point::Destroy | Point::Settle);
             place = if queue.length >= MAX_QUEUED_CALLS && !comes_once {
                 queue.dropped += 1;
                 Err(queue.dropped)

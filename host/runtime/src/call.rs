@@ -1,28 +1,35 @@
 //! The host's side of one call, which every capability builds on.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use piton_driver::Process;
+use piton_spec::facts::NodeFacts;
 use piton_spec::hook::Grants;
 use piton_spec::secret::{Secret, Secrets, redact};
 use piton_state::report::{Bus, Event, EventKind, Spans};
-use piton_volumes::{Catalog, ClaimOwner, Credentials, Wake};
+use piton_state::store::Store;
+use piton_volumes::{Catalog, ClaimOwner, Credentials, VolumeError, Wake};
 use wasmtime::component::{Resource, ResourceTable};
 
+use crate::component::Description;
 use crate::definition::Definition;
 use crate::grant::Grant;
-use crate::limits::{Limiter, MAX_HANDLES, MAX_HEAVY_HANDLES, MAX_OUTPUT_BYTES, clip};
+use crate::ledger::Ledger;
+use crate::limits::{Limiter, MAX_HANDLES, MAX_HEAVY_HANDLES, MAX_OUTPUT_BYTES, MAX_WAKES, clip};
 use crate::output::Output;
 use crate::outputs::Outputs;
 use crate::point::Point;
-use crate::resources::MAX_VALUE_BYTES;
+use crate::resources::{MAX_VALUE_BYTES, Resources};
 use crate::subject::{AllocScope, Subject, TaskScope};
-use crate::types::Error;
+use crate::submission::JobPatch;
+use crate::types::{Error, Retry};
+use crate::wakes::{WakeBook, WakeRequest, Wakes};
 
 /// How much text one call may mark as secret.
 const MAX_HIDDEN: usize = 1024;
@@ -37,6 +44,14 @@ pub struct Services {
     pub catalog: Arc<Catalog>,
     pub claims: Arc<dyn ClaimOwner>,
     pub bus: Bus,
+    pub store: Store,
+    pub facts: Arc<NodeFacts>,
+    /// The placer that owns the jobs and their claims, unless that is Piton's own.
+    pub other_placer: Option<&'static str>,
+    pub node_resources: Arc<Resources>,
+    pub wake_book: Arc<WakeBook>,
+    pub node_wakes: Wakes,
+    pub debts: Arc<Ledger>,
     /// What capabilities keep from one call to the next.
     pub shared: Mutex<States>,
 }
@@ -62,6 +77,20 @@ impl States {
     }
 }
 
+/// Calls the points that lie inside a CSI step.
+pub trait Nested: Credentials {
+    /// Returns the secrets that the hooks supplied. An error holds the step back.
+    fn call(&self, point: Point, subject: Subject) -> BoxFuture<'_, Result<Secrets, VolumeError>>;
+}
+
+/// Whose resources or tick are meant.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Task,
+    Allocation,
+    Node,
+}
+
 /// Which call is made.
 #[derive(Clone)]
 pub struct Request {
@@ -71,14 +100,14 @@ pub struct Request {
     pub attempt: u32,
     /// Whether nobody waits for this call, so that nobody could use its outputs.
     pub in_background: bool,
-    /// Supplies the secrets for the CSI steps that the call takes.
-    pub credentials: Option<Arc<dyn Credentials>>,
+    /// Without it, the call can reach no plugin.
+    pub nested: Option<Arc<dyn Nested>>,
 }
 
 impl Request {
     /// A first attempt that somebody waits for, and that takes no CSI step.
     pub fn new(point: Point, subject: Subject) -> Self {
-        Self { point, subject, attempt: 0, in_background: false, credentials: None }
+        Self { point, subject, attempt: 0, in_background: false, nested: None }
     }
 }
 
@@ -86,6 +115,7 @@ impl Request {
 pub struct HookCall {
     pub services: Arc<Services>,
     pub hook: Arc<Definition>,
+    pub description: Arc<Description>,
     pub request: Request,
     pub effects: Effects,
     /// What may end the wait early, if the hook answers "retry".
@@ -107,18 +137,25 @@ pub struct HookCall {
 pub struct Effects {
     pub outputs: Outputs,
     pub state: Option<Option<Bytes>>,
-    pub tick: Option<Duration>,
+    pub ticks: BTreeMap<Scope, WakeRequest>,
+    pub job_patch: Option<JobPatch>,
     pub credentials: Secrets,
 }
 
 impl HookCall {
-    pub fn new(services: Arc<Services>, hook: Arc<Definition>, request: Request) -> Self {
+    pub fn new(
+        services: Arc<Services>,
+        hook: Arc<Definition>,
+        description: Arc<Description>,
+        request: Request,
+    ) -> Self {
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
         Self {
             limiter: Limiter::new(hook.memory_bytes),
             services,
             hook,
+            description,
             request,
             effects: Effects::default(),
             wakes: Vec::new(),
@@ -220,9 +257,24 @@ impl HookCall {
     pub fn starting_task(&mut self) -> Result<Arc<TaskScope>, Error> {
         if self.request.point != Point::Prestart || self.request.in_background {
             return self
-                .refuse("variables and mounts are set at prestart, and not in the background");
+                .refuse("variables and mounts are set at prestart, as is the launch, and not in the background");
         }
         self.task()
+    }
+
+    /// Refuses what would outlast a call that only checks something.
+    pub fn require_lasting(&mut self) -> Result<(), Error> {
+        match self.subject() {
+            Subject::None | Subject::Validation(_) => {
+                self.refuse("this point can store and owe nothing")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Lets this end the wait early, if the hook answers "retry".
+    pub fn wake_on(&mut self, wake: impl IntoIterator<Item = Wake>) {
+        self.wakes.extend(wake.into_iter().take(MAX_WAKES.saturating_sub(self.wakes.len())));
     }
 
     pub fn process(&mut self) -> Result<Process, Error> {
@@ -261,6 +313,11 @@ impl HookCall {
         self.heavy_handles -= 1;
         Ok(())
     }
+}
+
+/// For an obstacle that passes, such as a full disk. The timer only backs up the call's wakes.
+pub fn try_later(reason: impl Display) -> Error {
+    Error::Retry(Retry { reason: reason.to_string(), delay_ms: 2000 })
 }
 
 pub fn not_running() -> Error {

@@ -16,8 +16,6 @@ use tokio::io::AsyncWriteExt;
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine, bail, format_err};
 
-use crate::component::check_header;
-
 /// The `argv[0]` under which this executable is the compiler.
 const COMPILER_NAME: &str = "piton-compile";
 piton_os::helper!(COMPILER_NAME, compiler_main);
@@ -57,7 +55,6 @@ pub async fn load(
     digest: &str,
     component: &Bytes,
 ) -> wasmtime::Result<Component> {
-    check_header(component).map_err(wasmtime::Error::msg)?;
     let mut compatibility = std::hash::DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut compatibility);
     let path = cache_dir.join(format!("{digest}-{:016x}.cwasm", compatibility.finish()));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use piton_spec::hook::{Grants, HookSpec, OnFailure, SecretSource, Select, Source};
 use piton_spec::id::HookName;
+use piton_spec::manifest::Manifest;
 use piton_spec::wording::suggest;
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +41,19 @@ pub struct Definition {
 }
 
 impl Definition {
-    pub fn new(spec: HookSpec, source: &Source, digest: String) -> Self {
+    /// What the block leaves unset comes from the first of `manifests` that has it.
+    pub fn new(
+        mut spec: HookSpec,
+        source: &Source,
+        digest: String,
+        manifests: &[&Manifest],
+    ) -> Self {
+        for manifest in manifests {
+            spec.order = spec.order.or(manifest.order);
+            spec.on_failure = spec.on_failure.or(manifest.on_failure);
+            spec.timeout = spec.timeout.or(manifest.timeout);
+            spec.cleanup_wait = spec.cleanup_wait.or(manifest.cleanup_wait);
+        }
         Self {
             name: spec.name,
             source: describe(source),
@@ -69,7 +82,7 @@ pub fn describe(source: &Source) -> String {
     }
 }
 
-/// Lays the config's blocks over the default ones, and leaves out the hooks that are turned off.
+/// Lays the config's blocks over the default ones. Each has its source, and some may be turned off.
 pub fn merge(blocks: &[HookSpec]) -> Result<Vec<(HookSpec, Source)>, LoadError> {
     let mut defaults = builtin::defaults();
     let mut merged = Vec::new();
@@ -88,18 +101,17 @@ pub fn merge(blocks: &[HookSpec]) -> Result<Vec<(HookSpec, Source)>, LoadError> 
         let mut spec = block.clone();
         spec.source.get_or_insert_with(|| Source::Builtin(block.name.to_string()));
         if let Some(default) = defaults.extract_if(.., |it| it.name == block.name).next() {
-            // Another component takes the default's place in the order, but not its rights.
+            // Another component takes the default's place, but not its rights.
             if spec.source == default.source {
                 spec.has_default_grants = spec.grants.is_none();
                 spec.grants = spec.grants.or(default.grants);
             }
-            spec.order = spec.order.or(default.order);
-            spec.timeout = spec.timeout.or(default.timeout);
-            spec.cleanup_wait = spec.cleanup_wait.or(default.cleanup_wait);
         }
-        builtin::complete(&mut spec);
         merged.push(spec);
     }
-    let enabled = defaults.into_iter().chain(merged).filter(|spec| spec.enabled);
-    Ok(enabled.filter_map(|spec| Some((spec.clone(), spec.source?))).collect())
+    Ok(defaults
+        .into_iter()
+        .chain(merged)
+        .filter_map(|spec| Some((spec.clone(), spec.source?)))
+        .collect())
 }

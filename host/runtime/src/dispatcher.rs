@@ -6,66 +6,43 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::future::{BoxFuture, maybe_done};
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
-use piton_os::sync::backoff;
 use piton_spec::hook::OnFailure;
-use piton_spec::id::HookName;
-use piton_spec::secret::Secrets;
 use piton_spec::units::format_duration;
-use piton_state::report::{Bus, Event, EventKind, Spans};
-use piton_volumes::{Caller, Credentials, SecretsRequest, VolumeError};
+use piton_state::report::Spans;
+use piton_volumes::Caller;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use crate::answer::{Answer, Fault};
-use crate::call::{Effects, Request};
-use crate::capability::{csi, overrides};
+use crate::attempt::{Failure, FailureKind, attempt, report};
+use crate::call::Request;
+use crate::capability::csi;
 use crate::hook::Hook;
+use crate::limits::MIN_DELAY;
+use crate::nested::NestedPoints;
 use crate::point::Point;
 use crate::registry::Registry;
-use crate::subject::{AllocScope, Subject};
-
-/// The shortest pause before a retry or a tick, so that no hook keeps the agent spinning.
-const MIN_DELAY: Duration = Duration::from_millis(1);
+use crate::subject::Subject;
 
 /// How long a shutdown waits for the calls in the background.
 const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(30);
-
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("hook \"{hook}\" failed at {point}: {cause}")]
-pub struct Failure {
-    pub hook: HookName,
-    pub point: Point,
-    pub cause: String,
-    pub kind: FailureKind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum FailureKind {
-    /// Trying again cannot help.
-    Fatal,
-    Recoverable,
-    /// The hook was still waiting when the caller gave up. `cause` is what it waited for. This
-    /// alone is not reported as an event.
-    Abandoned,
-}
 
 /// Resolves when the caller no longer wants to wait. It may be polled again after that.
 type GiveUp<'a> = Pin<&'a mut (dyn Future<Output = ()> + Send)>;
 
 /// The futures of its methods may be dropped at any moment, which is how a stop ends a call.
 pub struct Dispatcher {
-    registry: Arc<Registry>,
-    bus: Bus,
-    background: TaskTracker,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) background: TaskTracker,
 }
 
 impl Dispatcher {
-    pub fn new(registry: Arc<Registry>, bus: Bus) -> Arc<Self> {
-        Arc::new(Self { registry, bus, background: TaskTracker::new() })
+    pub fn new(registry: Arc<Registry>) -> Arc<Self> {
+        Arc::new(Self { registry, background: TaskTracker::new() })
     }
 
     /// Calls a point's hooks. A setup point stops at the first failure that is not to be ignored.
@@ -82,52 +59,53 @@ impl Dispatcher {
         subject: &Subject,
         give_up: impl Future<Output = ()> + Send,
     ) -> Result<(), Failure> {
-        let mut give_up = pin!(maybe_done(give_up));
-        for hook in self.registry.hooks_for(point, subject) {
-            let request = self.request(point, subject);
-            if hook.definition.background && subject.alloc().is_some() {
-                self.call_in_background(hook, request);
-                continue;
-            }
-            let stops = point.is_setup() && hook.definition.on_failure == OnFailure::Fail;
-            match Box::pin(self.retry(hook, request, give_up.as_mut())).await {
-                Err(failure) if stops || failure.kind == FailureKind::Abandoned => {
-                    return Err(failure);
-                }
-                _ => {}
-            }
+        match self.registry.hooks_for(point, subject) {
+            hooks if hooks.is_empty() => Ok(()),
+            hooks => self.call_these(hooks, point, subject, Box::pin(give_up)).await,
         }
-        Ok(())
+    }
+
+    /// It is boxed, so that a caller's future stays small and its crate does not compile this again.
+    pub(crate) fn call_these<'a>(
+        self: &'a Arc<Self>,
+        hooks: Vec<Arc<Hook>>,
+        point: Point,
+        subject: &'a Subject,
+        give_up: BoxFuture<'a, ()>,
+    ) -> BoxFuture<'a, Result<(), Failure>> {
+        Box::pin(async move {
+            let mut give_up = pin!(maybe_done(give_up));
+            for hook in hooks {
+                let request = self.request(point, subject);
+                if hook.definition.background && subject.alloc().is_some() {
+                    self.call_in_background(hook, request);
+                    continue;
+                }
+                let stops = point.is_setup() && hook.definition.on_failure == OnFailure::Fail;
+                match self.retry(hook, request, give_up.as_mut()).await {
+                    Err(failure) if stops || failure.kind == FailureKind::Abandoned => {
+                        return Err(failure);
+                    }
+                    _ => {}
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Repeats `postrun` for the hooks that can release claims, and says whether there are any.
     pub async fn repeat_release(self: &Arc<Self>, subject: &Subject) -> bool {
         let mut hooks = self.registry.hooks_for(Point::Postrun, subject);
         hooks.retain(|hook| csi::GRANT.is_in(&hook.definition.grants));
-        for hook in &hooks {
-            let request = self.request(Point::Postrun, subject);
-            _ = self.retry(hook.clone(), request, pin!(pending())).await;
-        }
-        !hooks.is_empty()
-    }
-
-    /// Makes one hook's tick, and returns when to repeat it if it did not succeed. It never waits,
-    /// so that it holds up no other hook's tick.
-    pub async fn tick(self: &Arc<Self>, hook: &Hook, subject: &Subject) -> Option<Duration> {
-        let request = self.request(Point::Tick, subject);
-        match self.attempt(hook, request.clone()).await {
-            Answer::Done(_) => None,
-            Answer::Retry { delay, .. } => Some(delay.max(MIN_DELAY)),
-            Answer::Failed(fault) => {
-                self.report(hook, &request, fault);
-                Some(backoff(u32::MAX))
-            }
-        }
+        let has_any = !hooks.is_empty();
+        _ = self.call_these(hooks, Point::Postrun, subject, Box::pin(pending())).await;
+        has_any
     }
 
     /// For the CSI calls of an operator's command.
-    pub fn operator(self: &Arc<Self>) -> Caller {
-        Caller { credentials: self.credentials(None), spans: Spans::default() }
+    pub fn operator(&self) -> Caller {
+        let credentials = Arc::new(NestedPoints { registry: self.registry.clone(), alloc: None });
+        Caller { credentials, spans: Spans::default() }
     }
 
     /// Waits a while for the calls that run in the background.
@@ -138,13 +116,10 @@ impl Dispatcher {
         }
     }
 
-    fn credentials(self: &Arc<Self>, alloc: Option<Arc<AllocScope>>) -> Arc<dyn Credentials> {
-        Arc::new(HookCredentials { dispatcher: self.clone(), alloc })
-    }
-
-    fn request(self: &Arc<Self>, point: Point, subject: &Subject) -> Request {
-        let credentials = Some(self.credentials(subject.alloc().cloned()));
-        Request { credentials, ..Request::new(point, subject.clone()) }
+    pub(crate) fn request(&self, point: Point, subject: &Subject) -> Request {
+        let nested =
+            NestedPoints { registry: self.registry.clone(), alloc: subject.alloc().cloned() };
+        Request { nested: Some(Arc::new(nested)), ..Request::new(point, subject.clone()) }
     }
 
     fn call_in_background(self: &Arc<Self>, hook: Arc<Hook>, request: Request) {
@@ -162,7 +137,7 @@ impl Dispatcher {
                 hook.stats.dropped.fetch_add(1, Relaxed);
                 if dropped.is_power_of_two() {
                     let cause = format!("it cannot keep up, and has missed {dropped} call(s)");
-                    self.report(&hook, &request, Fault::recoverable(cause));
+                    report(self.registry.services(), &hook, &request, Fault::recoverable(cause));
                 }
             }
         }
@@ -179,7 +154,7 @@ impl Dispatcher {
         let max_wait = match point {
             Point::Shutdown => Some(Duration::ZERO),
             // The operator's command is waiting.
-            Point::Admit => Some(hook.definition.timeout),
+            Point::Mutate | Point::Admit => Some(hook.definition.timeout),
             _ if !point.is_setup() || request.in_background => Some(hook.definition.cleanup_wait),
             _ => None,
         };
@@ -187,11 +162,12 @@ impl Dispatcher {
         let waiting_alloc = subject.alloc().filter(|_| !request.in_background);
         let wait = waiting_alloc.map(|alloc| alloc.journal.wait(subject.task_name()));
         let fault = loop {
-            let (reason, delay, wakes) = match self.attempt(&hook, request.clone()).await {
-                Answer::Done(_) => return Ok(()),
-                Answer::Failed(fault) => break fault,
-                Answer::Retry { reason, delay, wakes } => (reason, delay, wakes),
-            };
+            let (reason, delay, wakes) =
+                match attempt(self.registry.services(), &hook, &request).await {
+                    Answer::Done(_) => return Ok(()),
+                    Answer::Failed(fault) => break fault,
+                    Answer::Retry { reason, delay, wakes } => (reason, delay, wakes),
+                };
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 let waited = format_duration(max_wait.unwrap_or_default());
                 break Fault::recoverable(format!("still waiting after {waited}: {reason}"));
@@ -217,83 +193,6 @@ impl Dispatcher {
                 None => return Ok(()),
             }
         };
-        Err(self.report(&hook, &request, fault))
-    }
-
-    /// Calls a hook once, and applies its effects if it succeeds.
-    async fn attempt(&self, hook: &Hook, request: Request) -> Answer {
-        let subject = request.subject.clone();
-        match hook.invoke(request).await {
-            Answer::Done(effects) => match apply(hook, &subject, effects).await {
-                Ok(()) => Answer::Done(Effects::default()),
-                Err(fault) => Answer::Failed(fault),
-            },
-            other => other,
-        }
-    }
-
-    fn report(&self, hook: &Hook, request: &Request, fault: Fault) -> Failure {
-        let Fault { cause, detail, recoverable } = fault;
-        let kind = if recoverable { FailureKind::Recoverable } else { FailureKind::Fatal };
-        let failure = Failure { hook: hook.name().clone(), point: request.point, cause, kind };
-        let event = Event::new(EventKind::HookFailed, format!("{failure}{detail}"));
-        request.subject.report(&self.bus, hook.name(), event);
-        failure
-    }
-}
-
-/// Applies all of a successful call's effects, or none.
-async fn apply(hook: &Hook, subject: &Subject, effects: Effects) -> Result<(), Fault> {
-    let task = subject.task().map(|task| &task.live);
-    let outputs = task
-        .filter(|_| !effects.outputs.is_empty())
-        .map(|task| overrides::merge(task.outputs(), effects.outputs, &hook.definition.grants));
-    let outputs = outputs.transpose().map_err(Fault::fatal)?;
-    if let (Some(state), Some(alloc)) = (effects.state, subject.alloc()) {
-        let saved = alloc.resources.set_state(hook.name(), subject.task_name(), state).await;
-        saved.map_err(|error| Fault::recoverable(error.to_string()))?;
-    }
-    if let Some(task) = task {
-        outputs.into_iter().for_each(|outputs| task.set_outputs(outputs));
-        effects.tick.iter().for_each(|delay| task.request_tick(hook.name(), MIN_DELAY.max(*delay)));
-    }
-    Ok(())
-}
-
-/// The `credentials` point, as the CSI client asks for it.
-struct HookCredentials {
-    dispatcher: Arc<Dispatcher>,
-    alloc: Option<Arc<AllocScope>>,
-}
-
-impl Credentials for HookCredentials {
-    /// Nothing waits here, since the volume is locked: the step that needed the secrets is retried.
-    fn supply(&self, call: SecretsRequest) -> BoxFuture<'_, Result<Secrets, VolumeError>> {
-        let subject = Subject::VolumeCall(Arc::new(call), self.alloc.clone());
-        let request = Request::new(Point::Credentials, subject);
-        let supply = async move {
-            let mut secrets = Secrets::new();
-            for hook in self.dispatcher.registry.hooks_for(request.point, &request.subject) {
-                let failure = match hook.invoke(request.clone()).await {
-                    Answer::Done(effects) => {
-                        secrets.extend(effects.credentials);
-                        continue;
-                    }
-                    Answer::Retry { reason, .. } => {
-                        return Err(VolumeError::Busy(format!("{}: {reason}", hook.name()), None));
-                    }
-                    Answer::Failed(fault) => self.dispatcher.report(&hook, &request, fault),
-                };
-                match (hook.definition.on_failure, failure.kind) {
-                    (OnFailure::Ignore, _) => {}
-                    (_, FailureKind::Fatal) => {
-                        return Err(VolumeError::Refused(failure.to_string()));
-                    }
-                    _ => return Err(VolumeError::Busy(failure.to_string(), None)),
-                }
-            }
-            Ok(secrets)
-        };
-        supply.boxed()
+        Err(report(self.registry.services(), &hook, &request, fault))
     }
 }

@@ -39,7 +39,11 @@ impl Grant {
         self.refuse_unless(grants.entries(self.name).any(covers), format_args!("[{wanted:?}]"))
     }
 
-    fn refuse_unless(&self, is_allowed: bool, value: impl Display) -> Result<(), String> {
+    pub(crate) fn refuse_unless(
+        &self,
+        is_allowed: bool,
+        value: impl Display,
+    ) -> Result<(), String> {
         let Self { name, allows, .. } = self;
         if is_allowed {
             return Ok(());
@@ -55,6 +59,7 @@ impl Grant {
             GrantForm::Flag => "true".into(),
             GrantForm::Access => r#""read" or "write""#.into(),
             GrantForm::Paths => r#"["PATH"]"#.into(),
+            GrantForm::Commands => r#"{ NAME = ["/PATH", "ARGUMENT"] }"#.into(),
             GrantForm::Names { example, .. } => format!("[{example:?}]"),
         };
         format!("{} = {value}", self.name)

@@ -6,38 +6,49 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Instant, SystemTime};
 
+use bytes::Bytes;
 use futures::FutureExt;
+use futures::future::BoxFuture;
+use piton_parser::Owned;
+use piton_spec::facts::NodeFacts;
 use piton_spec::id::HookName;
 use piton_spec::job::{Job, Task};
 use piton_state::report::Span;
 use piton_volumes::SecretsRequest;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 use tracing::Instrument;
-use wasmtime::component::{
-    Component, ComponentExportIndex, Instance, InstancePre, Resource, TypedFunc,
-};
+use wasmtime::component::{ComponentExportIndex, Instance, InstancePre, Resource, TypedFunc};
 use wasmtime::{Store, bail, format_err};
 
 use crate::answer::{Answer, Fault, TimedOut, answer};
 use crate::call::{HookCall, Request, Services};
-use crate::capability::{self, TaskHandle};
+use crate::capability::{self, StagedHandle, TaskHandle};
+use crate::code::Code;
+use crate::component::Description;
+use crate::debt::Debt;
 use crate::definition::Definition;
-use crate::engine::Engine;
+use crate::error::LoadError;
 use crate::point::{Argument, Point};
 use crate::subject::{AllocScope, Subject};
+use crate::submission::Validation;
 use crate::throttle::Throttle;
 use crate::types::Error;
 use crate::{component, select};
 
 pub struct Hook {
     pub definition: Arc<Definition>,
+    pub description: Arc<Description>,
     pub stats: Stats,
-    engine: Arc<Engine>,
+    code: Code,
     services: Arc<Services>,
-    points: BTreeMap<Point, ComponentExportIndex>,
-    instance: InstancePre<HookCall>,
+    linked: OnceCell<Linked>,
     slots: Semaphore,
     throttle: Throttle,
+}
+
+struct Linked {
+    instance: InstancePre<HookCall>,
+    points: BTreeMap<Point, ComponentExportIndex>,
 }
 
 /// Counted since the hook was loaded.
@@ -52,49 +63,61 @@ pub struct Stats {
 }
 
 impl Hook {
-    /// Links a component, and proves on one instance that its points can be called.
-    pub(crate) async fn new(
-        engine: Arc<Engine>,
+    pub(crate) fn new(
+        code: Code,
         services: Arc<Services>,
         definition: Definition,
-        component: &Component,
-    ) -> wasmtime::Result<Self> {
-        let kind = component.component_type();
-        let exports = kind.exports(component.engine()).map(|(name, _)| name);
-        let mut points = BTreeMap::new();
-        for (point, export) in component::points(exports).map_err(wasmtime::Error::msg)? {
-            let interface = component.get_export_index(None, export);
-            let run = interface.and_then(|it| component.get_export_index(Some(&it), "run"));
-            points.insert(point, run.ok_or_else(|| format_err!("its {point} has no `run`"))?);
-        }
+        description: Arc<Description>,
+    ) -> Result<Self, LoadError> {
         let Definition { select, grants, .. } = &definition;
         let by_volume = !select.volume.is_empty() || !select.plugin.is_empty();
-        if by_volume && !points.contains_key(&Point::Credentials) {
-            bail!(
-                "it has no credentials point, so selecting by volume or plugin would narrow \
-                 nothing; select by job or task, or use its config"
-            );
-        }
-        let instance = engine.linker.instantiate_pre(component)?;
-        for (import, _) in kind.imports(component.engine()) {
-            let mut capabilities = capability::ALL.iter();
-            capabilities
-                .try_for_each(|it| it.check_import(component::unversioned(import), grants))
-                .map_err(wasmtime::Error::msg)?;
+        let mut arguments = description.points.keys().map(|point| point.argument());
+        if by_volume
+            && !arguments.any(|it| matches!(it, Argument::VolumeCall | Argument::StagedVolume))
+        {
+            let why = "it has no credentials point and none around staging, so selecting by volume \
+                       or plugin would narrow nothing; select by job or task, or use its config";
+            return Err(LoadError::new(&definition.name, why));
         }
         let max_calls = capability::ALL.iter().map(|it| it.max_calls(grants)).fold(0, usize::max);
-        let hook = Self {
+        Ok(Self {
             definition: Arc::new(definition),
+            description,
             stats: Stats::default(),
-            engine,
+            code,
             services,
-            points,
-            instance,
+            linked: OnceCell::new(),
             slots: Semaphore::new(max_calls),
             throttle: Throttle::default(),
-        };
-        hook.check_types().await?;
-        Ok(hook)
+        })
+    }
+
+    /// A config has to be checked as it is loaded, which takes the compiled hook.
+    pub(crate) fn can_compile_later(&self) -> bool {
+        self.description.manifest.only_with_blocks && self.definition.config == "{}"
+    }
+
+    /// Does nothing if it has been compiled.
+    pub(crate) async fn compile(&self, bytes: Option<Bytes>) -> Result<(), LoadError> {
+        self.linked(bytes).await.map(drop)
+    }
+
+    /// Has the hook judge its config. `owned` is for the jobs that it may try out.
+    pub(crate) async fn check_config(&self, owned: Owned) -> Result<(), LoadError> {
+        self.compile(None).await?;
+        let checked = self.validate(Arc::new(Validation::of_config(owned))).await;
+        checked.map_err(|cause| LoadError::new(self.name(), cause))
+    }
+
+    pub(crate) async fn validate(&self, validation: Arc<Validation>) -> Result<(), String> {
+        if !self.has(Point::Validate) {
+            return Ok(());
+        }
+        match self.invoke(Request::new(Point::Validate, Subject::Validation(validation))).await {
+            Answer::Done(_) => Ok(()),
+            Answer::Retry { reason, .. } => Err(reason),
+            Answer::Failed(Fault { cause, detail, .. }) => Err(cause + &detail),
+        }
     }
 
     pub fn name(&self) -> &HookName {
@@ -102,11 +125,16 @@ impl Hook {
     }
 
     pub fn points(&self) -> impl Iterator<Item = Point> {
-        self.points.keys().copied()
+        self.description.points.keys().copied()
     }
 
     pub fn has(&self, point: Point) -> bool {
-        self.points.contains_key(&point)
+        self.description.points.contains_key(&point)
+    }
+
+    pub(crate) fn applies(&self, point: Point, subject: &Subject) -> bool {
+        self.has(point)
+            && select::matches(&self.definition.select, &self.description.manifest, subject)
     }
 
     /// Whether it is called for this task, whose job has only the task's own group.
@@ -115,16 +143,25 @@ impl Hook {
     }
 
     /// Dropping the future ends the call. A CSI step or a commit that it began still finishes.
-    pub(crate) async fn invoke(&self, request: Request) -> Answer {
-        let _slots = (self.slots.acquire().await, self.engine.slots.acquire().await);
+    pub(crate) fn invoke(&self, request: Request) -> BoxFuture<'_, Answer> {
+        // Boxed, so that the crates above do not each compile all of wasmtime's calling code again.
+        Box::pin(self.call(request))
+    }
+
+    async fn call(&self, request: Request) -> Answer {
+        let linked = match self.linked(None).await {
+            Ok(linked) => linked,
+            Err(error) => return Answer::Failed(Fault::recoverable(error.to_string())),
+        };
+        let _slots = (self.slots.acquire().await, self.code.engine.slots.acquire().await);
         let (start, clock) = (SystemTime::now(), Instant::now());
         let (point, mut store) = (request.point, self.store(request));
         let mut is_prepared = false;
         let run = async {
             prepare(store.data_mut()).await?;
             is_prepared = true;
-            let instance = self.instance.instantiate_async(&mut store).await?;
-            let run = self.points.get(&point).ok_or_else(|| format_err!("no such point"))?;
+            let instance = linked.instance.instantiate_async(&mut store).await?;
+            let run = linked.points.get(&point).ok_or_else(|| format_err!("no such point"))?;
             call_point(&mut store, instance, run).await
         };
         let span = tracing::info_span!("hook", name = &**self.name(), %point);
@@ -143,10 +180,12 @@ impl Hook {
         };
         tracing::debug!(parent: &span, ?duration, outcome, "hook call");
         let nanos = duration.as_nanos().try_into().unwrap_or(u64::MAX);
-        self.stats.calls.fetch_add(1, Relaxed);
-        self.stats.failures.fetch_add(matches!(answer, Answer::Failed(_)).into(), Relaxed);
-        self.stats.total_nanos.fetch_add(nanos, Relaxed);
-        self.stats.max_nanos.fetch_max(nanos, Relaxed);
+        if !matches!(call.subject(), Subject::Validation(it) if it.block.is_none()) {
+            self.stats.calls.fetch_add(1, Relaxed);
+            self.stats.failures.fetch_add(matches!(answer, Answer::Failed(_)).into(), Relaxed);
+            self.stats.total_nanos.fetch_add(nanos, Relaxed);
+            self.stats.max_nanos.fetch_max(nanos, Relaxed);
+        }
         if let Some(alloc) = call.subject().alloc() {
             alloc.journal.trace(Span {
                 name: point.into(),
@@ -161,13 +200,41 @@ impl Hook {
         answer
     }
 
+    async fn linked(&self, bytes: Option<Bytes>) -> Result<&Linked, LoadError> {
+        let linked = self.linked.get_or_try_init(|| Box::pin(self.link(bytes))).await;
+        linked.map_err(|cause| {
+            LoadError::new(self.name(), format!("{}: {cause:#}", self.definition.source))
+        })
+    }
+
+    async fn link(&self, bytes: Option<Bytes>) -> wasmtime::Result<Linked> {
+        let component = self.code.compile(&self.definition, bytes, &self.services.bus).await?;
+        let mut points = BTreeMap::new();
+        for (point, export) in &self.description.points {
+            let interface = component.get_export_index(None, export);
+            let run = interface.and_then(|it| component.get_export_index(Some(&it), "run"));
+            points.insert(*point, run.ok_or_else(|| format_err!("its {point} has no `run`"))?);
+        }
+        let instance = self.code.engine.linker.instantiate_pre(&component)?;
+        for (import, _) in component.component_type().imports(component.engine()) {
+            let (import, grants) = (component::unversioned(import), &self.definition.grants);
+            let mut capabilities = capability::ALL.iter();
+            capabilities
+                .try_for_each(|it| it.check_import(import, grants))
+                .map_err(wasmtime::Error::msg)?;
+        }
+        let linked = Linked { instance, points };
+        self.check_types(&linked).await?;
+        Ok(linked)
+    }
+
     /// Instantiates it once, since only that checks the types of its exports.
-    async fn check_types(&self) -> wasmtime::Result<()> {
-        let _slot = self.engine.slots.acquire().await;
+    async fn check_types(&self, linked: &Linked) -> wasmtime::Result<()> {
+        let _slot = self.code.engine.slots.acquire().await;
         let store = &mut self.store(Request::new(Point::Admit, Subject::None));
         prepare(store.data_mut()).await?;
-        let instance = self.within_limits(self.instance.instantiate_async(&mut *store)).await?;
-        for (point, run) in &self.points {
+        let instance = self.within_limits(linked.instance.instantiate_async(&mut *store)).await?;
+        for (point, run) in &linked.points {
             let typed = match point.argument() {
                 Argument::Job => typed::<Arc<Job>>(store, instance, run).map(drop),
                 Argument::Alloc => typed::<Arc<AllocScope>>(store, instance, run).map(drop),
@@ -175,6 +242,10 @@ impl Hook {
                 Argument::VolumeCall => {
                     typed::<Arc<SecretsRequest>>(store, instance, run).map(drop)
                 }
+                Argument::StagedVolume => typed::<StagedHandle>(store, instance, run).map(drop),
+                Argument::Validation => typed::<Arc<Validation>>(store, instance, run).map(drop),
+                Argument::Node => typed::<Arc<NodeFacts>>(store, instance, run).map(drop),
+                Argument::Debt => typed::<Arc<Debt>>(store, instance, run).map(drop),
             };
             typed.map_err(|error| error.context(format!("its {point} has the wrong type")))?;
         }
@@ -182,7 +253,8 @@ impl Hook {
     }
 
     fn store(&self, request: Request) -> Store<HookCall> {
-        self.engine.store(HookCall::new(self.services.clone(), self.definition.clone(), request))
+        let (hook, description) = (self.definition.clone(), self.description.clone());
+        self.code.engine.store(HookCall::new(self.services.clone(), hook, description, request))
     }
 
     /// The deadline holds whether the guest computes or waits for the host.
@@ -192,7 +264,8 @@ impl Hook {
     ) -> wasmtime::Result<T> {
         let timeout = self.definition.timeout;
         // A guest can reach panics in WASI and in an embedder's functions. They fail only its call.
-        let guest = std::panic::AssertUnwindSafe(self.engine.time_slice(&self.throttle, guest));
+        let guest =
+            std::panic::AssertUnwindSafe(self.code.engine.time_slice(&self.throttle, guest));
         match tokio::time::timeout(timeout, guest.catch_unwind()).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(_)) => bail!("a host function that it called panicked"),
@@ -235,6 +308,16 @@ async fn call_point(
     match store.data().subject().clone() {
         Subject::None => bail!("there is nothing to call it for"),
         Subject::Job(job) => call(store, instance, run, job).await,
+        Subject::Mutation(mutation) => call(store, instance, run, mutation.job()).await,
+        Subject::Validation(validation) => call(store, instance, run, validation).await,
+        Subject::Node => {
+            let facts = store.data().services.facts.clone();
+            call(store, instance, run, facts).await
+        }
+        Subject::Debt(debt, _) => call(store, instance, run, debt).await,
+        Subject::Staged(volume, alloc) => {
+            call(store, instance, run, StagedHandle { volume, alloc }).await
+        }
         Subject::Alloc(alloc) => call(store, instance, run, alloc).await,
         Subject::Task(scope, history) => {
             call(store, instance, run, TaskHandle { scope, history }).await

@@ -6,49 +6,76 @@
 //! | [`Registry`] | Knows which hooks are installed, and which removed ones must still clean up |
 //! | [`Loader`] | Turns a `hook` block into a [`Hook`] |
 //! | [`Hook`] | Makes one call, on a fresh instance and within its limits |
+//! | [`Ledger`] | Holds hooks' debts until they are settled |
 //! | [`capability`] | What a hook can call back: one module each |
 //!
-//! The one long-running thread is the [`Engine`]'s clock, which sleeps while no hook runs.
+//! The one long-running thread is the [`Engine`]'s clock, which sleeps while no hook runs. The node
+//! runs [`settle_debts`] and [`tick_node`], and each allocation and task its own [`tick`].
 
 mod answer;
+mod attempt;
 mod background;
 mod builtin;
 mod call;
 pub mod capability;
+mod code;
 mod compile;
 pub mod component;
+mod debt;
 mod definition;
 mod dispatcher;
+pub mod document;
 mod engine;
 mod error;
 mod grant;
+pub mod health;
 mod hook;
+mod launch_patch;
+mod ledger;
 mod limits;
 mod loader;
+mod nested;
 mod output;
 mod outputs;
+mod owners;
 mod point;
 mod refs;
 mod registry;
 mod resources;
+mod review;
 mod select;
+mod settler;
 mod subject;
+mod submission;
 mod throttle;
+mod ticker;
 mod types;
+mod wakes;
 
+pub use attempt::{Failure, FailureKind};
 pub use builtin::defaults as default_hooks;
 pub use call::Services;
 pub use capability::extension::{HookContext, Interface};
-pub use dispatcher::{Dispatcher, Failure, FailureKind};
+pub use debt::{Debt, Due};
+pub use dispatcher::Dispatcher;
 pub use engine::Engine;
 pub use error::LoadError;
 pub use hook::Hook;
+pub use launch_patch::LaunchPatch;
+pub use ledger::{DebtStatus, Ledger};
 pub use loader::{Loader, builtin as builtin_component, read_file as read_component};
 pub use outputs::Outputs;
+pub use owners::{Owners, Unserved};
 pub use point::{Argument, Point};
 pub use refs::TaskRef;
 pub use registry::{Installed, Registry};
-pub use resources::{Resources, SavedResources};
+pub use resources::{Commit, Entries, Resources, SavedResources};
+pub use review::{Remarks, check_blocks, mutate};
+pub use settler::{Pause, repeat_until_settled, settle, settle_debts};
 pub use subject::{
-    AllocScope, Condition, History, LastExit, LiveAllocation, LiveTask, Restart, Subject, TaskScope,
+    AllocScope, Condition, History, LastExit, LiveAllocation, LiveTask, PlacementFacts,
+    Predecessor, Restart, Subject, TaskScope,
 };
+pub use submission::Mutation;
+pub use ticker::{tick, tick_node};
+pub use wakes::{SavedWakes, WakeBook, Wakes};

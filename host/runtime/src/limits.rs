@@ -6,6 +6,11 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const DEFAULT_CLEANUP_WAIT: Duration = Duration::from_secs(60);
 pub const DEFAULT_MEMORY_BYTES: u64 = 64 << 20;
 
+/// The shortest pause before a retry or a tick, so that no hook keeps the agent spinning.
+pub const MIN_DELAY: Duration = Duration::from_millis(1);
+/// How many reasons to wake one call keeps.
+pub const MAX_WAKES: usize = 64;
+
 pub const MAX_TABLE_ELEMENTS: usize = 100_000;
 pub const MAX_TABLES: u32 = 8;
 pub const MAX_MEMORIES: u32 = 2;

@@ -2,21 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use piton_image::Images;
 use piton_os::Draft;
 use piton_os::sync::blocking;
 use piton_spec::hook::{HookSpec, Source};
-use piton_state::report::{Event, EventKind};
+use piton_spec::manifest::Manifest;
 use sha2::{Digest, Sha256};
-use wasmtime::component::Component;
 
-use crate::builtin::BUILTINS;
+use crate::builtin::{self, BUILTINS};
 use crate::call::Services;
+use crate::capability::grant_syntax;
+use crate::code::Code;
+use crate::component::Description;
 use crate::definition::{Definition, describe};
 use crate::engine::Engine;
 use crate::error::LoadError;
@@ -24,8 +24,12 @@ use crate::hook::Hook;
 
 const MAX_COMPONENT_BYTES: u64 = 256 << 20;
 
-/// How often a long compile says that it is still going.
-const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+/// A block's component, before it is compiled.
+pub struct Candidate {
+    pub definition: Definition,
+    pub description: Arc<Description>,
+    bytes: Bytes,
+}
 
 pub struct Loader {
     pub engine: Arc<Engine>,
@@ -43,8 +47,9 @@ impl Loader {
         &self,
         spec: HookSpec,
         source: &Source,
-    ) -> Result<(Definition, Bytes), LoadError> {
-        let component = match source.clone() {
+    ) -> Result<Candidate, LoadError> {
+        let refuse = |cause| LoadError::new(&spec.name, format!("{}: {cause}", describe(source)));
+        let bytes = match source.clone() {
             Source::Builtin(name) => builtin(&name),
             Source::File(path) => blocking(move || read_file(&path)).await,
             Source::Oci(reference) => {
@@ -52,27 +57,26 @@ impl Loader {
             }
             Source::Bytes(bytes) => Ok(bytes),
         };
-        let component = component.map_err(|cause| {
-            LoadError::new(&spec.name, format!("{}: {cause}", describe(source)))
-        })?;
-        let digest = hex::encode(Sha256::digest(&component));
-        Ok((Definition::new(spec, source, digest), component))
+        let bytes = bytes.map_err(refuse)?;
+        let description = Arc::new(Description::of(&bytes, &grant_syntax()).map_err(refuse)?);
+        let is_default = builtin::defaults().iter().any(|default| default.name == spec.name);
+        let replaced = is_default.then(|| manifest_of(&Source::Builtin(spec.name.to_string())));
+        let manifests = [&description.manifest, &replaced.flatten().unwrap_or_default()];
+        let definition =
+            Definition::new(spec, source, hex::encode(Sha256::digest(&bytes)), &manifests);
+        Ok(Candidate { definition, description, bytes })
     }
 
-    /// Loads a component, and keeps a copy of it for [`Loader::load_kept`].
-    pub(crate) async fn load(
-        &self,
-        definition: Definition,
-        bytes: Bytes,
-    ) -> Result<Arc<Hook>, LoadError> {
-        let (name, source) = (definition.name.clone(), definition.source.clone());
-        let copy = self.copy_of(&definition);
-        let load = async {
-            let component = self.compile(&definition, &bytes).await?;
-            Hook::new(self.engine.clone(), self.services.clone(), definition, &component).await
-        };
-        let hook =
-            load.await.map_err(|cause| LoadError::new(&name, format!("{source}: {cause:#}")))?;
+    /// Keeps a copy of the component for [`Loader::load_kept`], and compiles it unless that can wait.
+    pub(crate) async fn load(&self, candidate: Candidate) -> Result<Arc<Hook>, LoadError> {
+        let Candidate { definition, description, bytes } = candidate;
+        let (name, copy) = (definition.name.clone(), self.copy_of(&definition));
+        let (engine, cache_dir) = (self.engine.clone(), self.cache_dir.clone());
+        let code = Code { engine, copy: copy.clone(), cache_dir };
+        let hook = Hook::new(code, self.services.clone(), definition, description)?;
+        if !hook.can_compile_later() {
+            hook.compile(Some(bytes.clone())).await?;
+        }
         let keep =
             move || if copy.exists() { Ok(()) } else { Draft::new(&copy)?.with(&bytes)?.finish() };
         blocking(keep).await.map_err(|cause| LoadError::new(&name, cause))?;
@@ -81,9 +85,10 @@ impl Loader {
 
     /// Loads a hook that was installed before, whose source may be gone.
     pub(crate) async fn load_kept(&self, definition: &Definition) -> Result<Arc<Hook>, LoadError> {
-        let bytes = read_file(&self.copy_of(definition))
-            .map_err(|cause| LoadError::new(&definition.name, cause))?;
-        self.load(definition.clone(), bytes).await
+        let refuse = |cause| LoadError::new(&definition.name, cause);
+        let bytes = read_file(&self.copy_of(definition)).map_err(refuse)?;
+        let description = Description::of(&bytes, &grant_syntax()).map_err(refuse)?.into();
+        self.load(Candidate { definition: definition.clone(), description, bytes }).await
     }
 
     /// Removes the copies of all other components, and their machine code unless its cache is
@@ -101,22 +106,17 @@ impl Loader {
     fn copy_of(&self, definition: &Definition) -> PathBuf {
         self.components_dir.join(format!("{}.wasm", definition.digest))
     }
+}
 
-    async fn compile(&self, definition: &Definition, bytes: &Bytes) -> wasmtime::Result<Component> {
-        let mut compiling = pin!(self.engine.compile(&self.cache_dir, &definition.digest, bytes));
-        let start = Instant::now();
-        loop {
-            if let Ok(outcome) = tokio::time::timeout(PROGRESS_EVERY, &mut compiling).await {
-                return outcome;
-            }
-            let size = bytesize::ByteSize(bytes.len() as u64);
-            let (name, seconds) = (&definition.name, start.elapsed().as_secs());
-            let message = format!("compiling hook {name} ({size}), {seconds}s so far");
-            let event =
-                Event { hook: Some(name.clone()), ..Event::new(EventKind::Waiting, message) };
-            self.services.bus.publish(Arc::new(event));
-        }
-    }
+/// The manifest of a component that is at hand, for a hook that is not to be loaded.
+pub fn manifest_of(source: &Source) -> Option<Manifest> {
+    let bytes = match source {
+        Source::Builtin(name) => builtin(name).ok()?,
+        Source::File(path) => read_file(path).ok()?,
+        Source::Bytes(bytes) => bytes.clone(),
+        Source::Oci(_) => return None,
+    };
+    Some(Description::of(&bytes, &grant_syntax()).ok()?.manifest)
 }
 
 pub fn builtin(name: &str) -> Result<Bytes, String> {

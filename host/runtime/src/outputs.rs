@@ -1,4 +1,4 @@
-//! The variables and mounts that hooks give a task.
+//! The variables, the mounts and the changes to its launch that hooks give a task.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,6 +7,8 @@ use piton_driver::Mount;
 use piton_spec::id::HookName;
 use piton_spec::job::Vars;
 use piton_spec::secret::Secret;
+
+use crate::launch_patch::LaunchPatch;
 
 #[derive(Debug, Clone)]
 pub enum EnvValue {
@@ -29,11 +31,13 @@ pub struct Outputs {
     pub env: BTreeMap<String, (HookName, EnvValue)>,
     /// By destination, which puts a mount before those that lie inside it.
     pub mounts: BTreeMap<PathBuf, (HookName, Mount)>,
+    /// Set once a hook has patched it. A call's own includes what earlier hooks did.
+    pub launch: Option<Box<LaunchPatch>>,
 }
 
 impl Outputs {
     pub fn is_empty(&self) -> bool {
-        self.env.is_empty() && self.mounts.is_empty()
+        self.env.is_empty() && self.mounts.is_empty() && self.launch.is_none()
     }
 
     pub fn secrets(&self) -> Vec<Secret> {

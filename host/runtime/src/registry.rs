@@ -4,18 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use piton_os::sync::blocking;
 use piton_spec::hook::HookSpec;
+use piton_spec::id::HookName;
 use piton_state::store::{Batch, Record, Store};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use tokio::sync::futures::Notified;
+use tokio::sync::futures::OwnedNotified;
 
+use crate::call::Services;
 use crate::definition::{self, Definition};
 use crate::error::LoadError;
 use crate::hook::Hook;
-use crate::loader::Loader;
+use crate::loader::{Candidate, Loader};
+use crate::owners::Owners;
 use crate::point::Point;
-use crate::select;
 use crate::subject::Subject;
 
 /// The hooks at one moment. It is stored with their definitions.
@@ -67,16 +70,17 @@ pub struct Registry {
     store: Store,
     /// Swapped whole. A dispatch keeps the hooks that it began with.
     installed: ArcSwap<Installed<Arc<Hook>>>,
+    owners: ArcSwap<Owners>,
     /// Keeps two changes apart.
     installing: tokio::sync::Mutex<()>,
-    swapped: Notify,
+    swapped: Arc<Notify>,
 }
 
 impl Registry {
     /// It has no hook until [`Registry::install`].
     pub fn new(loader: Loader, store: Store) -> Arc<Self> {
-        let (installed, installing, swapped) = Default::default();
-        Arc::new(Self { loader, store, installed, installing, swapped })
+        let (installed, owners, installing, swapped) = Default::default();
+        Arc::new(Self { loader, store, installed, owners, installing, swapped })
     }
 
     /// The installed hooks, in order.
@@ -84,20 +88,42 @@ impl Registry {
         self.installed.load().current.clone()
     }
 
+    pub fn owners(&self) -> Arc<Owners> {
+        self.owners.load_full()
+    }
+
+    pub fn services(&self) -> &Arc<Services> {
+        &self.loader.services
+    }
+
     pub fn generation(&self) -> u64 {
         self.installed.load().generation
     }
 
     /// Resolves at the next change of the hooks.
-    pub fn changed(&self) -> Notified<'_> {
-        self.swapped.notified()
+    pub fn changed(&self) -> OwnedNotified {
+        self.swapped.clone().notified_owned()
+    }
+
+    /// The newest hook of this name that can settle its debts, whether or not it has been removed.
+    pub fn debtor(&self, name: &HookName) -> Option<Arc<Hook>> {
+        let Installed { current, retired, .. } = &**self.installed.load();
+        let mut hooks = current.iter().chain(retired.iter().rev().map(|(hook, _)| hook));
+        hooks.find(|hook| hook.name() == name && hook.has(Point::Settle)).cloned()
+    }
+
+    /// Compiles the hooks that were left for later too, and has each check its config.
+    pub async fn check_all(&self) -> Result<(), LoadError> {
+        for hook in self.list() {
+            hook.check_config(self.owners().owned()).await?;
+        }
+        Ok(())
     }
 
     /// The hooks to call, in the order to call them.
     pub fn hooks_for(&self, point: Point, subject: &Subject) -> Vec<Arc<Hook>> {
         let Installed { current, retired, .. } = &**self.installed.load();
-        let applies =
-            |hook: &Hook| hook.has(point) && select::matches(&hook.definition.select, subject);
+        let applies = |hook: &Hook| hook.applies(point, subject);
         let mut hooks: Vec<_> = current.iter().filter(|hook| applies(hook)).cloned().collect();
         if let Some(alloc) = subject.alloc().filter(|_| point.reaches_retired_hooks()) {
             // Where a hook of the same name still applies, the cleaning up falls to that one.
@@ -125,12 +151,31 @@ impl Registry {
         let _installing = self.installing.lock().await;
         let old = self.installed.load_full();
         let before = saved.unwrap_or_else(|| old.stored());
-        let loads = definition::merge(blocks)?.into_iter().map(async |(spec, source)| {
-            let (definition, component) = self.loader.read(spec, &source).await?;
-            match old.current.iter().find(|hook| *hook.definition == definition) {
-                Some(unchanged) => Ok(unchanged.clone()),
-                None => self.loader.load(definition, component).await,
+        let (on, off): (Vec<_>, Vec<_>) =
+            definition::merge(blocks)?.into_iter().partition(|(spec, _)| spec.enabled);
+        let reads =
+            on.into_iter().map(async |(spec, source)| self.loader.read(spec, &source).await);
+        let candidates = futures::future::try_join_all(reads).await?;
+        let mut owners = blocking(move || {
+            let mut owners = Owners::shipped();
+            off.iter().for_each(|(spec, source)| owners.add_off(&spec.name, source));
+            owners
+        })
+        .await;
+        for Candidate { definition, description, .. } in &candidates {
+            owners.add(&definition.name, &description.manifest, &definition.select)?;
+        }
+        let loads = candidates.into_iter().map(async |candidate| {
+            if let Some(unchanged) =
+                old.current.iter().find(|it| *it.definition == candidate.definition)
+            {
+                return Ok(unchanged.clone());
             }
+            let hook = self.loader.load(candidate).await?;
+            if !hook.can_compile_later() {
+                hook.check_config(owners.owned()).await?;
+            }
+            Ok::<_, LoadError>(hook)
         });
         let mut current = futures::future::try_join_all(loads).await?;
         current.sort_by_key(|hook| hook.definition.order);
@@ -153,15 +198,19 @@ impl Registry {
                 Err(error) => tracing::warn!(%error, "a removed hook will not clean up"),
             }
         }
-        self.swap(Installed { generation, current, retired }, &before).await
+        self.swap(Installed { generation, current, retired }, &before).await?;
+        self.owners.store(Arc::new(owners));
+        Ok(())
     }
 
-    /// Forgets the retired hooks that no allocation from `oldest_generation` on can need.
+    /// Forgets the retired hooks that no debt, and no allocation from `oldest_generation` on, can need.
     pub async fn collect(&self, oldest_generation: u64) -> Result<(), LoadError> {
         let _installing = self.installing.lock().await;
         let old = self.installed.load_full();
         let mut retired = old.retired.clone();
-        retired.retain(|(_, until)| *until >= oldest_generation);
+        let debtors = self.services().debts.debtors();
+        retired
+            .retain(|(hook, until)| *until >= oldest_generation || debtors.contains(hook.name()));
         let kept = Installed { generation: old.generation, current: old.current.clone(), retired };
         self.swap(kept, &old.stored()).await?;
         self.loader.remove_files_except(&self.installed.load().digests());

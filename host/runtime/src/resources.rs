@@ -1,4 +1,6 @@
-//! An allocation's hook resources: one immutable, versioned map behind an `ArcSwap`.
+//! Hook resources: one immutable, versioned map behind an `ArcSwap`.
+//!
+//! The node has one. So has each allocation, which also holds the keys of its tasks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,23 +11,31 @@ use bytes::Bytes;
 use piton_os::sync::uninterrupted;
 use piton_spec::id::{AllocId, HookName, TaskName};
 use piton_state::store::{Batch, Record, Store, StoreError};
+use piton_volumes::Wake;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use tokio::sync::Notify;
 
-const MAX_KEY_BYTES: usize = 256;
+pub const MAX_KEY_BYTES: usize = 256;
 /// Of a resource, and of a hook's private state.
 pub const MAX_VALUE_BYTES: usize = 64 << 10;
-/// Of one hook in one allocation.
+/// Of one hook in one map.
 const MAX_VALUES: usize = 512;
+const MAX_NODE_VALUES: usize = 4096;
 const MAX_TOTAL_VALUE_BYTES: usize = 1 << 20;
+
+/// By `<hook>/<name>`.
+pub type Entries = BTreeMap<String, Entry>;
 
 /// The map at one moment.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SavedResources {
-    pub alloc: AllocId,
+    /// `None` for the node's.
+    pub alloc: Option<AllocId>,
     /// How many commits there have been.
     pub version: u64,
-    /// By `<hook>/<name>`.
-    pub entries: BTreeMap<String, Entry>,
+    pub entries: Entries,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tasks: BTreeMap<TaskName, Entries>,
     /// Hooks' private state, by `<hook>/<task>`. No interface lets another hook read it.
     private: BTreeMap<String, Value>,
 }
@@ -34,7 +44,31 @@ impl Record for SavedResources {
     const TABLE: &'static str = "resources";
 
     fn key(&self) -> String {
-        self.alloc.to_string()
+        self.alloc.as_deref().unwrap_or("node").into()
+    }
+}
+
+impl SavedResources {
+    /// A task's keys, or with none the map's own.
+    pub fn of(&self, task: Option<&TaskName>) -> &Entries {
+        static NONE: Entries = Entries::new();
+        task.map_or(&self.entries, |task| self.tasks.get(task).unwrap_or(&NONE))
+    }
+
+    fn of_mut(&mut self, task: Option<&TaskName>) -> &mut Entries {
+        match task {
+            Some(task) => self.tasks.entry(task.clone()).or_default(),
+            None => &mut self.entries,
+        }
+    }
+
+    /// Differs once one of these keys has been written or deleted. A final `*` stands for any text.
+    fn fingerprint(&self, task: Option<&TaskName>, pattern: &str) -> (usize, u64) {
+        let prefix = pattern.strip_suffix('*');
+        let from = self.of(task).range(prefix.unwrap_or(pattern).to_owned()..);
+        let keys =
+            from.take_while(|(key, _)| prefix.map_or(*key == pattern, |it| key.starts_with(it)));
+        keys.fold((0, 0), |(count, newest), (_, entry)| (count + 1, entry.version.max(newest)))
     }
 }
 
@@ -43,6 +77,57 @@ pub struct Entry {
     pub value: Value,
     /// The map's version when it was written.
     pub version: u64,
+    /// Makes a key of the node's map a lease.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<AllocId>,
+}
+
+/// One hook's changes to one map.
+pub struct Commit {
+    pub hook: HookName,
+    pub task: Option<TaskName>,
+    /// The version that each of these keys must have, or `None` if it must be missing.
+    pub expected: Vec<(String, Option<u64>)>,
+    pub changes: Vec<(String, Option<Bytes>)>,
+    /// The allocation that the hook was called for, whose leases it may change.
+    pub alloc: Option<AllocId>,
+    /// Makes the keys leases of `alloc`. It says whether that has ended, and is asked in the writer's
+    /// turn, so that no lease can follow [`Resources::end_leases`].
+    pub lease: Option<Box<dyn Fn() -> bool + Send>>,
+}
+
+impl Commit {
+    /// Outside any task, with no condition.
+    pub fn new(hook: HookName, changes: Vec<(String, Option<Bytes>)>) -> Self {
+        Self { hook, task: None, expected: Vec::new(), changes, alloc: None, lease: None }
+    }
+
+    fn apply(self, before: &SavedResources) -> Result<Option<SavedResources>, CommitError> {
+        let (task, is_lease) = (self.task.as_ref(), self.lease.is_some());
+        let version_of = |key: &str| before.of(task).get(key).map(|entry| entry.version);
+        if self.expected.iter().any(|(key, version)| version_of(key) != *version) {
+            return Ok(None);
+        }
+        if self.lease.is_some_and(|has_ended| has_ended()) {
+            return Err(CommitError::Refused(
+                "the allocation has ended, and can lease nothing".into(),
+            ));
+        }
+        let mut after = SavedResources { version: before.version + 1, ..before.clone() };
+        for (key, value) in self.changes {
+            let holder = match before.of(task).get(&key).and_then(|entry| entry.holder.clone()) {
+                Some(other) if Some(&other) != self.alloc.as_ref() => {
+                    let why = format!("allocation {} leases the key {key:?}", other.short());
+                    return if is_lease { Ok(None) } else { Err(CommitError::Refused(why)) };
+                }
+                own => own.or(self.alloc.clone().filter(|_| is_lease)),
+            };
+            let entry = value.map(|it| Entry { value: Value(it), version: after.version, holder });
+            set(after.of_mut(task), key, entry);
+        }
+        let max_values = if after.alloc.is_some() { MAX_VALUES } else { MAX_NODE_VALUES };
+        check_totals(&self.hook, after.of(task), max_values).map(|()| Some(after))
+    }
 }
 
 /// Bytes that are shared between snapshots, and stored as base64.
@@ -80,41 +165,72 @@ pub struct Resources {
     current: ArcSwap<SavedResources>,
     /// Writers take turns, since each must reach the disk before it is seen. Readers never wait.
     turn: tokio::sync::Mutex<()>,
+    changed: Notify,
 }
 
 impl Resources {
-    pub fn new(store: Store, alloc: AllocId, saved: Option<SavedResources>) -> Arc<Self> {
-        let empty = || SavedResources { alloc, version: 0, entries: [].into(), private: [].into() };
-        let current = ArcSwap::from_pointee(saved.unwrap_or_else(empty));
-        Arc::new(Self { store, current, turn: tokio::sync::Mutex::default() })
+    /// With no `alloc`, the node's.
+    pub fn new(store: Store, alloc: Option<AllocId>, saved: Option<SavedResources>) -> Arc<Self> {
+        let (entries, tasks, private, turn, changed) = Default::default();
+        let empty = SavedResources { alloc, version: 0, entries, tasks, private };
+        Arc::new(Self {
+            store,
+            current: ArcSwap::from_pointee(saved.unwrap_or(empty)),
+            turn,
+            changed,
+        })
     }
 
     pub fn snapshot(&self) -> Arc<SavedResources> {
         self.current.load_full()
     }
 
-    /// Makes all of a hook's changes if every key has its expected version, and says whether it did.
-    pub async fn commit(
+    /// Makes all of the changes or none, and says which.
+    pub async fn commit(self: &Arc<Self>, commit: Commit) -> Result<bool, CommitError> {
+        let mut changes = commit.changes.iter();
+        changes.try_for_each(|(key, value)| check_change(&commit.hook, key, value.as_ref()))?;
+        self.replace(move |before| commit.apply(before)).await
+    }
+
+    /// Resolves once the keys that match differ from those that were `seen`.
+    pub(crate) fn watch(
         self: &Arc<Self>,
-        hook: &HookName,
-        expected: Vec<(String, Option<u64>)>,
-        changes: Vec<(String, Option<Bytes>)>,
-    ) -> Result<bool, CommitError> {
-        changes.iter().try_for_each(|(key, value)| check_change(hook, key, value.as_ref()))?;
-        let hook = hook.clone();
-        self.replace(move |before| {
-            let version_of = |key: &str| before.entries.get(key).map(|entry| entry.version);
-            if expected.iter().any(|(key, version)| version_of(key) != *version) {
-                return Ok(None);
+        seen: &SavedResources,
+        task: Option<TaskName>,
+        pattern: String,
+    ) -> Wake {
+        let (this, seen) = (self.clone(), seen.fingerprint(task.as_ref(), &pattern));
+        Box::pin(async move {
+            loop {
+                let changed = this.changed.notified();
+                if this.snapshot().fingerprint(task.as_ref(), &pattern) != seen {
+                    return;
+                }
+                changed.await;
             }
-            let mut after = SavedResources { version: before.version + 1, ..before.clone() };
-            for (key, value) in changes {
-                let entry = value.map(|it| Entry { value: Value(it), version: after.version });
-                set(&mut after.entries, key, entry);
-            }
-            check_totals(&hook, &after).map(|()| Some(after))
         })
-        .await
+    }
+
+    pub async fn end_leases(&self, has_ended: impl Fn(&AllocId) -> bool) {
+        self.remove(None, |_, entry| entry.holder.as_ref().is_some_and(&has_ended)).await;
+    }
+
+    /// Deletes keys for the agent itself. It does not wait for the disk, which may be full: a crash
+    /// that loses this also loses whatever followed from it.
+    pub async fn remove(&self, task: Option<&TaskName>, is_gone: impl Fn(&str, &Entry) -> bool) {
+        let _turn = self.turn.lock().await;
+        let before = self.snapshot();
+        if before.of(task).iter().any(|(key, entry)| is_gone(key, entry)) {
+            let mut after = SavedResources { version: before.version + 1, ..(*before).clone() };
+            after.of_mut(task).retain(|key, entry| !is_gone(key, entry));
+            self.store.commit_later(Batch::of(&after));
+            self.show(after);
+        }
+    }
+
+    fn show(&self, map: SavedResources) {
+        self.current.store(Arc::new(map));
+        self.changed.notify_waiters();
     }
 
     pub fn state(&self, hook: &HookName, task: Option<&TaskName>) -> Option<Bytes> {
@@ -151,7 +267,7 @@ impl Resources {
             let _turn = this.turn.lock().await;
             let Some(after) = next(&this.snapshot())? else { return Ok(false) };
             this.store.commit(Batch::of(&after)).await?;
-            this.current.store(Arc::new(after));
+            this.show(after);
             Ok(true)
         })
         .await
@@ -182,12 +298,12 @@ fn check_change(hook: &HookName, key: &str, value: Option<&Bytes>) -> Result<(),
     Err(CommitError::Refused(why))
 }
 
-fn check_totals(hook: &HookName, map: &SavedResources) -> Result<(), CommitError> {
-    let own = map.entries.iter().filter(|(key, _)| owner(key) == Some(hook));
+fn check_totals(hook: &HookName, entries: &Entries, max_values: usize) -> Result<(), CommitError> {
+    let own = entries.iter().filter(|(key, _)| owner(key) == Some(hook));
     let (count, bytes) = own.fold((0, 0), |(n, sum), (_, it)| (n + 1, sum + it.value.0.len()));
-    if count > MAX_VALUES || bytes > MAX_TOTAL_VALUE_BYTES {
+    if count > max_values || bytes > MAX_TOTAL_VALUE_BYTES {
         return Err(CommitError::Refused(format!(
-            "a hook's resources hold at most {MAX_VALUES} keys and {MAX_TOTAL_VALUE_BYTES} bytes"
+            "a hook's resources hold at most {max_values} keys and {MAX_TOTAL_VALUE_BYTES} bytes"
         )));
     }
     Ok(())

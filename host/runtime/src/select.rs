@@ -1,47 +1,79 @@
-//! Whether a hook's `select` block takes in a job, an allocation, a task or a volume.
+//! Whether a hook is called for a job, an allocation, a task or a volume.
 
 use piton_spec::hook::Select;
-use piton_spec::job::{Job, Task};
+use piton_spec::job::{Group, Job, PlacedBlock, Task};
+use piton_spec::manifest::Manifest;
 use wildmatch::WildMatch;
 
 use crate::refs::merged_meta;
 use crate::subject::Subject;
 
-pub fn matches(select: &Select, subject: &Subject) -> bool {
-    if *select == Select::default() {
+pub fn matches(select: &Select, manifest: &Manifest, subject: &Subject) -> bool {
+    if *select == Select::default() && !manifest.only_with_blocks {
         return true;
     }
-    match subject {
-        Subject::None => false,
-        Subject::Job(job) => job_matches(select, job, None),
-        Subject::Alloc(alloc) => job_matches(select, &alloc.live.job(), None),
-        Subject::Task(task, _) => job_matches(select, &task.spec.job, Some(&task.spec)),
-        Subject::VolumeCall(call, alloc) => {
-            // An operator's own commands have no job to judge.
-            alloc.as_ref().is_none_or(|alloc| job_matches(select, &alloc.live.job(), None))
-                && any(&select.namespace, &call.namespace)
-                && any(&select.plugin, &call.plugin)
-                && any(&select.volume, call.volume.as_deref().unwrap_or_default())
+    let of_volume = |namespace: &str, plugin: &str, volume: &str| {
+        any(&select.namespace, namespace)
+            && any(&select.plugin, plugin)
+            && any(&select.volume, volume)
+    };
+    let is_its_volume = match subject {
+        Subject::VolumeCall(call, _) => {
+            of_volume(&call.namespace, &call.plugin, call.volume.as_deref().unwrap_or_default())
         }
-    }
+        Subject::Staged(volume, _) => {
+            of_volume(&volume.key.namespace, &volume.plugin, &volume.key.id)
+        }
+        _ => true,
+    };
+    let Some(job) = subject.job() else {
+        // The node and an operator's own commands have no job to judge.
+        return is_its_volume && !manifest.only_with_blocks;
+    };
+    let only = subject.task().map(|task| &*task.spec);
+    is_its_volume
+        && job_matches(select, &job, only)
+        && (!manifest.only_with_blocks || !own_blocks(manifest, &job, only).is_empty())
 }
 
 /// Without a task, a job matches if any of its tasks does.
 pub fn job_matches(select: &Select, job: &Job, only: Option<&Task>) -> bool {
-    let groups = job.groups.iter().filter(|group| any(&select.group, &group.name));
+    tasks(select, job).any(|(_, task)| only.is_none_or(|only| only.name == task.name))
+}
+
+/// The job's tasks that `select` takes in.
+pub fn tasks<'a>(select: &'a Select, job: &'a Job) -> impl Iterator<Item = (&'a Group, &'a Task)> {
+    let is_its_job =
+        any(&select.namespace, &job.header.namespace) && any(&select.job, &job.header.id);
+    let groups =
+        job.groups.iter().filter(move |group| is_its_job && any(&select.group, &group.name));
     let tasks = groups.flat_map(|group| group.tasks.iter().map(move |task| (group, task)));
-    let mut tasks = tasks.filter(|(_, task)| only.is_none_or(|only| only.name == task.name));
-    any(&select.namespace, &job.header.namespace)
-        && any(&select.job, &job.header.id)
-        && tasks.any(|(group, task)| {
-            let meta = merged_meta(job, group, Some(task));
-            let has = |(key, pattern): (&String, &String)| {
-                meta.get(key).is_some_and(|value| WildMatch::new(pattern).matches(value))
-            };
-            any(&select.task, &task.name)
-                && any(&select.driver, task.driver.into())
-                && select.meta.iter().all(has)
-        })
+    tasks.filter(|(group, task)| {
+        let meta = merged_meta(job, group, Some(task));
+        let has = |(key, pattern): (&String, &String)| {
+            meta.get(key).is_some_and(|value| WildMatch::new(pattern).matches(value))
+        };
+        any(&select.task, &task.name)
+            && any(&select.driver, task.driver.into())
+            && select.meta.iter().all(has)
+    })
+}
+
+pub fn owns(manifest: &Manifest, placed: PlacedBlock) -> bool {
+    manifest.blocks.iter().any(|kind| kind.level == placed.level && kind.name == placed.block.name)
+}
+
+/// A hook's blocks in a job. With `only`, those of other tasks are left out.
+pub fn own_blocks<'a>(
+    manifest: &Manifest,
+    job: &'a Job,
+    only: Option<&Task>,
+) -> Vec<PlacedBlock<'a>> {
+    let mut blocks = job.blocks();
+    let is_others =
+        |it: &PlacedBlock| it.task.zip(only).is_some_and(|(own, only)| own.name != only.name);
+    blocks.retain(|placed| owns(manifest, *placed) && !is_others(placed));
+    blocks
 }
 
 fn any(patterns: &[String], text: &str) -> bool {

@@ -3,9 +3,11 @@
 //! What changes as they run belongs to their owner, and is reached through [`LiveAllocation`] and
 //! [`LiveTask`]. The lifecycle implements those, and so does `piton hook test`.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 
+use parking_lot::Mutex;
 use piton_driver::{Exit, Process};
 use piton_spec::config::HostVolume;
 use piton_spec::facts::NodeFacts;
@@ -13,18 +15,23 @@ use piton_spec::id::{AllocId, HookName, TaskName, VolumeKey};
 use piton_spec::job::{Job, Vars};
 use piton_state::data_dir::AllocDir;
 use piton_state::report::{Bus, Event, Journal};
-use piton_volumes::{Catalog, SecretsRequest, Steps};
+use piton_volumes::{Catalog, SecretsRequest, StagedVolume, Steps};
 use serde::{Deserialize, Serialize};
 
 use crate::background::Background;
+use crate::debt::Debt;
 use crate::outputs::Outputs;
 use crate::refs::{GroupRef, TaskRef};
 use crate::resources::Resources;
+use crate::submission::{Mutation, Validation};
+use crate::wakes::{WakeBook, Wakes};
 
 /// Each method may be called at any moment of a hook's call, and must not block.
 pub trait LiveAllocation: Send + Sync {
     /// The job, with only this allocation's group, and with volume sources expanded.
     fn job(&self) -> Arc<Job>;
+
+    fn placement(&self) -> PlacementFacts;
 
     fn condition(&self) -> Condition;
 
@@ -48,11 +55,26 @@ pub trait LiveTask: Send + Sync {
     /// Called once a hook has succeeded, with its outputs added to the earlier ones.
     fn set_outputs(&self, outputs: Outputs);
 
-    /// Called once a hook that asked for a tick has succeeded.
-    fn request_tick(&self, hook: &HookName, delay: Duration);
-
     /// Asks for the running process to be restarted, and says whether there is one.
     fn request_restart(&self, restart: Restart) -> bool;
+}
+
+#[derive(Debug, Clone)]
+pub struct PlacementFacts {
+    pub job_version: u64,
+    /// What all the versions of its job share, until that is purged.
+    pub lineage: String,
+    /// On the host, by label.
+    pub ports: BTreeMap<String, u16>,
+    pub previous: Option<Predecessor>,
+    pub created: SystemTime,
+}
+
+/// The allocation that held a place before.
+#[derive(Debug, Clone)]
+pub struct Predecessor {
+    pub id: AllocId,
+    pub job_version: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -67,6 +89,8 @@ pub struct Condition {
 #[derive(Debug, Clone, Default)]
 pub struct History {
     pub restarts: u32,
+    /// When its latest process started.
+    pub started: Option<SystemTime>,
     pub last_exit: Option<LastExit>,
     pub failure: Option<String>,
 }
@@ -94,6 +118,9 @@ pub struct AllocScope {
     pub dir: AllocDir,
     pub facts: Arc<NodeFacts>,
     pub resources: Arc<Resources>,
+    pub wakes: Wakes,
+    /// The latest scope of each task that has one.
+    pub tasks: Mutex<BTreeMap<TaskName, Weak<TaskScope>>>,
     pub journal: Journal,
     pub background: Background,
     pub live: Arc<dyn LiveAllocation>,
@@ -121,6 +148,10 @@ impl AllocScope {
         volumes
     }
 
+    pub fn task_scopes(&self) -> Vec<Arc<TaskScope>> {
+        self.tasks.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
     /// The labels for which it holds a claim, in claim order.
     pub fn claimed(&self, catalog: &Catalog) -> Vec<String> {
         let holds = |key: &_| catalog.get(key).is_some_and(|it| it.claim(&self.id).is_some());
@@ -135,10 +166,24 @@ pub struct TaskScope {
     pub spec: TaskRef,
     /// The `NOMAD_*` variables and the task's `env` block.
     pub base_env: Vars,
+    pub wakes: Wakes,
     pub live: Arc<dyn LiveTask>,
 }
 
 impl TaskScope {
+    pub fn new(
+        alloc: &Arc<AllocScope>,
+        spec: TaskRef,
+        base_env: Vars,
+        book: &Arc<WakeBook>,
+        live: Arc<dyn LiveTask>,
+    ) -> Arc<Self> {
+        let wakes = book.of_task(&alloc.id, &spec.name);
+        let task = Arc::new(Self { alloc: alloc.clone(), spec, base_env, wakes, live });
+        alloc.tasks.lock().insert(task.spec.name.clone(), Arc::downgrade(&task));
+        task
+    }
+
     /// The task's variables, without secrets.
     pub fn env(&self) -> Vars {
         let mut env = self.base_env.clone();
@@ -152,11 +197,17 @@ impl TaskScope {
 pub enum Subject {
     /// A component is being tried out as it is loaded.
     None,
+    Node,
+    Validation(Arc<Validation>),
+    /// A job that can be patched.
+    Mutation(Arc<Mutation>),
     Job(Arc<Job>),
     Alloc(Arc<AllocScope>),
     /// With its history at the moment of the point, which a background call may see late.
     Task(Arc<TaskScope>, History),
     VolumeCall(Arc<SecretsRequest>, Option<Arc<AllocScope>>),
+    Staged(Arc<StagedVolume>, Arc<AllocScope>),
+    Debt(Arc<Debt>, Option<Arc<AllocScope>>),
 }
 
 impl Subject {
@@ -166,10 +217,21 @@ impl Subject {
 
     pub fn alloc(&self) -> Option<&Arc<AllocScope>> {
         match self {
-            Self::None | Self::Job(_) => None,
-            Self::Alloc(alloc) => Some(alloc),
+            Self::None | Self::Node | Self::Validation(_) | Self::Mutation(_) | Self::Job(_) => {
+                None
+            }
+            Self::Alloc(alloc) | Self::Staged(_, alloc) => Some(alloc),
             Self::Task(task, _) => Some(&task.alloc),
-            Self::VolumeCall(_, alloc) => alloc.as_ref(),
+            Self::VolumeCall(_, alloc) | Self::Debt(_, alloc) => alloc.as_ref(),
+        }
+    }
+
+    pub fn job(&self) -> Option<Arc<Job>> {
+        match self {
+            Self::Validation(validation) => Some(validation.block.as_ref()?.0.clone()),
+            Self::Mutation(mutation) => Some(mutation.job()),
+            Self::Job(job) => Some(job.clone()),
+            _ => Some(self.alloc()?.live.job()),
         }
     }
 
@@ -187,11 +249,10 @@ impl Subject {
     /// Files a hook's event with the allocation, or with the agent if there is none.
     pub(crate) fn report(&self, bus: &Bus, hook: &HookName, event: Event) {
         let mut event = Event { hook: Some(hook.clone()), ..event.of_task(self.task_name()) };
-        match (self.alloc(), self) {
-            (Some(alloc), _) => return alloc.journal.record(event),
-            (None, Self::Job(job)) => event.job = Some(job.header.key()),
-            (None, _) => {}
+        if let Some(alloc) = self.alloc() {
+            return alloc.journal.record(event);
         }
+        event.job = self.job().map(|job| job.header.key());
         bus.publish(Arc::new(event));
     }
 }

@@ -23,6 +23,7 @@ impl Group {
             ports: Vec::new(),
             volumes: BTreeMap::new(),
             tasks,
+            blocks: Vec::new(),
         }
     }
 }
@@ -51,11 +52,13 @@ impl Task {
                 memory_max_mb: None,
                 secrets_mb: 1,
                 stated: Stated::default(),
+                blocks: Vec::new(),
             },
             logs: Logs { max_files: 10, max_file_size_mb: 10, disabled: false, piped: false },
             volume_mounts: Vec::new(),
             csi_plugin: None,
             templates: Vec::new(),
+            blocks: Vec::new(),
         }
     }
 }

@@ -82,6 +82,14 @@ impl NodeFacts {
         self.facts.get(name).map(String::as_str)
     }
 
+    /// Those whose names start with `prefix`, by the rest of their names.
+    pub fn under(&self, prefix: &str) -> Vars {
+        let facts = self.facts.iter();
+        facts
+            .filter_map(|(name, it)| Some((name.strip_prefix(prefix)?.into(), it.clone())))
+            .collect()
+    }
+
     /// Expands runtime `${…}` references from a task's variables and these facts.
     pub fn expand(&self, text: &str, vars: &Vars, room: &mut Room) -> Result<String, String> {
         interpolate(text, |name| vars.get(name).map(String::as_str).or(self.get(name)), room)
@@ -107,6 +115,11 @@ impl NodeFacts {
     pub fn is_in(&self, datacenters: &[String]) -> bool {
         let is_here = |pattern: &String| WildMatch::new(pattern).matches(self.datacenter());
         self.any_datacenter || datacenters.iter().any(is_here)
+    }
+
+    /// Where the ports of allocations are reached.
+    pub fn address(&self) -> &str {
+        self.get("attr.unique.network.ip-address").unwrap_or_default()
     }
 
     pub fn region(&self) -> &str {

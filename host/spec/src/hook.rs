@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::id::HookName;
 use crate::job::Vars;
@@ -98,7 +98,7 @@ pub struct Grants(BTreeMap<String, Value>);
 
 impl From<BTreeMap<String, Value>> for Grants {
     fn from(mut settings: BTreeMap<String, Value>) -> Self {
-        let unset = [Value::Null, Value::Bool(false), Value::Array(Vec::new())];
+        let unset = [Value::Null, json!(false), json!([]), json!({})];
         settings.retain(|_, value| !unset.contains(value));
         Self(settings)
     }
@@ -115,6 +115,11 @@ impl Grants {
 
     pub fn entries(&self, name: &str) -> impl Iterator<Item = &str> {
         self.0.get(name).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    /// The words of one of a setting's commands.
+    pub fn command(&self, name: &str, key: &str) -> Option<Vec<&str>> {
+        self.0.get(name)?.get(key)?.as_array()?.iter().map(Value::as_str).collect()
     }
 
     /// As a `grant` block has them: these JSON values are HCL too.
@@ -136,6 +141,8 @@ pub enum GrantForm {
     Access,
     /// Paths on the host. A relative one starts from the config's directory.
     Paths,
+    /// Command lines by name, each starting with a program's whole path.
+    Commands,
     /// The error of `check` says what is wrong with an entry, and then the fix.
     Names {
         example: &'static str,

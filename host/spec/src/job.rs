@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use super::interpolate::Vars;
+use crate::blocks::{Level, OwnedBlock};
 use crate::id::{GroupName, JobId, JobKey, Namespace, TaskName, VolumeId, VolumeKey};
 use crate::keywords;
 use crate::secret::Secret;
@@ -22,6 +23,42 @@ pub struct Job {
     pub groups: Vec<Group>,
 }
 
+impl Job {
+    /// The blocks that hooks own, each before those of the levels inside its own.
+    pub fn blocks(&self) -> Vec<PlacedBlock<'_>> {
+        let mut all = Vec::new();
+        let mut add = |blocks, level, group, task| {
+            all.extend(<[_]>::iter(blocks).map(|block| PlacedBlock { block, level, group, task }));
+        };
+        add(&self.header.blocks, Level::Job, None, None);
+        for group in &self.groups {
+            add(&group.blocks, Level::Group, Some(group), None);
+            for task in &group.tasks {
+                add(&task.blocks, Level::Task, Some(group), Some(task));
+                add(&task.resources.blocks, Level::Resources, Some(group), Some(task));
+            }
+        }
+        all
+    }
+}
+
+/// An owned block, with where it stands.
+#[derive(Clone, Copy)]
+pub struct PlacedBlock<'a> {
+    pub block: &'a OwnedBlock,
+    pub level: Level,
+    pub group: Option<&'a Group>,
+    pub task: Option<&'a Task>,
+}
+
+impl PlacedBlock<'_> {
+    /// Whether it stands in this task, or around it.
+    pub fn contains(&self, group: &Group, task: &Task) -> bool {
+        self.group.is_none_or(|own| own.name == group.name)
+            && self.task.is_none_or(|own| own.name == task.name)
+    }
+}
+
 /// The part of a job that its tasks can see. A change to it replaces every allocation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobHeader {
@@ -30,6 +67,8 @@ pub struct JobHeader {
     pub namespace: Namespace,
     pub kind: JobKind,
     pub meta: Vars,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blocks: Vec<OwnedBlock>,
 }
 
 impl JobHeader {
@@ -99,6 +138,8 @@ pub struct Group {
     /// By the label that `volume_mount` blocks refer to.
     pub volumes: BTreeMap<String, VolumeRequest>,
     pub tasks: Vec<Task>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blocks: Vec<OwnedBlock>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -186,6 +227,8 @@ pub struct Task {
     pub volume_mounts: Vec<VolumeMount>,
     pub csi_plugin: Option<CsiPlugin>,
     pub templates: Vec<Template>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blocks: Vec<OwnedBlock>,
 }
 
 keywords! {
@@ -349,6 +392,8 @@ pub struct Resources {
     pub secrets_mb: u64,
     #[serde(default)]
     pub stated: Stated,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blocks: Vec<OwnedBlock>,
 }
 
 /// Which limits the job sets itself. Those must hold, where a default one is only applied if it can be.

@@ -4,6 +4,7 @@
 //! and no field is renamed without a migration.
 
 pub mod archive;
+pub mod blocks;
 pub mod config;
 pub mod constraint;
 mod defaults;
@@ -13,6 +14,8 @@ pub mod id;
 pub mod interpolate;
 pub mod job;
 mod keywords;
+pub mod manifest;
+pub mod patch;
 pub mod secret;
 pub mod signal;
 pub mod units;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use jiff::fmt::friendly::{Spacing, SpanPrinter};
 
 use crate::wording::quoted;
@@ -26,23 +25,41 @@ pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
     })
 }
 
-/// Go takes its terms in any order and each with a fraction, so jiff gets them one by one.
+/// jiff's own notation is another: it takes words and spaces, and a fraction only in the last term.
 fn duration(mut text: &str) -> Option<Duration> {
-    let is_decimal = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total = Duration::ZERO;
-    while text != "0" || !total.is_zero() {
-        let unit =
-            text.find(|c| !is_decimal(c)).filter(|at| text[..*at].contains(char::is_numeric))?;
-        let (term, rest) =
-            text.split_at(text[unit..].find(is_decimal).map_or(text.len(), |at| unit + at));
-        let term: SignedDuration = format!("0{term}").replace('\u{3bc}', "u").parse().ok()?;
-        total = total.checked_add(term.try_into().ok()?)?;
+    let mut nanos = 0_u64;
+    while text != "0" || nanos > 0 {
+        let (number, rest) = text.split_at(text.find(|c| !is_decimal(c))?);
+        let (unit, rest) = rest.split_at(rest.find(is_decimal).unwrap_or(rest.len()));
+        let unit = match unit {
+            "h" => 3_600_000_000_000,
+            "m" => 60_000_000_000,
+            "s" => 1_000_000_000,
+            "ms" => 1_000_000,
+            "us" | "\u{b5}s" | "\u{3bc}s" => 1000,
+            "ns" => 1,
+            _ => return None,
+        };
+        nanos = nanos.checked_add(times(number, unit)?).filter(|nanos| *nanos <= MAX)?;
         if rest.is_empty() {
             break;
         }
         text = rest;
     }
-    (total.as_nanos() <= MAX.into()).then_some(total)
+    Some(Duration::from_nanos(nanos))
+}
+
+fn is_decimal(c: char) -> bool {
+    c.is_ascii_digit() || c == '.'
+}
+
+/// In whole numbers, so that 8.2 GB is exactly 8200 MB.
+fn times(number: &str, unit: u64) -> Option<u64> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let fraction = &fraction[..fraction.len().min(18)];
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let scale = 10_u128.pow(fraction.len().try_into().ok()?);
+    (digits.checked_mul(unit.into())? / scale).try_into().ok()
 }
 
 /// The shortest spelling in whole units that [`parse_duration`] reads back, such as `1h30m`.
@@ -53,7 +70,10 @@ pub fn format_duration(duration: Duration) -> String {
 
 /// Reads a size. `GB` and `G` are decimal, `GiB` and `Gi` binary, and a bare number is bytes.
 pub fn parse_bytes(text: &str) -> Result<u64, UnitError> {
-    let size = text.trim().parse().ok().map(|bytesize::ByteSize(bytes)| bytes);
+    let number = text.trim().trim_end_matches(|c| !is_decimal(c));
+    let unit = format!("1{}", &text.trim()[number.len()..]).parse().ok();
+    let is_plain = number.chars().all(is_decimal);
+    let size = unit.filter(|_| is_plain).and_then(|bytesize::ByteSize(unit)| times(number, unit));
     size.filter(|bytes| *bytes <= MAX).ok_or_else(|| UnitError {
         cause: format!("{} is not a size", quoted(text)),
         fix: "write a number and a unit, as in \"500MB\" or \"1.5GiB\", below 8 EiB",
@@ -72,11 +92,15 @@ mod tests {
             ("1.5s", 1500),
             (".5m", 30_000),
             ("1.5s1.5m", 91_500),
+            ("1.s", 1000),
             ("1000\u{3bc}s", 1),
         ] {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(ms)), "{text}");
         }
-        for text in ["", "5", "s", "-1s", "1d", "1.2.3s", "1h ago", "1h5", "9999999h"] {
+        for text in [
+            "", "5", "s", "-1s", "1d", "1.2.3s", "1h ago", "1h5", "9999999h", "1 s", "1hour",
+            "0s ago", ".",
+        ] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }
@@ -99,6 +123,7 @@ mod tests {
             ("1.5 GiB", 3 << 29),
             ("64mi", 64 << 20),
             ("12", 12),
+            ("8.2GB", 8_200_000_000),
         ] {
             assert_eq!(parse_bytes(text), Ok(bytes), "{text}");
         }

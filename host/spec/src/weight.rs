@@ -15,7 +15,9 @@ static GIVEN_VALUE: [u8; 256] = [b'x'; 256];
 
 /// An error has the cause and the fix.
 pub fn check(job: &Job) -> Result<(), (String, &'static str)> {
-    let mut total = 0_usize;
+    // Each group is stored with a copy of the job's own blocks.
+    let of_blocks: usize = job.header.blocks.iter().map(|it| it.body.to_string().len()).sum();
+    let mut total = of_blocks.saturating_mul(job.groups.len());
     for group in &job.groups {
         let name = &*group.name;
         let each = of_group(job, group)

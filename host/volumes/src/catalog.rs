@@ -63,6 +63,9 @@ pub struct Catalog {
     /// Allocations that have been told to stop, and have yet to release their claims.
     pub(super) leaving: Mutex<BTreeSet<AllocId>>,
     pub(super) waits: Mutex<Waits>,
+    /// The plugins that hooks have found missing.
+    wanted: Mutex<BTreeSet<PluginId>>,
+    newly_wanted: Notify,
     /// Abandons the CSI calls in flight.
     pub(super) closed: CancellationToken,
 }
@@ -91,6 +94,8 @@ impl Catalog {
             changed: Arc::default(),
             leaving: Mutex::default(),
             waits: Mutex::default(),
+            wanted: Mutex::default(),
+            newly_wanted: Notify::new(),
             closed: CancellationToken::new(),
         })
     }
@@ -131,6 +136,21 @@ impl Catalog {
         } else {
             self.leaving.lock().remove(alloc);
         }
+    }
+
+    pub fn is_leaving(&self, alloc: &AllocId) -> bool {
+        self.leaving.lock().contains(alloc)
+    }
+
+    pub(super) fn want_plugin(&self, plugin: &PluginId) {
+        self.wanted.lock().insert(plugin.clone());
+        self.newly_wanted.notify_one();
+    }
+
+    /// Waits until hooks need plugins that do not serve, for a placer that can start them.
+    pub async fn wanted_plugins(&self) -> BTreeSet<PluginId> {
+        self.newly_wanted.notified().await;
+        std::mem::take(&mut self.wanted.lock())
     }
 
     /// Removes what is left of an instance whose task will not run again.

@@ -15,6 +15,7 @@ mod link;
 mod lock;
 mod names;
 mod operator;
+mod owned;
 mod owner;
 mod plugin;
 mod plugins;
@@ -26,6 +27,7 @@ mod rules;
 mod setup;
 mod snapshot_names;
 mod snapshots;
+mod staged;
 mod steps;
 mod waits;
 
@@ -37,6 +39,7 @@ use futures::future::BoxFuture;
 pub use gates::Lane;
 pub use instance::Candidate;
 pub use lock::Locked;
+pub use owned::HookStorage;
 pub use owner::{ClaimOwner, LocalClaims};
 use piton_spec::id::{Namespace, PluginId, VolumeId};
 use piton_spec::job::Vars;
@@ -46,6 +49,7 @@ use piton_state::store::StoreError;
 pub use plugin::{ControllerCan, Expected, Instance, InstanceKey, NodeCan, Plugin, Role};
 pub use record::{Claim, ClaimRequest, ClaimStep, Phase, Presence, Usage, Volume};
 pub use snapshots::SnapshotRequest;
+pub use staged::StagedVolume;
 pub use steps::Steps;
 pub use tonic::Code;
 
@@ -86,7 +90,7 @@ impl VolumeError {
     }
 
     /// Whether the plugin may have acted, or may still, despite this error.
-    fn leaves_doubt(&self) -> bool {
+    pub fn leaves_doubt(&self) -> bool {
         use tonic::Code::*;
         self.code().is_some_and(|code| {
             !matches!(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use piton_csi as csi;
 use piton_csi::volume_content_source::{SnapshotSource, Type as Source, VolumeSource};
-use piton_spec::id::{ExternalId, VolumeKey};
+use piton_spec::id::{ExternalId, HookName, VolumeKey};
 use piton_spec::volume::{AccessMode, AttachmentMode, Capability, Content, VolumeSpec};
 use prost::Message;
 use tonic::Code;
@@ -21,8 +21,18 @@ use crate::{Caller, Catalog, Result, VolumeError, names, rules};
 impl Catalog {
     /// Creates the storage, or updates and expands a volume that exists.
     pub async fn create(self: &Arc<Self>, spec: VolumeSpec, caller: &Caller) -> Result<()> {
-        let locked = self.lock(&spec.key()).await;
+        self.create_locked(&self.lock(&spec.key()).await, spec, None, caller).await
+    }
+
+    pub(super) async fn create_locked(
+        &self,
+        locked: &Locked,
+        spec: VolumeSpec,
+        owner: Option<HookName>,
+        caller: &Caller,
+    ) -> Result<()> {
         let earlier = locked.volume().ok();
+        earlier.iter().filter(|it| it.owner != owner).try_for_each(|it| refuse_owned(it))?;
         if earlier.as_ref().is_some_and(|volume| volume.phase != Phase::Creating) {
             return locked.update(spec, caller).await;
         }
@@ -37,7 +47,7 @@ impl Catalog {
             rules::permit_update(unfinished, &spec).map_err(VolumeError::Refused)?;
         }
         let spec = keep_origin(spec, earlier.as_deref());
-        let volume = Volume::new(spec, Phase::Creating);
+        let volume = Volume { owner, ..Volume::new(spec, Phase::Creating) };
         let is_new_name = !self.storage_names.has(&volume.spec);
         let (mut link, request) = self.creation(&volume, caller).await?;
         // Saved first, so that storage whose reply is lost can be found again by its name.
@@ -65,7 +75,8 @@ impl Catalog {
     /// Adds storage that exists already, or updates its volume.
     pub async fn register(self: &Arc<Self>, spec: VolumeSpec, caller: &Caller) -> Result<()> {
         let locked = self.lock(&spec.key()).await;
-        if locked.volume().is_ok() {
+        if let Ok(volume) = locked.volume() {
+            refuse_owned(&volume)?;
             return locked.update(spec, caller).await;
         }
         if spec.content.is_some() && spec.external_id.is_none() {
@@ -118,7 +129,11 @@ impl Catalog {
 
     /// Destroys a volume's storage, and removes it from the catalog.
     pub async fn delete(self: &Arc<Self>, key: &VolumeKey, caller: &Caller) -> Result<()> {
-        let locked = self.lock_unused(key).await?;
+        self.delete_locked(&self.lock_unused(key).await?, caller).await
+    }
+
+    /// The volume has no claim.
+    pub(super) async fn delete_locked(&self, locked: &Locked, caller: &Caller) -> Result<()> {
         let volume = locked.volume()?;
         if volume.phase == Phase::Creating {
             // Only the plugin's answer tells whether there is storage, and what its id is.
@@ -349,6 +364,15 @@ fn cannot_be_made(error: &VolumeError, link: &Link) -> bool {
 fn keep_origin(spec: VolumeSpec, earlier: Option<&Volume>) -> VolumeSpec {
     let Some(Volume { spec: earlier, .. }) = earlier else { return spec };
     VolumeSpec { name: earlier.name.clone(), content: earlier.content.clone(), ..spec }
+}
+
+/// An operator who took a hook's volume for their own would lose it.
+fn refuse_owned(volume: &Volume) -> Result<()> {
+    let Some(hook) = &volume.owner else { return Ok(()) };
+    Err(VolumeError::Refused(format!(
+        "hook \"{hook}\" made volume {}, and may delete it; choose another id",
+        volume.spec.id
+    )))
 }
 
 fn refuse_in_use(volume: &Volume) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use piton_spec::id::{AllocId, ExternalId, JobKey, NodeId};
+use piton_spec::id::{AllocId, ExternalId, HookName, JobKey, NodeId};
 use piton_spec::job::Vars;
 use piton_spec::keywords;
 use piton_spec::volume::{Capability, MountOptions, Topology, VolumeSpec};
@@ -16,6 +16,9 @@ pub struct Volume {
     pub phase: Phase,
     /// Whether `volume create` made its storage, under a name that it still holds.
     pub created_here: bool,
+    /// The hook that created it, and may delete it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<HookName>,
     /// Whether it may have snapshots whose names the catalog does not know.
     pub has_unnamed_snapshots: bool,
     /// Unknown until `CreateVolume` has answered.
@@ -133,6 +136,7 @@ impl Volume {
             phase,
             created_here: phase == Phase::Creating,
             has_unnamed_snapshots: phase != Phase::Creating,
+            owner: None,
             external_id: None,
             capacity_bytes: 0,
             topologies: Vec::new(),

@@ -1,10 +1,11 @@
 //! The names of the snapshots that were asked for here. CSI takes a name, and never gives it back.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use piton_csi as csi;
-use piton_spec::id::PluginId;
+use piton_spec::id::{HookName, PluginId, VolumeKey};
 use piton_state::store::{Batch, Record, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,18 @@ pub struct NamedSnapshot {
     pub cut: Option<Cut>,
     /// Whether the request that made it has succeeded. Until then, repeating the name resumes it.
     pub finished: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<SnapshotOwner>,
+}
+
+/// The hook that asked for a snapshot, and may delete it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SnapshotOwner {
+    pub hook: HookName,
+    pub volume: VolumeKey,
+    /// The hook's own name for it.
+    pub name: String,
+    pub asked: SystemTime,
 }
 
 /// Tells a snapshot from a later one of its name, which some plugins give the same id.
@@ -62,6 +75,16 @@ impl SnapshotNames {
     pub fn with_id(&self, plugin: &PluginId, id: &str) -> Option<NamedSnapshot> {
         let has_id = |it: &&NamedSnapshot| it.cut.as_ref().is_some_and(|cut| cut.id == id);
         self.by_key.lock().values().filter(|it| it.plugin == *plugin).find(has_id).cloned()
+    }
+
+    pub fn owned(
+        &self,
+        is_wanted: impl Fn(&SnapshotOwner) -> bool,
+    ) -> Vec<(SnapshotOwner, NamedSnapshot)> {
+        let wanted = |it: &NamedSnapshot| {
+            Some((it.owner.as_ref().filter(|owner| is_wanted(owner))?.clone(), it.clone()))
+        };
+        self.by_key.lock().values().filter_map(wanted).collect()
     }
 
     pub async fn save(&self, snapshot: NamedSnapshot) -> Result<(), StoreError> {

@@ -50,9 +50,16 @@ impl Catalog {
         let (plugin, name) = (&volume.spec.plugin_id, &request.name);
         let record = |cut: Option<&csi::Snapshot>, finished| {
             let (plugin, name, cut) = (plugin.clone(), name.clone(), cut.map(Cut::of));
-            self.snapshot_names.save(NamedSnapshot { plugin, name, cut, finished })
+            self.snapshot_names.save(NamedSnapshot { plugin, name, cut, finished, owner: None })
         };
         let earlier = self.snapshot_names.named(plugin, name);
+        if let Some(owner) = earlier.as_ref().and_then(|it| it.owner.as_ref()) {
+            let why = format!(
+                "hook \"{}\" has a snapshot named {name:?}; choose another name",
+                owner.hook
+            );
+            return Err(VolumeError::Refused(why));
+        }
         let mut unnamed = Vec::new();
         let controller = self.plugins.serving(plugin, Role::Controller);
         let cut_by = SystemTime::now();
@@ -102,7 +109,7 @@ impl Catalog {
         Ok(snapshot)
     }
 
-    async fn cut_until_ready(
+    pub(super) async fn cut_until_ready(
         self: &Arc<Self>,
         request: &SnapshotRequest,
         caller: &Caller,
@@ -120,7 +127,7 @@ impl Catalog {
         }
     }
 
-    async fn cut(
+    pub(super) async fn cut(
         self: &Arc<Self>,
         request: &SnapshotRequest,
         caller: &Caller,
@@ -199,9 +206,7 @@ impl Catalog {
                 }
             }
         }
-        let mut link = self.controller(plugin, ControllerCan::CreateDeleteSnapshot, caller).await?;
-        let secrets = plugin_secrets::<csi::DeleteSnapshotRequest>(&mut link, secrets).await?;
-        link.call_with_retries(csi::DeleteSnapshotRequest { snapshot_id, secrets }).await?;
+        self.destroy_snapshot(plugin, snapshot_id, secrets, caller).await?;
         if let Some((name, _)) = known {
             names.forget(plugin, &name);
         }
@@ -212,6 +217,18 @@ impl Catalog {
             "no snapshot {given:?} was made here, and plugin {plugin} cannot list its own. If that \
              was a snapshot's id, it is deleted now; check that at the provider"
         )))
+    }
+
+    pub(super) async fn destroy_snapshot(
+        &self,
+        plugin: &PluginId,
+        snapshot_id: String,
+        secrets: Secrets,
+        caller: &Caller,
+    ) -> Result<()> {
+        let mut link = self.controller(plugin, ControllerCan::CreateDeleteSnapshot, caller).await?;
+        let secrets = plugin_secrets::<csi::DeleteSnapshotRequest>(&mut link, secrets).await?;
+        link.call_with_retries(csi::DeleteSnapshotRequest { snapshot_id, secrets }).await.map(drop)
     }
 }
 

@@ -26,7 +26,11 @@ fn every_hook_block_loads_as_it_is_written() {
     let blocks = examples().into_iter().map(|(_, block)| block).filter(|it| it.starts_with("hook"));
     let agent = Agent::start(&blocks.collect::<String>());
     let names = listed(&agent);
-    assert_eq!(names[3..9], ["owner", "drain", "secrets", "storage-login", "notify", "policy"]);
+    assert_eq!(names[..2], ["snapshot", "devices"]);
+    assert_eq!(
+        names[5..12],
+        ["owner", "drain", "secrets", "storage-login", "notify", "policy", "defaults"]
+    );
 }
 
 #[test]

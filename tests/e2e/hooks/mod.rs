@@ -1,20 +1,28 @@
 //! Hooks as an operator meets them: real components, in the real agent.
 
+mod blocks;
 mod context;
+mod debts;
 mod dispatch;
+mod effects;
+mod examples;
 mod grants;
 mod limits;
 mod loading;
 mod manual;
+mod patches;
 mod resources;
+mod scopes;
 mod secrets;
 mod shipped;
+mod shipped_for_jobs;
+mod sweep;
 mod volumes;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::harness::{Agent, Alloc, Job, probe, volume_file};
+use crate::harness::{Agent, Alloc, Job, Ran, in_checkout, probe, volume_file};
 
 /// Says `up`, and lives until its kill signal.
 const IDLE: &str = "echo up; exec sleep 1000";
@@ -23,6 +31,39 @@ const WRITER: &str = "single-node-writer";
 /// A probe that applies only to the job of its own name, so that one agent serves many cases.
 fn probe_for(name: &str, rest: &str, actions: Value) -> String {
     probe(name, &format!("select {{ job = {name:?} }}\n{rest}"), actions)
+}
+
+/// A block for `tests/hooks/explorer`, which applies only to the jobs whose ids start with its name.
+fn explorer(name: &str, rest: &str, actions: Value) -> String {
+    let block = probe(name, &format!("select {{ job = \"{name}*\" }}\n{rest}"), actions);
+    block.replace("probe.wasm", "explorer.wasm")
+}
+
+/// The block with which an example's cases install it, for a server at `address`.
+fn example_hook(name: &str, address: &str) -> String {
+    let cases =
+        std::fs::read_to_string(in_checkout(&format!("examples/hooks/{name}/tests.hcl"))).unwrap();
+    let block = cases.split_inclusive("\n}\n").next().unwrap();
+    let source = in_checkout(&format!("tests/fixtures/examples/{name}.wasm"));
+    block.replace("hook.wasm", source.to_str().unwrap()).replace("127.0.0.1:1", address)
+}
+
+fn submit(agent: &Agent, job: &Job) -> Ran {
+    agent.with_file(&["job", "run", "--detach"], &job.hcl())
+}
+
+/// The names of all that are open.
+fn debts(agent: &Agent) -> Vec<String> {
+    let debts = agent.json(&["debt", "list"]);
+    debts.as_array().unwrap().iter().map(|it| it["Name"].as_str().unwrap().to_owned()).collect()
+}
+
+/// Each key of the node's resources, with the allocation that leases it.
+fn leases(agent: &Agent) -> Vec<(String, String)> {
+    let resources = agent.json(&["hook", "resources"]);
+    let text = |entry: &Value, field: &str| entry[field].as_str().unwrap().to_owned();
+    let entries = resources["Entries"].as_array().unwrap().iter().filter(|it| it["Holder"] != "");
+    entries.map(|it| (text(it, "Key"), text(it, "Holder"))).collect()
 }
 
 #[track_caller]

@@ -64,9 +64,19 @@ fn tasks_run_through_the_hooks_and_answer_to_nomads_commands() {
     cluster.machine.sh("chmod +x cni/bin/least");
     let cni = cluster.machine.path("cni");
     let client = format!("cni_config_dir = {cni:?}\ncni_path = {:?}", cni.join("bin"));
+    let explorer = |name: &str, actions| {
+        let grant = "grant {\npatch_job = [\"*\"]\ncreate_volumes = [\"local\"]\n}";
+        let block = probe(name, &format!("select {{ group = {name:?} }}\n{grant}"), actions);
+        block.replace("probe.wasm", "explorer.wasm")
+    };
+    let explorers = explorer("patched", json!({ "mutate": [["patch-job", "set", "meta.a", "b"]] }))
+        + &explorer(
+            "scratch",
+            json!({ "prerun": [["create-volume", "data", { "plugin_id": "local" }]] }),
+        );
     cluster.add_client(
         "a",
-        &(shipped + &probe("probe", "grant { restart = true }", actions)),
+        &(shipped + &explorers + &probe("probe", "grant { restart = true }", actions)),
         &client,
     );
     cluster.wait_for_driver("a", "Healthy");
@@ -129,6 +139,8 @@ fn a_hooks_failure_is_shown_and_retried_only_if_that_can_help(cluster: &Cluster)
         ("late", "", "failed at poststart: the reason", 1),
         ("ticked", "", "Exit Message: \"hook \\\"probe\\\": the reason", 1),
         ("root", "user = \"0\"", "hook \"policy\" failed at admit", 0),
+        ("patched", "", "Nomad owns the job, so no hook can patch it", 0),
+        ("scratch", "", "Nomad owns the volumes and their claims", 0),
         ("plugin", plugin, "a csi_plugin task is not supported", 0),
     ];
     let groups = cases.map(|(name, rest, ..)| {

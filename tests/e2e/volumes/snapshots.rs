@@ -4,7 +4,8 @@ use tonic::Code;
 
 use super::rig::{PLUGIN, Rig};
 use super::*;
-use crate::harness::{Machine, volume_file};
+use crate::harness::{Machine, volume_file, wait_until};
+use crate::scripted::Kind;
 use crate::scripted::model::Expansion;
 
 const MIB: i64 = 1 << 20;
@@ -128,4 +129,30 @@ fn a_snapshot_that_is_not_ready_in_time_fails_and_can_be_waited_for_again() {
         rig.cli(&["volume", "snapshot", "create", "data", "snap"]).fails_with(&["is not ready"]);
     }
     rig.finish();
+}
+
+#[test]
+fn a_version_whose_snapshot_fails_does_not_start_until_it_has_one() {
+    let rig =
+        Rig::configured("hook \"snapshot\" {\ngrant { snapshots = true }\n}", &["data"], SINGLE);
+    let job = |script| Job::service("db", script).volume("data", SINGLE).in_group("snapshot {}");
+    rig.run(&job("exec sleep 1000"));
+    let _full =
+        rig.script.when(Kind::CreateSnapshot).times(1).fail(Code::ResourceExhausted, "over quota");
+    let again =
+        "reschedule {\nattempts = 1\ninterval = \"1h\"\ndelay = \"10ms\"\nunlimited = false\n}";
+    rig.launch(&job("exec sleep 1001").in_group(again));
+    let allocs = wait_until(
+        || rig.allocs("db"),
+        |all| all.get(2).is_some_and(|it| it.status() == "running"),
+    );
+    let failure = allocs[1].0["Failure"].as_str().unwrap();
+    assert!(
+        failure.contains("the snapshot of volume \"data\"") && failure.contains("over quota"),
+        "{failure}"
+    );
+    assert_eq!(
+        (&allocs[1].task("main")["StartTime"], snapshots(&rig, PLUGIN).len()),
+        (&0.into(), 1)
+    );
 }

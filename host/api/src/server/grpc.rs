@@ -35,6 +35,19 @@ fn source(File { name, text }: File) -> SourceFile {
     SourceFile::new(if name.is_empty() { "<file>".into() } else { name }, text)
 }
 
+fn job_source(
+    SubmitJobRequest { file, env_vars, var_files, vars, files, .. }: SubmitJobRequest,
+) -> JobSource {
+    let inputs = JobInputs {
+        vars: vars.into_iter().collect(),
+        var_files: var_files.into_iter().map(source).collect(),
+        env_vars: env_vars.into_iter().collect(),
+        files,
+        ..JobInputs::default()
+    };
+    JobSource { file: source(file.unwrap_or_default()), inputs }
+}
+
 fn secrets(secrets: BTreeMap<String, String>) -> Secrets {
     secrets.into_iter().map(|(name, text)| (name, Secret::new(text))).collect()
 }
@@ -47,17 +60,14 @@ impl agent_server::Agent for Agent {
     type StreamEventsStream = Replies<Event>;
 
     async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Reply<SubmitJobResponse> {
-        let SubmitJobRequest { file, namespace, env_vars, var_files, vars, files } =
-            request.into_inner();
-        let inputs = JobInputs {
-            vars: vars.into_iter().collect(),
-            var_files: var_files.into_iter().map(source).collect(),
-            env_vars: env_vars.into_iter().collect(),
-            files,
-            ..JobInputs::default()
-        };
-        let job = JobSource { file: source(file.unwrap_or_default()), inputs };
-        reply(self.in_namespace(&namespace).submit(job).await)
+        let agent = self.in_namespace(&request.get_ref().namespace);
+        reply(agent.submit(job_source(request.into_inner())).await)
+    }
+
+    async fn validate_job(&self, request: Request<SubmitJobRequest>) -> Reply<ValidateJobResponse> {
+        let agent = self.in_namespace(&request.get_ref().namespace);
+        let draft = agent.read_job(job_source(request.into_inner())).await.map_err(status)?;
+        reply(agent.validate_draft(&draft).await)
     }
 
     async fn stop_job(&self, request: Request<StopJobRequest>) -> Reply<Empty> {
@@ -190,6 +200,18 @@ impl agent_server::Agent for Agent {
 
     async fn reload_hooks(&self, _: Request<Empty>) -> Reply<HookList> {
         reply(Agent::reload_hooks(self).await.map(|()| HookList { hooks: self.hooks() }))
+    }
+
+    async fn get_node_resources(&self, _: Request<Empty>) -> Reply<Resources> {
+        reply(Ok(self.node_resources()))
+    }
+
+    async fn list_debts(&self, _: Request<Empty>) -> Reply<DebtList> {
+        reply(Ok(DebtList { debts: self.debts() }))
+    }
+
+    async fn write_off_debt(&self, request: Request<DebtRef>) -> Reply<Debt> {
+        reply(self.write_off(&request.get_ref().id).await)
     }
 
     async fn stream_events(&self, request: Request<EventsRequest>) -> Reply<Replies<Event>> {

@@ -3,14 +3,17 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use piton_runtime::{Hook, SavedResources};
+use piton_runtime::{DebtStatus, Due, Hook, SavedResources, health};
+use piton_spec::id::VolumeKey;
+use piton_spec::patch::Change;
 use piton_state::report::{Event, Span};
+use piton_volumes::Claim;
 
 use super::{nanos, text, time};
 use crate::proto::api;
 
 pub fn hook(hook: &Hook) -> api::Hook {
-    let (definition, stats) = (&hook.definition, &hook.stats);
+    let (definition, stats, manifest) = (&hook.definition, &hook.stats, &hook.description.manifest);
     api::Hook {
         name: definition.name.to_string(),
         source: definition.source.clone(),
@@ -18,6 +21,12 @@ pub fn hook(hook: &Hook) -> api::Hook {
         order: definition.order,
         points: hook.points().map(|point| point.to_string()).collect(),
         grants: definition.grants.lines(),
+        version: text(manifest.version.as_ref()),
+        blocks: manifest
+            .blocks
+            .iter()
+            .map(|kind| format!("{}.{}", kind.level, kind.name))
+            .collect(),
         calls: stats.calls.load(Relaxed),
         dropped: stats.dropped.load(Relaxed),
         failures: stats.failures.load(Relaxed),
@@ -62,10 +71,52 @@ pub fn span(span: &Span) -> api::Span {
 }
 
 pub fn resources(snapshot: &SavedResources) -> api::Resources {
-    let entries = snapshot.entries.iter().map(|(key, entry)| api::Resource {
-        key: key.clone(),
-        value: entry.value.0.to_vec(),
-        version: entry.version,
+    let tasks = [None].into_iter().chain(snapshot.tasks.keys().map(Some));
+    let entries = tasks.flat_map(|task| {
+        snapshot.of(task).iter().map(move |(key, entry)| api::Resource {
+            key: key.clone(),
+            value: entry.value.0.to_vec(),
+            version: entry.version,
+            task: text(task),
+            holder: text(entry.holder.as_ref()),
+        })
     });
     api::Resources { version: snapshot.version, entries: entries.collect() }
+}
+
+pub fn patch(Change { hook, operation, path }: &Change) -> api::Patch {
+    api::Patch { hook: hook.to_string(), operation: operation.to_string(), path: path.join(".") }
+}
+
+pub fn health(report: health::Report) -> api::HealthReport {
+    let health::Report { hook, task, is_healthy, reason } = report;
+    api::HealthReport { hook, task: text(task), healthy: is_healthy, reason }
+}
+
+pub fn debt(DebtStatus { debt, attempts, last_error }: &DebtStatus) -> api::Debt {
+    let due = match debt.due {
+        Due::Now | Due::CalledIn => "now",
+        Due::TaskExit(_) => "task-exit",
+        Due::AllocationEnd => "allocation-end",
+    };
+    api::Debt {
+        id: debt.id.clone(),
+        hook: debt.hook.to_string(),
+        name: debt.name.clone(),
+        alloc_id: text(debt.alloc.as_ref()),
+        due: due.into(),
+        create_time: time(debt.recorded),
+        attempts: *attempts,
+        last_error: text(last_error.as_ref()),
+    }
+}
+
+pub fn claim_owed((volume, claim): (VolumeKey, Claim)) -> api::Debt {
+    api::Debt {
+        name: format!("its claim on volume {}", volume.id),
+        alloc_id: claim.alloc.to_string(),
+        due: "now".into(),
+        last_error: text(claim.last_error),
+        ..api::Debt::default()
+    }
 }

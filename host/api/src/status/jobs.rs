@@ -5,9 +5,10 @@ use std::sync::Arc;
 use piton_agent::JobView;
 use piton_driver::Exit;
 use piton_lifecycle::{AllocPhase, Allocation, Placement, TaskState};
+use piton_runtime::health;
 use piton_spec::job::{JobHeader, Task};
 
-use super::{hooks, text, time};
+use super::{hooks, nanos, text, time};
 use crate::proto::api;
 
 pub fn job(view: &JobView) -> api::Job {
@@ -23,6 +24,7 @@ pub fn job(view: &JobView) -> api::Job {
         status: view.word().into(),
         submit_time: time(record.submitted),
         task_groups: groups.collect(),
+        patches: record.changes.iter().map(hooks::patch).collect(),
         ..named(&record.job.header, record.version)
     }
 }
@@ -56,7 +58,18 @@ pub fn allocation(alloc: &Allocation, job: Option<&JobView>) -> api::Allocation 
         let waiting_for = text(journal.waiting(Some(&spec.name)));
         Some((spec.name.to_string(), task(spec, state.tasks.get(&spec.name)?, waiting_for)))
     });
+    let mut reports = health::reports(&alloc.scope().resources.snapshot());
+    reports.retain(|_| state.phase < AllocPhase::Ended);
+    let health = match reports.iter().map(|report| report.is_healthy).min() {
+        Some(true) => "healthy",
+        Some(false) => "unhealthy",
+        None => "",
+    };
+    let claims = alloc.claims_owed().into_iter().map(hooks::claim_owed);
     api::Allocation {
+        health: health.into(),
+        health_reports: reports.into_iter().map(hooks::health).collect(),
+        debts: alloc.debts().iter().map(hooks::debt).chain(claims).collect(),
         id: placement.id.to_string(),
         name: alloc.scope().name(),
         index: placement.index,
@@ -98,10 +111,19 @@ fn task(spec: &Task, state: &TaskState, waiting_for: String) -> api::TaskState {
             .map(|it| api::Lifecycle { hook: it.hook.to_string(), sidecar: it.sidecar }),
         waiting_for,
         dropped_bytes: state.dropped_bytes,
+        patches: state.run.changes.iter().map(hooks::patch).collect(),
     }
 }
 
 fn exit(exit: &Exit) -> api::Exit {
-    let Exit { code, signal, out_of_memory, lost, timed_out, .. } = *exit;
-    api::Exit { code, signal: signal.unwrap_or(0), oom_killed: out_of_memory, lost, timed_out }
+    let Exit { code, signal, out_of_memory, lost, timed_out, usage, .. } = *exit;
+    api::Exit {
+        code,
+        signal: signal.unwrap_or(0),
+        oom_killed: out_of_memory,
+        lost,
+        timed_out,
+        cpu_time: usage.map_or(0, |it| nanos(it.cpu_time)),
+        peak_memory_bytes: usage.map_or(0, |it| it.peak_memory_bytes),
+    }
 }

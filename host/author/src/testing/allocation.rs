@@ -7,11 +7,11 @@ use std::sync::Arc;
 use cap_std::fs::Dir;
 use piton_lifecycle::{Node, Placement, SharedGroup, env};
 use piton_os::{Context, if_found};
-use piton_parser::cases::Case;
-use piton_runtime::{AllocScope, Resources, TaskScope};
+use piton_parser::JobDraft;
+use piton_parser::cases::{Case, Contents};
+use piton_runtime::{AllocScope, Commit, Resources, TaskScope};
 use piton_spec::config::HostVolume;
 use piton_spec::id::{HookName, TaskName};
-use piton_spec::job::Job;
 use piton_state::data_dir::AllocDir;
 use piton_state::report::Journal;
 use serde_json::Value;
@@ -21,16 +21,17 @@ use crate::{AuthorError, Result};
 
 pub struct Allocation {
     /// As it was submitted, before the allocation's names were expanded in it.
-    pub job: Arc<Job>,
+    pub draft: JobDraft,
     pub scope: Arc<AllocScope>,
     pub tasks: BTreeMap<TaskName, (Arc<TaskScope>, Arc<StagedTask>)>,
     pub staged: Arc<StagedAllocation>,
 }
 
 impl Allocation {
-    pub async fn new(node: &Node, case: &Case) -> Result<Self> {
+    pub async fn new(node: &Node, case: &Case, draft: JobDraft) -> Result<Self> {
         let (facts, config) = (&node.facts, &node.config.node);
-        let job = Arc::new(case.job.clone());
+        let job = draft.job.clone();
+        let services = node.hooks.services();
         let mut dynamic = config.dynamic_ports.clone();
         let ports = job.groups.iter().flat_map(|group| &group.ports);
         let ports =
@@ -49,6 +50,7 @@ impl Allocation {
             });
         let staged = Arc::new(StagedAllocation {
             job: placement.job.clone(),
+            placement: placement.facts(),
             host_volumes: host_volumes.collect(),
             condition: Default::default(),
             steps: Default::default(),
@@ -59,7 +61,9 @@ impl Allocation {
             generation: placement.generation,
             dir: AllocDir::new(root.join("alloc")),
             facts: facts.clone(),
-            resources: Resources::new(node.store.clone(), id.clone(), None),
+            resources: Resources::new(node.store.clone(), Some(id.clone()), None),
+            wakes: services.wake_book.of_alloc(&id),
+            tasks: Default::default(),
             journal: Journal::new(node.bus.clone(), job.header.key(), id, Vec::new()),
             live: staged.clone(),
             background: Default::default(),
@@ -68,16 +72,18 @@ impl Allocation {
         let tasks = scope.group().task_refs().map(|spec| {
             let base_env = env::of_task(shared.clone()?, &spec, Some(&scope.dir), facts)?;
             let (name, staged) = (spec.name.clone(), Arc::<StagedTask>::default());
-            let task = TaskScope { alloc: scope.clone(), spec, base_env, live: staged.clone() };
-            Ok((name, (Arc::new(task), staged)))
+            let task = TaskScope::new(&scope, spec, base_env, &services.wake_book, staged.clone());
+            Ok((name, (task, staged)))
         });
         let tasks = tasks.collect::<Result<_, String>>().map_err(AuthorError::Invalid)?;
-        let allocation = Self { job, scope, tasks, staged };
-        allocation.seed(case).await?;
+        let allocation = Self { draft, scope, tasks, staged };
+        allocation.seed_files(case)?;
+        seed(&allocation.scope.resources, &case.resources).await?;
+        seed(&services.node_resources, &case.node_resources).await?;
         Ok(allocation)
     }
 
-    async fn seed(&self, case: &Case) -> Result {
+    fn seed_files(&self, case: &Case) -> Result {
         // Plain directories, since the agent's tmpfs for secrets would need root.
         for (_, dir) in self.tasks.keys().flat_map(|task| self.roots(task)) {
             std::fs::create_dir_all(&dir).context(format_args!("create {dir:?}"))?;
@@ -91,15 +97,6 @@ impl Allocation {
                 };
                 write().context(format_args!("write {path:?}"))?;
             }
-        }
-        for (key, value) in case.resources.iter().filter(|(_, value)| !value.is_null()) {
-            let owner = key.split_once('/').and_then(|(hook, _)| HookName::new(hook).ok());
-            let owner = owner.ok_or_else(|| {
-                AuthorError::Invalid(format!("{key:?} is not a resource key; write HOOK/NAME"))
-            })?;
-            let change = (key.clone(), Some(text_of(value).into()));
-            let committed = self.scope.resources.commit(&owner, Vec::new(), vec![change]).await;
-            committed.map_err(AuthorError::invalid)?;
         }
         Ok(())
     }
@@ -140,6 +137,18 @@ impl Allocation {
         let root = self.roots(task).into_iter().find(|(_, host)| host == source);
         root.map_or_else(|| source.into(), |(guest, _)| guest)
     }
+}
+
+async fn seed(resources: &Arc<Resources>, contents: &Contents) -> Result {
+    for (key, value) in contents.iter().filter(|(_, value)| !value.is_null()) {
+        let owner = key.split_once('/').and_then(|(hook, _)| HookName::new(hook).ok());
+        let owner = owner.ok_or_else(|| {
+            AuthorError::Invalid(format!("{key:?} is not a resource key; write HOOK/NAME"))
+        })?;
+        let change = (key.clone(), Some(text_of(value).into()));
+        resources.commit(Commit::new(owner, vec![change])).await.map_err(AuthorError::invalid)?;
+    }
+    Ok(())
 }
 
 fn text_of(value: &Value) -> String {

@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use piton_driver::Exit;
+use piton_driver::{Exit, Usage};
 use piton_lifecycle::Node;
+use piton_parser::JobDraft;
 use piton_parser::cases::{Call, Outcome};
 use piton_runtime::{
-    Argument, Condition, FailureKind, History, LastExit, Point, Subject, TaskScope,
+    Argument, Condition, FailureKind, History, LastExit, Mutation, Point, Subject, TaskScope,
+    mutate, settle,
 };
+use piton_spec::id::VolumeKey;
 use piton_spec::job::Vars;
 use piton_state::report::EventKind;
-use piton_volumes::{SecretsRequest, VolumeError};
+use piton_volumes::{SecretsRequest, StagedVolume, VolumeError};
 
 use super::allocation::Allocation;
 use super::staged::StagedTask;
@@ -27,6 +30,9 @@ pub struct Seen {
     /// What hooks said, and what they were refused.
     pub events: Vec<String>,
     pub credentials: Vars,
+    pub wants_tick: bool,
+    /// The job, if the call changed it.
+    pub patched: Option<JobDraft>,
     pub took: Duration,
 }
 
@@ -38,15 +44,29 @@ pub async fn make(node: &Node, allocation: &Allocation, call: &Call) -> Result<S
     let (point, (task, staged)) =
         found.ok_or_else(|| AuthorError::invalid("no such point or task"))?;
     prepare(allocation, staged, point, call);
+    let wakes = [&task.wakes, &allocation.scope.wakes, &node.hooks.services().node_wakes];
+    wakes.iter().for_each(|wakes| wakes.clear());
     let subject = match point.argument() {
-        Argument::Job => Subject::Job(allocation.job.clone()),
+        Argument::Job if point == Point::Mutate => {
+            Subject::Mutation(Mutation::new(allocation.draft.clone()))
+        }
+        Argument::Job => Subject::Job(allocation.draft.job.clone()),
+        Argument::Node | Argument::Validation | Argument::Debt => Subject::Node,
+        Argument::StagedVolume => {
+            Subject::Staged(staged_volume(allocation, call)?.into(), allocation.scope.clone())
+        }
         Argument::Alloc => Subject::Alloc(allocation.scope.clone()),
         Argument::Task => Subject::of_task(task),
         Argument::VolumeCall => Subject::VolumeCall(request(allocation, call).into(), None),
     };
     let (calls_before, mut bus) = (calls_made(node), node.bus.events());
     let start = Instant::now();
-    let answer = dispatch(node, point, &subject, call.wait).await;
+    let answer = match point {
+        // The case could not have begun if a hook had refused its config or its block.
+        Point::Validate => Ok(Vars::new()),
+        Point::Settle => settle_all(node, allocation).await,
+        _ => dispatch(node, point, &subject, call.wait).await,
+    };
     node.dispatcher.finish_background().await;
     let took = start.elapsed();
 
@@ -62,10 +82,18 @@ pub async fn make(node: &Node, allocation: &Allocation, call: &Call) -> Result<S
     let (outcome, error, credentials) = match (answer, failure) {
         (Err((outcome, error)), event) => (outcome, event.or(Some(error)), Vars::new()),
         (Ok(credentials), Some(event)) => (Outcome::Failed, Some(event), credentials),
-        (Ok(none), None) if calls_made(node) == calls_before => (Outcome::Skipped, None, none),
+        (Ok(none), None) if calls_made(node) == calls_before && point != Point::Validate => {
+            (Outcome::Skipped, None, none)
+        }
         (Ok(credentials), None) => (Outcome::Ok, None, credentials),
     };
+    let patched = match &subject {
+        Subject::Mutation(mutation) if !mutation.changes().is_empty() => Some(mutation.draft()),
+        _ => None,
+    };
     Ok(Seen {
+        wants_tick: wakes.iter().any(|wakes| !wakes.is_empty()),
+        patched,
         task: task.clone(),
         staged: staged.clone(),
         outcome,
@@ -73,6 +101,39 @@ pub async fn make(node: &Node, allocation: &Allocation, call: &Call) -> Result<S
         events,
         credentials,
         took,
+    })
+}
+
+/// Makes every debt due, and makes one attempt at each.
+async fn settle_all(node: &Node, allocation: &Allocation) -> Answer {
+    node.debts().call_in(&allocation.scope.id, None);
+    for status in node.debts().all() {
+        _ = settle(&node.dispatcher, &status.debt).await;
+    }
+    let error = node.debts().all().into_iter().find_map(|status| status.last_error);
+    error.map_or(Ok(Vars::new()), |error| Err((Outcome::Retry, error)))
+}
+
+/// The group's first volume, which as a host volume has a directory to stand for its staging.
+fn staged_volume(
+    allocation: &Allocation,
+    Call { volume_call: call, .. }: &Call,
+) -> Result<StagedVolume> {
+    let group = allocation.scope.group();
+    let first = group.volumes.iter().find_map(|(label, request)| {
+        Some((label, request, allocation.staged.host_volumes.get(&request.source)?))
+    });
+    let (label, request, volume) = first.ok_or_else(|| {
+        AuthorError::invalid("give the job a host volume to stand for the staged one")
+    })?;
+    Ok(StagedVolume {
+        key: VolumeKey { namespace: group.job.header.namespace.clone(), id: call.volume.clone() },
+        plugin: call.plugin.clone(),
+        parameters: call.parameters.clone(),
+        label: label.clone(),
+        read_only: request.read_only,
+        path: volume.path.clone(),
+        attached_device: None,
     })
 }
 
@@ -92,7 +153,10 @@ async fn dispatch(node: &Node, point: Point, subject: &Subject, wait: Duration) 
             tokio::time::sleep(wait).await;
         }
     };
-    let called = node.dispatcher.call_until(point, subject, give_up).await;
+    let called = match subject {
+        Subject::Mutation(mutation) => mutate(&node.dispatcher, mutation).await,
+        _ => node.dispatcher.call_until(point, subject, give_up).await,
+    };
     called.map_err(|failure| match failure.kind {
         FailureKind::Fatal => (Outcome::Failed, failure.to_string()),
         FailureKind::Recoverable => (Outcome::Recoverable, failure.to_string()),
@@ -107,18 +171,18 @@ fn calls_made(node: &Node) -> u64 {
 
 /// Puts the task and its allocation in the state that the point would find them in.
 fn prepare(allocation: &Allocation, task: &StagedTask, point: Point, call: &Call) {
-    let ended = matches!(point, Point::Postrun | Point::Destroy);
+    let ended = matches!(point, Point::Postrun | Point::Destroy | Point::PreUnstage);
     let stopping = ended || point == Point::AllocPreKill;
     *allocation.staged.condition.lock() = Condition { stopping, ended, ..Condition::default() };
     let last_exit = call.exit.as_ref().map(|it| {
         let (code, signal, out_of_memory) = (it.code, it.signal, it.out_of_memory);
-        let exit = Exit { out_of_memory, ..Exit::new(code, signal) };
+        let usage = Some(Usage { cpu_time: it.cpu_time, peak_memory_bytes: it.peak_memory_bytes });
+        let exit = Exit { out_of_memory, usage, ..Exit::new(code, signal) };
         LastExit { exit, requested: it.requested }
     });
     let mut live = task.0.lock();
-    live.history = History { restarts: call.restarts, last_exit, failure: None };
+    live.history = History { restarts: call.restarts, last_exit, ..History::default() };
     live.outputs = Default::default();
-    live.wants_tick = false;
     if point == Point::Prestart {
         live.hook_env.clear();
     }
@@ -128,7 +192,7 @@ fn request(allocation: &Allocation, Call { volume_call: call, .. }: &Call) -> Se
     SecretsRequest {
         method: call.method.into(),
         plugin: call.plugin.clone(),
-        namespace: allocation.job.header.namespace.clone(),
+        namespace: allocation.draft.job.header.namespace.clone(),
         volume: Some(call.volume.clone()),
         parameters: call.parameters.clone(),
     }

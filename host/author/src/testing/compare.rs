@@ -1,7 +1,10 @@
 //! Holds what came of a call against what its case expects.
 
-use piton_parser::cases::Expectation;
-use piton_runtime::Outputs;
+use std::collections::BTreeSet;
+
+use piton_lifecycle::Node;
+use piton_parser::cases::{Expectation, Outcome};
+use piton_runtime::{Outputs, document};
 use piton_spec::job::Vars;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -18,23 +21,38 @@ pub struct Difference {
     pub actual: Value,
 }
 
+pub fn of_answer(
+    expect: &Expectation,
+    outcome: Outcome,
+    error: Option<&String>,
+) -> Vec<Difference> {
+    let mut found = Vec::new();
+    let mut differ = |what: &str, expected, actual| {
+        found.push(Difference { what: what.into(), expected, actual })
+    };
+    if expect.outcome != outcome {
+        differ("outcome", json!(expect.outcome), json!(outcome));
+    }
+    if let Some(part) = &expect.error
+        && !error.is_some_and(|error| error.contains(part))
+    {
+        differ("error", json!(part), json!(error));
+    }
+    found
+}
+
 pub fn differences(
+    node: &Node,
     expect: &Expectation,
     seen: &Seen,
     allocation: &Allocation,
 ) -> Result<Vec<Difference>> {
-    let mut found = Vec::new();
+    let mut found = of_answer(expect, seen.outcome, seen.error.as_ref());
     let mut check = |what: &str, expected: Value, actual: Value| {
         if expected != actual {
             found.push(Difference { what: what.into(), expected, actual });
         }
     };
-    check("outcome", json!(expect.outcome), json!(seen.outcome));
-    if let Some(part) = &expect.error
-        && !seen.error.as_ref().is_some_and(|error| error.contains(part))
-    {
-        check("error", json!(part), json!(seen.error));
-    }
     if let Some(parts) = &expect.events {
         let mut pairs = seen.events.iter().zip(parts);
         if parts.len() != seen.events.len() || !pairs.all(|(event, part)| event.contains(part)) {
@@ -42,11 +60,23 @@ pub fn differences(
         }
     }
 
-    let (task, live) = (&seen.task.spec.name, seen.staged.0.lock());
+    let task = &seen.task.spec.name;
     if let Some(tick) = expect.tick {
-        check("tick", json!(tick), json!(live.wants_tick));
+        check("tick", json!(tick), json!(seen.wants_tick));
     }
-    let Outputs { env, mounts } = &live.outputs;
+    if let Some(names) = &expect.debts {
+        let owed: BTreeSet<_> = node.debts().all().iter().map(|it| it.debt.name.clone()).collect();
+        check("debts", json!(BTreeSet::from_iter(names)), json!(owed));
+    }
+    let Outputs { env, mounts, launch } = seen.staged.0.lock().outputs.clone();
+    let documents = json!({
+        "job": document::job(&allocation.draft.job),
+        "launch": document::launch(&seen.task, &launch.unwrap_or_default()),
+    });
+    for (path, expected) in &expect.documents {
+        let actual = documents.pointer(&format!("/{}", path.replace('/', "~1").replace('.', "/")));
+        check(path, expected.clone(), json!(actual));
+    }
     let env = env.iter().map(|(name, (_, value))| (name.clone(), value.expose().into()));
     let mounts = mounts.iter().map(|(destination, (_, mount))| {
         let source = allocation.guest_path(task, &mount.source).join(&mount.subpath);
@@ -65,10 +95,17 @@ pub fn differences(
         expected.iter().for_each(|expected| check(what, json!(expected), json!(actual)));
     }
 
-    let resources = allocation.scope.resources.snapshot();
-    for (key, expected) in &expect.resources {
-        let actual = resources.entries.get(key).map(|entry| &*entry.value.0);
-        check(&format!("resource {key:?}"), expected.clone(), read_like(expected, actual));
+    let (own, of_node) =
+        (allocation.scope.resources.snapshot(), node.hooks.services().node_resources.snapshot());
+    for (what, expected, entries) in [
+        ("resource", &expect.resources, own.of(None)),
+        ("task resource", &expect.task_resources, own.of(Some(task))),
+        ("node resource", &expect.node_resources, of_node.of(None)),
+    ] {
+        for (key, expected) in expected {
+            let actual = entries.get(key).map(|entry| &*entry.value.0);
+            check(&format!("{what} {key:?}"), expected.clone(), read_like(expected, actual));
+        }
     }
     for (path, expected) in &expect.files {
         let actual = allocation.read_file(task, path)?;

@@ -1,7 +1,6 @@
 //! Runs a hook's test cases in the agent's own runtime, with no agent and no process.
 
 mod allocation;
-mod cache;
 mod call;
 mod compare;
 mod staged;
@@ -10,23 +9,20 @@ use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 
-use piton_lifecycle::{Node, Parts, Saved};
-use piton_os::Context;
-use piton_parser::cases::Case;
-use piton_parser::{Parsed, SourceFile, parse_cases};
+use piton_lifecycle::Node;
+use piton_parser::cases::{Case, Outcome};
+use piton_parser::{JobDraft, Parsed, SourceFile, parse_cases};
 use piton_runtime::capability::grant_syntax;
-use piton_runtime::{Engine, Point, default_hooks};
+use piton_runtime::{Engine, Point, check_blocks};
 use piton_spec::config::Config;
-use piton_spec::hook::{HookSpec, Source};
-use piton_state::data_dir::DataDir;
-use piton_state::store::Store;
+use piton_spec::hook::Source;
 use serde::Serialize;
 use strum::VariantNames;
-use tempfile::TempDir;
 
 use self::allocation::Allocation;
 use self::compare::Difference;
 use super::{AuthorError, CASES_FILE, Result};
+use crate::offline::{Offline, only};
 
 /// Reads a file of cases, or the one in a project's folder.
 pub fn read_cases(path: &Path) -> Result<Parsed<Vec<Case>>> {
@@ -62,76 +58,88 @@ pub struct Mismatch {
     pub error: Option<String>,
 }
 
-/// A node in a temporary directory.
-pub struct Tester {
-    node: Arc<Node>,
-    _dir: TempDir,
-}
+/// Keeps the compiled hooks from one case to the next.
+pub struct Tester(Arc<Engine>);
 
 impl Tester {
-    pub async fn new() -> Result<Self> {
-        let dir = TempDir::with_prefix("piton-hook-test-").context("make a temporary directory")?;
-        let data_dir = DataDir::at(dir.path());
-        let store = Store::open(&data_dir.state_file()).map_err(AuthorError::invalid)?;
-        let config = Config { hooks: only(&[]), ..Config::default() };
-        let mut parts = Parts::new(data_dir, config, store, Engine::new(&[])?);
-        parts.cache_dir = cache::directory().unwrap_or(parts.cache_dir);
-        let (node, _) =
-            Node::assemble(parts, Saved::default()).await.map_err(AuthorError::invalid)?;
-        Ok(Self { node, _dir: dir })
+    pub fn new() -> Result<Self> {
+        Ok(Self(Arc::new(Engine::new(&[])?)))
     }
 
-    /// Runs a case on a new allocation. If it passes, its last call is timed `repeats` times more.
+    /// Runs a case on a new node. If it passes, its last call is timed `repeats` times more.
     /// `progress` is told of a long compile.
     pub async fn run(&self, case: &Case, repeats: u32, progress: impl Fn(&str)) -> Result<Verdict> {
-        self.install(case, progress).await?;
-        let allocation = Allocation::new(&self.node, case).await?;
-        let numbered = case.calls.iter().zip(1..);
-        let repeated = numbered.clone().last().into_iter().cycle().take(repeats as usize);
-        let (name, mut times) = (case.name.clone(), Vec::new());
-        for (call, number) in numbered.chain(repeated) {
-            let seen = call::make(&self.node, &allocation, call).await?;
-            let differences = compare::differences(&call.expect, &seen, &allocation)?;
-            if !differences.is_empty() {
-                let (point, error) = (call.point.clone(), seen.error);
-                let failure = Some(Mismatch { call: number, point, differences, error });
-                return Ok(Verdict { name, passed: false, failure, median_nanos: None });
-            }
-            times.push(seen.took);
-        }
-        let times = &mut times[case.calls.len()..];
-        times.sort();
-        let median_nanos = times.get(times.len() / 2).and_then(|it| it.as_nanos().try_into().ok());
-        Ok(Verdict { name, passed: true, failure: None, median_nanos })
-    }
-
-    /// Installs the case's hooks, and no others.
-    async fn install(&self, case: &Case, progress: impl Fn(&str)) -> Result {
-        for hook in &case.hooks {
-            if let Some(Source::File(path)) = &hook.source
-                && !path.exists()
-            {
-                return Err(AuthorError::NotBuilt(path.clone()));
-            }
-        }
-        let (blocks, mut events) = (only(&case.hooks), self.node.bus.events());
-        let mut installing = pin!(self.node.hooks.install(&blocks, None));
-        loop {
-            tokio::select! {
-                outcome = &mut installing => return Ok(outcome?),
-                Ok(event) = events.recv() => progress(&event.message),
-            }
-        }
-    }
-
-    pub async fn close(self) {
-        self.node.close().await;
+        let offline =
+            Offline::on(self.0.clone(), Config { hooks: only(&[]), ..Config::default() }).await?;
+        let verdict = run(&offline.node, case, repeats, progress).await;
+        offline.close().await;
+        verdict
     }
 }
 
-/// These blocks, with those that turn every other default hook off.
-fn only(blocks: &[HookSpec]) -> Vec<HookSpec> {
-    let unnamed = |it: &HookSpec| blocks.iter().all(|block| block.name != it.name);
-    let off = default_hooks().into_iter().filter(unnamed);
-    off.map(|hook| HookSpec { enabled: false, ..hook }).chain(blocks.iter().cloned()).collect()
+async fn run(node: &Node, case: &Case, repeats: u32, progress: impl Fn(&str)) -> Result<Verdict> {
+    let verdict = |failure: Option<Mismatch>, median_nanos| {
+        Ok(Verdict { name: case.name.clone(), passed: failure.is_none(), failure, median_nanos })
+    };
+    for hook in &case.hooks {
+        if let Some(Source::File(path)) = &hook.source
+            && !path.exists()
+        {
+            return Err(AuthorError::NotBuilt(path.clone()));
+        }
+    }
+    // Every case begins as `validate` does, and one that calls it first may expect a refusal.
+    let draft = match (install_and_read(node, case, progress).await, &case.calls[0]) {
+        (Ok(draft), _) => draft,
+        (Err(error), first) if first.point == "validate" => {
+            let (point, error) = (first.point.clone(), Some(error.to_string()));
+            let differences = compare::of_answer(&first.expect, Outcome::Failed, error.as_ref());
+            let is_wrong = !differences.is_empty();
+            return verdict(
+                is_wrong.then_some(Mismatch { call: 1, point, differences, error }),
+                None,
+            );
+        }
+        (Err(error), _) => return Err(error),
+    };
+    let mut allocation = Allocation::new(node, case, draft).await?;
+    let numbered = case.calls.iter().zip(1..);
+    let repeated = numbered.clone().last().into_iter().cycle().take(repeats as usize);
+    let mut times = Vec::new();
+    for (call, number) in numbered.chain(repeated) {
+        let mut seen = call::make(node, &allocation, call).await?;
+        if let Some(patched) = seen.patched.take() {
+            allocation = Allocation::new(node, case, patched).await?;
+        }
+        let differences = compare::differences(node, &call.expect, &seen, &allocation)?;
+        if !differences.is_empty() {
+            let (point, error) = (call.point.clone(), seen.error);
+            return verdict(Some(Mismatch { call: number, point, differences, error }), None);
+        }
+        times.push(seen.took);
+    }
+    let times = &mut times[case.calls.len()..];
+    times.sort();
+    verdict(None, times.get(times.len() / 2).and_then(|it| it.as_nanos().try_into().ok()))
+}
+
+/// Installs the case's hooks and no others, and has them check their configs and the job's blocks.
+async fn install_and_read(node: &Node, case: &Case, progress: impl Fn(&str)) -> Result<JobDraft> {
+    let (blocks, mut events) = (only(&case.hooks), node.bus.events());
+    let mut installing = pin!(async {
+        node.hooks.install(&blocks, None).await?;
+        node.hooks.check_all().await
+    });
+    loop {
+        tokio::select! {
+            outcome = &mut installing => break outcome?,
+            Ok(event) = events.recv() => progress(&event.message),
+        }
+    }
+    let draft = case.job.clone().read(node.hooks.owners().owned())?;
+    let remarks = check_blocks(&node.hooks, &draft).await;
+    match [remarks.errors, remarks.unserved].concat() {
+        errors if errors.is_empty() => Ok(draft),
+        errors => Err(AuthorError::Invalid(errors.join("\n"))),
+    }
 }

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use piton_driver::Process;
-use piton_runtime::{Condition, History, LiveAllocation, LiveTask, Outputs, Restart};
+use piton_runtime::{
+    Condition, History, LiveAllocation, LiveTask, Outputs, PlacementFacts, Restart,
+};
 use piton_spec::config::HostVolume;
-use piton_spec::id::HookName;
 use piton_spec::job::{Job, Vars};
 use piton_volumes::Steps;
 
 pub struct StagedAllocation {
     pub job: Arc<Job>,
+    pub placement: PlacementFacts,
     pub host_volumes: BTreeMap<String, HostVolume>,
     pub condition: Mutex<Condition>,
     pub steps: Steps,
@@ -22,6 +23,10 @@ pub struct StagedAllocation {
 impl LiveAllocation for StagedAllocation {
     fn job(&self) -> Arc<Job> {
         self.job.clone()
+    }
+
+    fn placement(&self) -> PlacementFacts {
+        self.placement.clone()
     }
 
     fn condition(&self) -> Condition {
@@ -45,7 +50,6 @@ pub struct TaskFacts {
     pub history: History,
     pub hook_env: Vars,
     pub outputs: Outputs,
-    pub wants_tick: bool,
 }
 
 impl LiveTask for StagedTask {
@@ -69,10 +73,6 @@ impl LiveTask for StagedTask {
         let mut facts = self.0.lock();
         facts.hook_env = outputs.plain_env();
         facts.outputs = outputs;
-    }
-
-    fn request_tick(&self, _: &HookName, _: Duration) {
-        self.0.lock().wants_tick = true;
     }
 
     fn request_restart(&self, _: Restart) -> bool {

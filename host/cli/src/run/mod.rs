@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use piton_api::{Agent, Internal};
-use piton_parser::Parsed;
+use piton_parser::JobDraft;
 use piton_spec::config::LogLevel;
 
 use self::echo::Echo;
@@ -73,6 +73,13 @@ async fn session(host: &Host, plan: Plan) -> Outcome {
     };
     let outcome = outcome.await;
     agent.shutdown().await;
+    let unsettled = Internal(&agent).debts().into_iter().map(|debt| {
+        format!(
+            "hook {:?} still owes {:?} ({}); the next run tries again",
+            debt.hook, debt.name, debt.last_error
+        )
+    });
+    out::warn(&Vec::from_iter(unsettled));
     outcome
 }
 
@@ -84,22 +91,41 @@ struct Foreground<'a> {
 
 impl Foreground<'_> {
     async fn execute(&self, plan: Plan) -> Outcome {
+        let is_plugin = |draft: &JobDraft| {
+            draft.job.groups.iter().flat_map(|group| &group.tasks).any(|it| it.csi_plugin.is_some())
+        };
+        let (plugins, jobs): (Vec<_>, Vec<_>) =
+            self.read(plan.jobs).await?.into_iter().partition(is_plugin);
         if !Internal(self.agent).allocations().is_empty() || !self.agent.jobs().is_empty() {
             Stream::Stderr.note("Cleaning up after an earlier run");
             self.agent.drain().await?;
             self.forget_jobs().await?;
         }
         self.agent.resume();
-        let only_plugins = plan.jobs.is_empty() && plan.volumes.is_empty();
-        try_join_all(plan.plugins.into_iter().map(|job| self.run_job(job, Goal::Started))).await?;
+        let only_plugins = jobs.is_empty() && plan.volumes.is_empty();
+        try_join_all(plugins.into_iter().map(|job| self.run_job(job, Goal::Started))).await?;
         for volume in plan.volumes {
             self.provide(volume).await?;
         }
         if only_plugins {
             std::future::pending::<()>().await;
         }
-        let jobs = plan.jobs.into_iter().map(|job| self.run_job(job, Goal::Finished));
+        let jobs = jobs.into_iter().map(|job| self.run_job(job, Goal::Finished));
         try_join_all(jobs).await.map(drop)
+    }
+
+    /// Checks every job before any runs.
+    async fn read(&self, files: Vec<JobFile>) -> Outcome<Vec<JobDraft>> {
+        let mut drafts: Vec<JobDraft> = Vec::new();
+        for JobFile { text, request } in files {
+            let draft = Internal(self.agent).read(text).await?;
+            if drafts.iter().any(|other| other.job.header.key() == draft.job.header.key()) {
+                let (name, id) = (request.file.unwrap_or_default().name, &*draft.job.header.id);
+                return Err(Failure::other(format!("{name:?} defines job {id:?} a second time")));
+            }
+            drafts.push(draft);
+        }
+        Ok(drafts)
     }
 
     async fn provide(&self, VolumeFile { volume, request }: VolumeFile) -> Outcome {
@@ -113,11 +139,8 @@ impl Foreground<'_> {
     }
 
     /// A plugin is only followed until it has started, and its output is left in its logs.
-    async fn run_job(&self, JobFile { mut job, warnings, .. }: JobFile, goal: Goal) -> Outcome {
-        for task in job.groups.iter_mut().flat_map(|group| &mut group.tasks) {
-            task.logs.piped = goal == Goal::Finished;
-        }
-        let reply = Internal(self.agent).submit(Parsed { value: job, warnings }).await?;
+    async fn run_job(&self, job: JobDraft, goal: Goal) -> Outcome {
+        let reply = Internal(self.agent).submit(job, goal == Goal::Finished).await?;
         out::warn(&reply.warnings);
         let mut updates = self.agent.in_namespace(&reply.namespace).watch_job(&reply.id);
         loop {

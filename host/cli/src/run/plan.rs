@@ -1,6 +1,5 @@
-//! What `piton run` is asked to run: its paths, read, checked and sorted by kind.
+//! What `piton run` is asked to run: its paths, read and sorted by kind.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use piton_parser::{FileKind, JobInputs, SourceFile, declared_variables, sniff};
@@ -12,8 +11,6 @@ const EXTENSIONS: [&str; 3] = ["hcl", "nomad", "json"];
 
 #[derive(Default)]
 pub struct Plan {
-    /// Jobs with a `csi_plugin` block.
-    pub plugins: Vec<JobFile>,
     pub volumes: Vec<VolumeFile>,
     pub jobs: Vec<JobFile>,
     /// About files in a folder that will not be used.
@@ -46,7 +43,7 @@ impl Plan {
             }
         }
         plan.add_jobs(jobs, &variables.read()?, namespace)?;
-        if plan.plugins.is_empty() && plan.volumes.is_empty() && plan.jobs.is_empty() {
+        if plan.volumes.is_empty() && plan.jobs.is_empty() {
             return Err(Failure::other(format!("there is no job or volume file in {paths:?}")));
         }
         Ok(plan)
@@ -60,19 +57,11 @@ impl Plan {
         namespace: &str,
     ) -> Outcome {
         let declared: Vec<_> = jobs.iter().map(|(_, file)| declared_variables(file)).collect();
-        let mut keys = BTreeSet::new();
         for ((path, file), own) in jobs.into_iter().zip(&declared) {
             let mut inputs = inputs.clone();
             let others = |name: &String| declared.iter().any(|names| names.contains(name));
             inputs.vars.retain(|(name, _)| own.contains(name) || !others(name));
-            let job = JobFile::parse(file, &path, inputs, namespace)?;
-            if !keys.insert(job.job.header.key()) {
-                let id = &*job.job.header.id;
-                return Err(Failure::other(format!("{path:?} defines job {id:?} a second time")));
-            }
-            let mut tasks = job.job.groups.iter().flat_map(|group| &group.tasks);
-            let is_plugin = tasks.any(|task| task.csi_plugin.is_some());
-            if is_plugin { &mut self.plugins } else { &mut self.jobs }.push(job);
+            self.jobs.push(JobFile::parse(file, &path, inputs, namespace)?);
         }
         Ok(())
     }
@@ -133,14 +122,11 @@ mod tests {
     }
 
     #[test]
-    fn a_folders_other_files_get_a_warning_and_a_job_counts_once() {
+    fn a_folders_other_files_get_a_warning() {
         let job = &*job("a", "x");
         let files = [("a.hcl", job), (".b.hcl", job), ("c.txt", job), ("d.hcl", "gc {}")];
         let plan = read(&files, &["--var=x=1"]).unwrap();
         assert_eq!((plan.jobs.len(), plan.warnings.len()), (1, 1));
         assert!(plan.warnings[0].ends_with("pass it with --config"), "{:?}", plan.warnings);
-
-        let error = read(&[("a.hcl", job), ("b.hcl", job)], &["--var=x=1"]).err().unwrap();
-        assert!(error.to_string().contains("a second time"), "{error}");
     }
 }

@@ -134,6 +134,14 @@ impl Cgroup {
         Ok(Stats { cpu_time, memory_bytes: used.saturating_sub(cache) })
     }
 
+    /// Version 2 has it from Linux 5.19.
+    pub fn peak_memory_bytes(&self) -> io::Result<u64> {
+        match self {
+            Self::V1 { memory, .. } => number(&memory.join("memory.max_usage_in_bytes"), ""),
+            Self::V2 { dir, .. } => number(&dir.join("memory.peak"), ""),
+        }
+    }
+
     /// Kills whatever is in the cgroup, and removes it. It need not exist.
     pub fn remove(&self) -> io::Result<()> {
         for dir in self.dirs() {

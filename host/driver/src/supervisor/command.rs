@@ -17,7 +17,7 @@ use super::user::User;
 use crate::cgroup::Entrance;
 use crate::sandbox::{self, Sandbox, Shield};
 use crate::wire::Channel;
-use crate::{Launch, Output, StartError, WindowSize, sys};
+use crate::{Launch, Output, StartError, WindowSize, rlimit, sys};
 
 /// The usual soft limit. Programs that use `select` break above it, and others raise it themselves.
 const OPEN_FILES: u64 = 1024;
@@ -96,6 +96,9 @@ impl Surroundings<'_> {
         sandbox::open_place(dir).and_then(|dir| Ok(process::fchdir(dir)?)).map_err(|error| {
             StartError::Invalid(format!("cannot use {dir:?} as the working directory: {error}"))
         })?;
+
+        // Before the change of user, after which no limit can be raised.
+        rlimit::apply(&launch.rlimits).map_err(|error| StartError::Invalid(error.to_string()))?;
 
         let is_plain = self.privileges.as_ref().is_some_and(|granted| !granted.has_added);
         if is_plain && owner.is_some_and(|user| !user.is_root()) {

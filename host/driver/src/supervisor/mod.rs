@@ -29,7 +29,7 @@ use super::sandbox::{Inherited, Sandbox};
 use super::sys::{self, Signals, Title};
 use super::title::{GUARD_NAME, SUPERVISOR_NAME, title_of};
 use super::wire::{Channel, PROTOCOL, Reply};
-use super::{Exit, Launch, StartError};
+use super::{Exit, Launch, StartError, Usage};
 
 /// What the agent hands to a new supervisor.
 #[derive(Serialize, Deserialize)]
@@ -50,12 +50,14 @@ pub fn main(Prepared { record, listener }: Prepared, order: File, inherited: &In
     let dropped_bytes = server.drain_output();
     let out_of_processes = order.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_processes);
     let out_of_memory = order.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
+    let usage = Some(usage(order.cgroup.as_ref()));
     // The agent tries again when it destroys the run, and can report a failure.
     let _ = order.cgroup.as_ref().map(Cgroup::remove);
     let outcome = status.map_err(StartError::shortened).map(|status| Exit {
         out_of_memory: out_of_memory && exit_code(status) != 0,
         out_of_processes,
         dropped_bytes,
+        usage,
         ..Exit::new(exit_code(status), status.terminating_signal())
     });
     // If even the reserved space fails, only an agent that is watching learns the status.
@@ -151,6 +153,17 @@ fn supervise(
     let status = server.serve(task, &started, &surroundings);
     let _ = process::kill_process_group(task, Signal::KILL);
     Ok(status)
+}
+
+/// It follows [`kill_descendants`], so that every process of the run has been counted.
+fn usage(cgroup: Option<&Cgroup>) -> Usage {
+    let reaped = sys::usage_of_children();
+    Usage {
+        cpu_time: cgroup.and_then(|it| it.stats().ok()).map_or(reaped.cpu_time, |it| it.cpu_time),
+        peak_memory_bytes: cgroup
+            .and_then(|it| it.peak_memory_bytes().ok())
+            .unwrap_or(reaped.peak_memory_bytes),
+    }
 }
 
 /// Returns when this process, a subreaper, has no descendant left.

@@ -66,6 +66,7 @@ impl Bench {
             isolation: None,
             network_namespace: None,
             limits: None,
+            rlimits: Default::default(),
             oom_score_adj: None,
             interactive: false,
             output: Output::Rotated {

@@ -42,7 +42,7 @@ impl Bench {
         let parts = Parts {
             driver: driver.clone(),
             cache_dir: std::env::current_exe().unwrap().with_file_name("hook-cache"),
-            ..Parts::new(data_dir, config, store, Engine::new(&[]).unwrap())
+            ..Parts::new(data_dir, config, store, Engine::new(&[]).unwrap().into())
         };
         let (node, _) = Node::assemble(parts, Saved::default()).await.unwrap();
         let job = job();
@@ -117,4 +117,29 @@ async fn a_prerun_that_fails_or_waits_too_long_fails_only_that_start() {
         bench.managed.end().await.unwrap();
         assert!(bench.points().ends_with(&["stop".into(), "postrun".into()]));
     }
+}
+
+#[tokio::test]
+async fn a_start_whose_caller_has_gone_gives_way_to_the_next() {
+    let bench = Bench::new(r#"{ do = "retry", count = 5 }"#).await;
+    let (first, long) = (order("first"), Duration::from_secs(600));
+    let is_waiting = async {
+        while bench.points().is_empty() {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::select! { _ = bench.managed.start(&first, long) => unreachable!(), () = is_waiting => {} }
+    bench.managed.start(&order("second"), long).await.unwrap();
+    assert_eq!((bench.managed.runs()[0].id.as_str(), bench.driver.running().len()), ("second", 1));
+}
+
+#[tokio::test]
+async fn a_run_that_was_cleared_is_not_resumed() {
+    let (bench, order) = (Bench::new("").await, order("only"));
+    bench.managed.start(&order, MAX_WAIT).await.unwrap();
+    bench.driver.running()[0].end(Exit::new(3, None));
+    bench.managed.runs()[0].concluded().await;
+    assert!(bench.managed.resume(&order).await.unwrap());
+    bench.managed.clear(&order.task).await.unwrap();
+    assert!(!bench.managed.resume(&order).await.unwrap());
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::SourceFile;
+use crate::source::read_bytes;
 
 /// Where contents come from, and which were used.
 #[derive(Default)]
@@ -26,7 +26,11 @@ impl Files<'_> {
                 return Err(format!("there is no file at {}", path.display()));
             }
             (None, Some(path)) => {
-                SourceFile::read(&path).map_err(|e| format!("{}: {}", e.file, e.cause))?.text
+                // Every byte is kept, a byte order mark too, since the job may pass the text on.
+                let name = path.display().to_string();
+                let bytes = read_bytes(&name, std::fs::File::open(&path));
+                let bytes = bytes.map_err(|error| format!("{name}: {}", error.cause))?;
+                String::from_utf8(bytes).map_err(|_| format!("{name}: this is not UTF-8 text"))?
             }
         };
         self.used.insert(path.into(), text.clone());

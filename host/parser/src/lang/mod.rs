@@ -52,6 +52,18 @@ impl Item {
     pub fn attribute(name: impl Into<String>, at: usize, value: Value) -> Self {
         Self { name: name.into(), labels: Vec::new(), at, content: Content::Value(value) }
     }
+
+    /// One item for each map, if it is a list of maps and so stands for several blocks.
+    pub fn spread(self) -> Vec<Self> {
+        match self.content {
+            Content::Value(Value::Array(list))
+                if !list.is_empty() && list.iter().all(Value::is_object) =>
+            {
+                list.into_iter().map(|map| Self::attribute(&self.name, self.at, map)).collect()
+            }
+            _ => vec![self],
+        }
+    }
 }
 
 /// The byte offset at which a piece of syntax starts.

@@ -1,10 +1,12 @@
 //! Reads a block setting by setting, and refuses whatever nobody asked for.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use piton_spec::blocks::BlockKind;
 use serde_json::Value;
 
 use super::convert::{FromValue, Invalid};
@@ -23,8 +25,22 @@ pub struct Block<'w> {
     labels: Vec<String>,
     items: Vec<Item>,
     /// Each name that was asked for, and where it was found.
-    asked: Vec<(&'static str, Option<usize>)>,
+    asked: Vec<(Cow<'static, str>, Option<usize>)>,
     pub tally: &'w Tally,
+}
+
+/// Which blocks are kept for hooks. Any other unknown block is an error.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Owned {
+    Only(Vec<BlockKind>),
+    /// For a first look at a job, before its hooks are known.
+    All,
+}
+
+impl Default for Owned {
+    fn default() -> Self {
+        Self::Only(Vec::new())
+    }
 }
 
 /// What the blocks of one file add up to.
@@ -32,6 +48,19 @@ pub struct Block<'w> {
 pub struct Tally {
     warnings: RefCell<Vec<Problem>>,
     pub patterns: Cell<usize>,
+    owned: Owned,
+    /// The owned blocks that were found.
+    pub written: RefCell<Vec<Item>>,
+}
+
+impl Tally {
+    pub fn keeping(owned: Owned) -> Self {
+        Self { owned, ..Self::default() }
+    }
+
+    pub fn owned(&self) -> &Owned {
+        &self.owned
+    }
 }
 
 /// Reads the top level of a file.
@@ -40,11 +69,19 @@ pub fn read_file<T>(
     items: Vec<Item>,
     read: impl FnOnce(&mut Block) -> Result<T>,
 ) -> Result<Parsed<T>, FileError> {
-    let tally = Tally::default();
+    read_items(file, items, &Tally::default(), read).map_err(|problem| file.error(problem))
+}
+
+pub fn read_items<T>(
+    file: &SourceFile,
+    items: Vec<Item>,
+    tally: &Tally,
+    read: impl FnOnce(&mut Block) -> Result<T>,
+) -> Result<Parsed<T>> {
     let (what, labels, asked) = ("the file".into(), Vec::new(), Vec::new());
-    let top = Block { at: 0, what, labels, items, asked, tally: &tally };
-    let value = top.read(read).map_err(|problem| file.error(problem))?;
-    let mut warnings = tally.warnings.into_inner();
+    let top = Block { at: 0, what, labels, items, asked, tally };
+    let value = top.read(read)?;
+    let mut warnings = tally.warnings.take();
     warnings.sort_by_key(|warning| warning.at);
     let warnings = warnings.into_iter().map(|warning| file.locate(warning).to_string()).collect();
     Ok(Parsed { value, warnings })
@@ -57,14 +94,20 @@ impl Block<'_> {
         Ok(value)
     }
 
-    fn take(&mut self, name: &'static str) -> Vec<Item> {
+    pub fn take(&mut self, name: impl Into<Cow<'static, str>>) -> Vec<Item> {
+        let name = name.into();
         let mut taken: Vec<_> = self.items.extract_if(.., |item| item.name == name).collect();
         taken.retain(|item| item.content != Content::Value(Value::Null));
         self.asked.push((name, taken.first().map(|item| item.at)));
         taken
     }
 
-    fn take_one(&mut self, name: &'static str) -> Result<Option<Item>> {
+    pub fn take_blocks(&mut self, is_wanted: impl Fn(&str) -> bool) -> Vec<Item> {
+        let is_block = |item: &Item| matches!(item.content, Content::Body(_));
+        self.items.extract_if(.., |item| is_block(item) && is_wanted(&item.name)).collect()
+    }
+
+    pub fn take_one(&mut self, name: &'static str) -> Result<Option<Item>> {
         only_one(name, self.take(name), |item| item.at)
     }
 
@@ -231,7 +274,7 @@ impl Block<'_> {
     /// Warns about each of these, which are valid in Nomad and safe to do without.
     pub fn ignore(&mut self, names: &[&'static str], why: &str) {
         for name in names {
-            for item in self.take(name) {
+            for item in self.take(*name) {
                 self.warn(item.at, format!("`{name}` is ignored"), why);
             }
         }
@@ -241,7 +284,7 @@ impl Block<'_> {
     pub fn unsupported(&mut self, names: &[&'static str], fix: &str) -> Result<()> {
         for name in names {
             let is_off = |item: &Item| item.content == Content::Value(false.into());
-            if let Some(item) = self.take(name).iter().find(|item| !is_off(item)) {
+            if let Some(item) = self.take(*name).iter().find(|item| !is_off(item)) {
                 return Err(Problem::unsupported(item.at, format!("`{name}`"), fix));
             }
         }
@@ -272,7 +315,7 @@ impl Block<'_> {
             refuse!(self.at, "a {what} block takes no name", "write `{what} {{ … }}`");
         }
         self.items.iter().find(|item| Some(&*item.name) != last).map_or(Ok(()), |item| {
-            let known = self.asked.iter().map(|(name, _)| *name).chain(last);
+            let known = self.asked.iter().map(|(name, _)| &**name).chain(last);
             let fix =
                 suggest(&item.name, known, "remove it, or move it to the block it belongs in");
             Err(self.unknown(item, fix))

@@ -13,7 +13,6 @@ use piton_spec::{config, hook, job, signal, volume};
 use serde_json::Value;
 use strum::VariantNames;
 
-use crate::cases;
 use crate::error::{Problem, one_of, quoted};
 use crate::lang::value::{self, Mismatch};
 
@@ -109,8 +108,6 @@ impl<K: Keyword> FromValue for K {
     }
 }
 
-impl Keyword for cases::Method {}
-impl Keyword for cases::Outcome {}
 impl Keyword for config::LogFormat {}
 impl Keyword for config::LogLevel {}
 impl Keyword for hook::Access {}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use piton_spec::blocks::Level;
 use piton_spec::id::{GroupName, TaskName};
 use piton_spec::job::{Group, JobKind, ReschedulePolicy, RestartPolicy};
 
@@ -11,7 +12,7 @@ use super::cluster::{self, NO_ROLLOUT, NO_VAULT, ONE_NODE};
 use super::convert::Invalid;
 use super::network::{self, Network};
 use super::task::{self, Surroundings};
-use super::{constraint, mounts, retry};
+use super::{constraint, mounts, owned, retry};
 use crate::error::{Result, refuse};
 
 /// The most allocations that one job may ask for.
@@ -24,7 +25,7 @@ pub struct Inherited {
 }
 
 pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group> {
-    let kind = job.kind;
+    let (kind, blocks) = (job.kind, owned::take(block, Level::Group)?);
     block.unsupported(&["vault", "secret"], NO_VAULT)?;
     block.unsupported(&["max_run_duration"], "remove it, and run the command under `timeout`")?;
     block.ignore(&["update", "migrate"], NO_ROLLOUT);
@@ -35,7 +36,7 @@ pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group
     );
     cluster::blocks(block)?;
 
-    let mut group = Group::minimal(name, kind, Vec::new());
+    let mut group = Group { blocks, ..Group::minimal(name, kind, Vec::new()) };
     group.count = block.number("count", 0..=MAX_ALLOCATIONS)?.unwrap_or(group.count);
     if kind.is_system() && group.count > 1 {
         refuse!(block.place("count"), "a {kind} job runs once on each node", "remove `count`");

@@ -85,7 +85,7 @@ fn select(block: &mut Block) -> Result<Select> {
     })
 }
 
-fn grants(block: &mut Block, base_dir: &Path, syntax: &[GrantSyntax]) -> Result<Grants> {
+pub fn grants(block: &mut Block, base_dir: &Path, syntax: &[GrantSyntax]) -> Result<Grants> {
     let mut settings = BTreeMap::new();
     for &GrantSyntax { name, form } in syntax {
         let value = match form {
@@ -96,6 +96,20 @@ fn grants(block: &mut Block, base_dir: &Path, syntax: &[GrantSyntax]) -> Result<
                 let paths = texts.iter().map(|text| resolve(text, base_dir, block, name));
                 let paths = paths.map(|path| Ok(path?.to_string_lossy().into_owned()));
                 json!(paths.collect::<Result<Vec<_>>>()?)
+            }
+            GrantForm::Commands => {
+                let commands: BTreeMap<_, Vec<String>> = block.map(name)?;
+                if !commands
+                    .values()
+                    .all(|it| it.first().is_some_and(|it| it.starts_with('/') && !it.contains('{')))
+                {
+                    refuse!(
+                        block.place(name),
+                        "a command of `{name}` does not start with a program's whole path",
+                        "write it as in `check = [\"/sbin/e2fsck\", \"-n\", \"{{device}}\"]`",
+                    );
+                }
+                json!(commands)
             }
             GrantForm::Names { check, .. } => {
                 let names = strings(block, name)?;

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use piton_spec::blocks::Level;
 use piton_spec::id::{JobId, Namespace};
 use piton_spec::job::{Job, JobHeader, JobKind, ReschedulePolicy};
 use piton_spec::weight;
 
-use super::block::{Block, MAX_WARNINGS, read_file};
+use super::block::{Block, MAX_WARNINGS, Owned, Tally, read_items};
 use super::cluster::{NO_ROLLOUT, NO_VAULT, ONE_NODE};
 use super::group::{self, Inherited, MAX_ALLOCATIONS};
-use super::{constraint, retry};
+use super::{constraint, owned, retry};
 use crate::error::{FileError, Problem, Result, quoted, refuse};
-use crate::lang::{self, Assignments, Content, Evaluator, Files, loose};
+use crate::lang::{self, Assignments, Content, Evaluator, Files, Item, loose};
 use crate::{Parsed, SourceFile};
 
 /// Everything outside a job file that its meaning depends on.
@@ -39,39 +40,49 @@ impl std::fmt::Debug for JobInputs {
     }
 }
 
-/// Reads and checks a job file.
-pub fn parse_job(file: &SourceFile, inputs: &JobInputs) -> Result<Parsed<Job>, FileError> {
-    parse_job_reading(file, inputs).map(|(job, _)| job)
+/// A job file with values in place of its expressions.
+pub struct Evaluated {
+    /// The text that positions refer to.
+    pub file: SourceFile,
+    /// Its `job` blocks.
+    pub items: Vec<Item>,
+    pub warnings: Vec<String>,
+    /// What `file()` read.
+    pub files: BTreeMap<String, String>,
 }
 
-/// Like [`parse_job`], and also returns the files that the job read. With those as
-/// [`JobInputs::files`], the job parses to the same result without a disk.
-pub fn parse_job_reading(
+pub fn evaluate_job(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, FileError> {
+    let file = lang::in_parts(file);
+    let located = |problem| file.error(problem);
+    if lang::is_json(&file.text) {
+        return Err(located(Problem::unsupported(0, "a job in JSON", "write it in HCL")));
+    }
+    let body = lang::parse(&file.text).map_err(located)?;
+    if body.get_blocks("job").next().is_none() && body.has_attribute("plugin_id") {
+        let fix = "use `piton volume create` or `piton volume register`";
+        return Err(FileError::whole(&file.name, "this is a volume file, not a job", fix));
+    }
+    let (given, base_dir) = (Some(&inputs.files), inputs.base_dir.as_deref());
+    let mut evaluator = Evaluator::for_job(Files { given, base_dir, used: BTreeMap::new() });
+    let warnings = declare(&mut evaluator, &body, &file, inputs)?;
+    let items = body.get_blocks("job").map(|block| evaluator.block(block));
+    let items = items.collect::<Result<_>>().map_err(located)?;
+    Ok(Evaluated { file, items, warnings, files: evaluator.files.used })
+}
+
+/// Also returns the job's owned blocks as they were written.
+pub fn read_job(
     file: &SourceFile,
-    inputs: &JobInputs,
-) -> Result<(Parsed<Job>, BTreeMap<String, String>), FileError> {
-    file.guarded(|file| {
-        let file = &lang::in_parts(file);
-        let located = |problem| file.error(problem);
-        if lang::is_json(&file.text) {
-            return Err(located(Problem::unsupported(0, "a job in JSON", "write it in HCL")));
-        }
-        let body = lang::parse(&file.text).map_err(located)?;
-        if body.get_blocks("job").next().is_none() && body.has_attribute("plugin_id") {
-            let fix = "use `piton volume create` or `piton volume register`";
-            return Err(FileError::whole(&file.name, "this is a volume file, not a job", fix));
-        }
-        let (given, base_dir) = (Some(&inputs.files), inputs.base_dir.as_deref());
-        let mut evaluator = Evaluator::for_job(Files { given, base_dir, used: BTreeMap::new() });
-        let warnings = declare(&mut evaluator, &body, file, inputs)?;
-        let jobs = body.get_blocks("job").map(|block| evaluator.block(block));
-        let mut parsed = read_file(file, jobs.collect::<Result<_>>().map_err(located)?, |top| {
-            top.one("job", |block| job(block, &inputs.namespace))?
-                .ok_or_else(|| top.missing("job", "add `job \"NAME\" { … }`"))
-        })?;
-        parsed.warnings.extend(warnings);
-        Ok((parsed, evaluator.files.used))
-    })
+    items: Vec<Item>,
+    namespace: &Namespace,
+    owned: Owned,
+) -> Result<(Parsed<Job>, Vec<Item>)> {
+    let tally = Tally::keeping(owned);
+    let parsed = read_items(file, items, &tally, |top| {
+        top.one("job", |block| job(block, namespace))?
+            .ok_or_else(|| top.missing("job", "add `job \"NAME\" { … }`"))
+    })?;
+    Ok((parsed, tally.written.take()))
 }
 
 /// Returns warnings. Only `-var` must name a declared variable, since jobs may share the rest.
@@ -114,8 +125,9 @@ fn declare<'a>(
     Ok(unused.take(MAX_WARNINGS).collect())
 }
 
-pub(super) fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
+fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
     let label: JobId = block.label()?;
+    let blocks = owned::take(block, Level::Job)?;
     block.unsupported(&["periodic"], "remove it, and submit the job from a timer")?;
     block.unsupported(&["parameterized"], "remove it, and pass variables with -var")?;
     block.unsupported(&["multiregion"], "remove it")?;
@@ -135,6 +147,7 @@ pub(super) fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
         kind: block.get("type")?.unwrap_or(JobKind::Service),
         meta: block.map("meta")?,
         id,
+        blocks,
     };
     if header.name.chars().any(char::is_control) {
         refuse!(block.place("name"), "the job's name holds a control character", "remove it");

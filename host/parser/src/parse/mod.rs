@@ -1,26 +1,29 @@
 //! From evaluated files to jobs, volumes and the agent's config.
 
-mod block;
-pub mod cases;
+pub(crate) mod block;
 mod checked;
 mod cluster;
 mod config;
 mod constraint;
 mod container;
-mod convert;
+pub(crate) mod convert;
 mod driver;
 mod group;
-mod hook;
+pub(crate) mod hook;
 mod job;
+mod manifest;
 mod mounts;
 mod network;
+mod owned;
 mod retry;
 mod sniff;
 mod task;
 mod template;
 mod volume;
 
+pub use block::Owned;
 pub use config::{parse_config, read_config};
-pub use job::{JobInputs, parse_job, parse_job_reading};
+pub use job::{Evaluated, JobInputs, evaluate_job, read_job};
+pub use manifest::parse_manifest;
 pub use sniff::{FileKind, declared_variables, sniff};
 pub use volume::parse_volume;

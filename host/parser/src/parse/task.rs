@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use piton_spec::blocks::Level;
 use piton_spec::id::TaskName;
 use piton_spec::job::{
     JobKind, Lifecycle, Logs, Resources, RestartPolicy, Stated, Task, Vars, VolumeRequest,
@@ -12,7 +13,7 @@ use super::checked::MAX_MB;
 use super::cluster::{self, NO_VAULT};
 use super::convert::Signal;
 use super::network::Network;
-use super::{constraint, driver, mounts, retry, template};
+use super::{constraint, driver, mounts, owned, retry, template};
 use crate::error::{Problem, Result, refuse};
 
 const MIN_MEMORY_MB: u64 = 10;
@@ -29,6 +30,7 @@ pub struct Surroundings<'a> {
 }
 
 pub fn read(name: TaskName, block: &mut Block, around: &Surroundings) -> Result<Task> {
+    let blocks = owned::take(block, Level::Task)?;
     block.unsupported(&["vault", "secret"], NO_VAULT)?;
     block.unsupported(&["artifact"], "fetch it in a prestart task, or put it in an image")?;
     block.unsupported(&["dispatch_payload", "schedule", "kind"], "remove it")?;
@@ -37,7 +39,7 @@ pub fn read(name: TaskName, block: &mut Block, around: &Surroundings) -> Result<
     cluster::blocks(block)?;
 
     let driver = driver::kind(block)?;
-    let mut task = Task::minimal(name, driver, around.kind);
+    let mut task = Task { blocks, ..Task::minimal(name, driver, around.kind) };
     let config = block.one("config", |block| driver::config(block, driver, around.network))?;
     task.config = config
         .ok_or_else(|| block.missing("config", "add `config { … }` with a command or an image"))?;
@@ -80,8 +82,8 @@ fn env(task: &mut Block) -> Result<Vars> {
 }
 
 fn resources(block: &mut Block, resources: &mut Resources) -> Result<()> {
+    resources.blocks = owned::take(block, Level::Resources)?;
     block.unsupported(&["network"], "move it to the group")?;
-    block.unsupported(&["device"], "list the device in a container's `devices`")?;
     block.ignore(&["disk", "iops"], "Nomad ignores it too");
     block.one("numa", |block| {
         block.only_as("affinity", &["none", "prefer"], "remove it, since no cores are reserved")?;

@@ -1,7 +1,7 @@
 //! Expressions, functions and variables.
 
 use super::{eval, eval_with, job_around};
-use crate::{JobInputs, SourceFile, parse_job, parse_job_reading};
+use crate::{JobInputs, JobText, SourceFile, parse_job};
 
 /// Each line is an expression, with `⏎` for a line end, and the JSON that Nomad 1.11 gives for it.
 #[test]
@@ -98,10 +98,23 @@ fn the_files_that_a_job_read_stand_in_for_the_disk() {
     std::fs::write(dir.path().join("b"), "").unwrap();
     let file = job_around("", r#"[file("./a"), fileexists("b"), fileexists("c")]"#);
     let on_disk = JobInputs { base_dir: Some(dir.path().into()), ..JobInputs::default() };
-    let (parsed, files) = parse_job_reading(&file, &on_disk).unwrap();
+    let (parsed, files) =
+        (parse_job(&file, &on_disk).unwrap(), JobText::evaluate(&file, &on_disk).unwrap().1);
     assert_eq!(parsed.value.header.meta["value"], r#"["one\r\n",true,false]"#);
     assert_eq!(parse_job(&file, &JobInputs { files, ..JobInputs::default() }), Ok(parsed));
 
     let absolute = format!("file({:?})", dir.path().join("a"));
     assert!(eval(&absolute).unwrap_err().cause.contains("not sent along"));
+}
+
+#[test]
+fn what_a_job_passes_on_keeps_its_bytes() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("marked"), "\u{feff}hi").unwrap();
+    let inputs = JobInputs { base_dir: Some(dir.path().into()), ..JobInputs::default() };
+    let value = |expr| {
+        parse_job(&job_around("", expr), &inputs).unwrap().value.header.meta["value"].clone()
+    };
+    assert_eq!(value(r#"filebase64("marked")"#), r#""77u/aGk=""#);
+    assert_eq!(value("[<<E\na\rb\nE\n]"), r#"["a\rb\n"]"#);
 }

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use piton_spec::facts::NodeFacts;
 use piton_spec::interpolate::Room;
 use piton_spec::secret::Secret;
-use piton_volumes::SecretsRequest;
+use piton_volumes::{SecretsRequest, StagedVolume};
 use wasmtime::component::{Linker, Resource};
 
-use super::spec::{JobRef, millis};
+use super::spec::JobRef;
 use super::{Capability, bindings, getters};
-use crate::call::{HookCall, Reply};
+use crate::call::{HookCall, Reply, Scope};
+use crate::document::millis;
 use crate::limits::MAX_ARGUMENT_BYTES;
 use crate::refs::{GroupRef, TaskRef};
 use crate::subject::{AllocScope, History, LastExit, TaskScope};
@@ -27,6 +29,8 @@ bindings! {
         "piton:hook/context.allocation": super::Alloc,
         "piton:hook/context.task": super::Task,
         "piton:hook/context.exit": crate::subject::LastExit,
+        "piton:hook/context.node": super::Node,
+        "piton:hook/context.staged-volume": super::Staged,
         "piton:hook/context.volume-call": super::VolumeCall,
     },
 }
@@ -41,6 +45,13 @@ impl Capability for Context {
 
 pub type Alloc = Arc<AllocScope>;
 pub type VolumeCall = Arc<SecretsRequest>;
+
+pub type Node = Arc<NodeFacts>;
+
+pub struct Staged {
+    pub volume: Arc<StagedVolume>,
+    pub alloc: Alloc,
+}
 
 pub struct Task {
     pub scope: Arc<TaskScope>,
@@ -108,7 +119,8 @@ impl wit::HostTask for HookCall {
     }
 
     fn request_tick(&mut self, _: Resource<Task>, delay_ms: u32) -> wasmtime::Result<()> {
-        self.effects.tick = Some(Duration::from_millis(delay_ms.into()));
+        let after = Some(Duration::from_millis(delay_ms.into()));
+        self.effects.ticks.entry(Scope::Task).or_default().after = after;
         Ok(())
     }
 }
@@ -120,6 +132,27 @@ impl wit::HostExit for HookCall {
         out_of_memory -> bool = ended.exit.out_of_memory;
         requested -> bool = ended.requested;
     });
+}
+
+impl wit::HostNode for HookCall {
+    getters!(Node, |node| {
+        id -> String = node.get("node.unique.id").unwrap_or_default().into();
+        name -> String = node.get("node.unique.name").unwrap_or_default().into();
+    });
+}
+
+impl wit::HostStagedVolume for HookCall {
+    getters!(Staged, |it| {
+        id -> String = it.volume.key.id.to_string();
+        label -> String = it.volume.label.clone();
+        plugin -> String = it.volume.plugin.to_string();
+        parameters -> Vec<(String, String)> = Vec::from_iter(it.volume.parameters.clone());
+    });
+
+    fn allocation(&mut self, volume: Resource<Staged>) -> wasmtime::Result<Resource<Alloc>> {
+        let alloc = self.table.get(&volume)?.alloc.clone();
+        Ok(self.table.push(alloc)?)
+    }
 }
 
 impl wit::HostVolumeCall for HookCall {

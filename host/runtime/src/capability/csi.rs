@@ -14,8 +14,10 @@ use wasmtime::component::{Linker, Resource};
 use self::wit::StepError;
 use super::context::Alloc;
 use super::{Capability, bindings};
-use crate::call::{HookCall, Reply};
+use crate::call::{HookCall, Nested, Reply};
 use crate::grant::Grant;
+use crate::point::Point;
+use crate::subject::Subject;
 
 pub const GRANT: Grant = Grant {
     name: "csi",
@@ -27,8 +29,6 @@ pub const GRANT: Grant = Grant {
 
 /// Such a hook's calls wait for plugins, so more of them may be in flight.
 const MAX_CALLS: usize = 256;
-/// How many reasons to wake one retry keeps.
-const MAX_WAKES: usize = 64;
 
 bindings! {
     csi = "import piton:hook/csi@1.0.0;",
@@ -63,6 +63,7 @@ pub struct LockedVolume {
     locked: Arc<Locked>,
     alloc: Alloc,
     caller: Caller,
+    nested: Arc<dyn Nested>,
     label: String,
 }
 
@@ -92,23 +93,22 @@ pub(super) fn step_error(call: &mut HookCall, error: VolumeError) -> StepError {
             (StepError::Plugin(status), Some(call.services.catalog.plugins.next_change()))
         }
     };
-    call.wakes.extend(wake.filter(|_| call.wakes.len() < MAX_WAKES));
+    call.wake_on(wake);
     error
 }
 
-/// The allocation whose steps the call may take, and on whose behalf plugins are then called.
-fn csi_alloc(call: &HookCall) -> Result<(Alloc, Caller), VolumeError> {
+/// The allocation whose steps the call may take, and the hooks that are called inside them.
+fn csi_alloc(call: &HookCall) -> Result<(Alloc, Arc<dyn Nested>), VolumeError> {
     GRANT.check(call.grants()).map_err(VolumeError::Refused)?;
-    match (call.subject().alloc(), call.request.credentials.clone()) {
-        (Some(alloc), Some(credentials)) => {
-            Ok((alloc.clone(), Caller { credentials, spans: call.spans.clone() }))
-        }
+    match (call.subject().alloc(), call.request.nested.clone()) {
+        (Some(alloc), Some(nested)) => Ok((alloc.clone(), nested)),
         _ => Err(VolumeError::Refused("there are no CSI steps at this point".into())),
     }
 }
 
 fn lock_volume(call: &mut HookCall, label: String) -> Result<LockedVolume, VolumeError> {
-    let (alloc, caller) = csi_alloc(call)?;
+    let (alloc, nested) = csi_alloc(call)?;
+    let caller = Caller { credentials: nested.clone(), spans: call.spans.clone() };
     if call.states.get::<State>().holds_volume {
         return Err(VolumeError::Refused(
             "a call locks one volume at a time; drop the other".into(),
@@ -121,7 +121,7 @@ fn lock_volume(call: &mut HookCall, label: String) -> Result<LockedVolume, Volum
     let lane = if alloc.live.condition().ended { Lane::Release } else { Lane::Setup };
     let locked = Arc::new(call.services.catalog.try_lock(&key, lane)?);
     call.states.get::<State>().holds_volume = true;
-    Ok(LockedVolume { locked, alloc, caller, label })
+    Ok(LockedVolume { locked, alloc, caller, nested, label })
 }
 
 async fn take_step(
@@ -129,7 +129,7 @@ async fn take_step(
     volume: &Resource<LockedVolume>,
     step: Step,
 ) -> Reply<(), StepError> {
-    let LockedVolume { locked, alloc, caller, .. } = call.table.get(volume)?.clone();
+    let LockedVolume { locked, alloc, caller, nested, .. } = call.table.get(volume)?.clone();
     let owner = call.services.claims.clone();
     let outcome = uninterrupted(async move {
         let _claiming = match step {
@@ -141,6 +141,17 @@ async fn take_step(
         // Every retry repeats these two, so their success says nothing of the last error.
         let is_call = !matches!(step, Step::Claim(_) | Step::Advance(_));
         let is_unpublish = matches!(step, Step::Unpublish);
+        let staged = match step {
+            Step::Publish => locked.before_first_publication(id).map(|it| (Point::PostStage, it)),
+            Step::Unstage => locked.before_unstaging(id).map(|it| (Point::PreUnstage, it)),
+            _ => None,
+        };
+        if let Some((point, volume)) = staged {
+            let called = nested.call(point, Subject::Staged(volume.into(), alloc.clone())).await;
+            called.inspect_err(|error| locked.set_last_error(id, Some(error.to_string())))?;
+            // A hook may take long, and the allocation may have ended meanwhile.
+            check_timing(&alloc, &step)?;
+        }
         let outcome = match step {
             Step::Claim(request) => owner.claim(&locked, request).await,
             Step::Attach => owner.attach(&locked, id, &caller, &alloc.live.steps().unwanted).await,

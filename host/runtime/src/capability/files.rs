@@ -16,6 +16,7 @@ use super::mounts::volume_source;
 use crate::call::HookCall;
 use crate::grant::Grant;
 use crate::output::Output;
+use crate::subject::Subject;
 
 const IMPORTS: &[(&str, &[&str])] =
     &[("wasi:filesystem/types", &["[method]descriptor.open-at"]), ("piton:hook/ownership", &[])];
@@ -133,7 +134,8 @@ pub fn roots(call: &mut HookCall) -> &[Root] {
 }
 
 /// A task's points see its own directories and the volumes that it mounts. An allocation's see
-/// `/alloc` and all the group's volumes. A volume that is not published is left out.
+/// `/alloc` and all the group's volumes. A volume that is not published is left out, except at the
+/// points around its staging.
 fn granted_roots(call: &HookCall) -> Vec<Root> {
     let (subject, mut roots) = (call.subject(), Vec::new());
     let Some(alloc) = subject.alloc() else { return roots };
@@ -155,12 +157,19 @@ fn granted_roots(call: &HookCall) -> Vec<Root> {
                 .is_none_or(|task| task.spec.volume_mounts.iter().any(|it| it.volume == **label))
         };
         for label in group.volumes.keys().filter(mounted) {
-            if let Ok(source) = volume_source(&call.services.catalog, alloc, label) {
-                let access = if source.read_only { Access::Read } else { granted };
+            let source = match subject {
+                Subject::Staged(volume, _) if volume.label == *label => {
+                    Ok((volume.path.clone(), volume.read_only))
+                }
+                _ => volume_source(&call.services.catalog, alloc, label)
+                    .map(|it| (it.path, it.read_only)),
+            };
+            if let Ok((base, read_only)) = source {
+                let access = if read_only { Access::Read } else { granted };
                 roots.push(Root {
                     guest: format!("{VOLUMES_DIR}{label}"),
                     access,
-                    base: source.path,
+                    base,
                     subpath: ".",
                 });
             }

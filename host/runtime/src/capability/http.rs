@@ -1,12 +1,14 @@
-//! Outgoing `wasi:http`, to the addresses of the `http` grant.
+//! Outgoing `wasi:http`, to the addresses of the `http` grant and to the allocation's own ports.
 //!
 //! No redirect is followed and no proxy is used, so each request that leaves has been checked.
 
 use std::sync::{Arc, OnceLock};
 
-use http_body_util::{BodyExt, Limited};
+use futures::{StreamExt, stream};
+use http_body_util::BodyExt;
 use piton_os::sync::blocking;
 use piton_spec::hook::GrantForm;
+use piton_spec::job::Port;
 use wasmtime::component::Linker;
 use wasmtime_wasi_http::{
     Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
@@ -16,6 +18,7 @@ use super::Capability;
 use crate::call::HookCall;
 use crate::definition::Definition;
 use crate::grant::Grant;
+use crate::subject::AllocScope;
 
 const GRANT: Grant = Grant {
     name: "http",
@@ -25,14 +28,23 @@ const GRANT: Grant = Grant {
     imports: &[("wasi:http/outgoing-handler", &[])],
 };
 
-const MAX_HTTP_BODY_BYTES: usize = 1 << 20;
+const OWN_PORTS: Grant = Grant {
+    name: "own_ports",
+    form: GrantForm::Flag,
+    allows: "call its allocation's ports",
+    needed: "to call its allocation's ports",
+    imports: GRANT.imports,
+};
+
+/// A body of unknown length is sent whole up to this size, since simple servers do not read chunks.
+const MAX_WHOLE_BODY_BYTES: usize = 1 << 20;
 const MAX_HTTP_REQUESTS: u32 = 64;
 
 pub struct Http;
 
 impl Capability for Http {
     fn grants(&self) -> &'static [Grant] {
-        &[GRANT]
+        &[GRANT, OWN_PORTS]
     }
 
     fn link(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
@@ -67,6 +79,15 @@ fn allows(entry: &str, host: &str, port: u16) -> bool {
     ports.contains(&port) && subdomains.map_or(host == pattern, |suffix| host.ends_with(suffix))
 }
 
+/// A port that others may share is not the allocation's alone, and nor is any once it has ended.
+fn is_own_port(alloc: &AllocScope, host: &str, port: u16) -> bool {
+    let (ports, host) = (alloc.live.placement().ports, host.trim_matches(['[', ']']));
+    let is_it = |it: &Port| ports.get(&it.label) == Some(&port) && !it.ignore_collision;
+    [alloc.facts.address(), "127.0.0.1"].contains(&host)
+        && alloc.group().ports.iter().any(is_it)
+        && !alloc.live.condition().ended
+}
+
 type SharedClient = Arc<OnceLock<Result<reqwest::Client, String>>>;
 type Io = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
@@ -77,6 +98,7 @@ struct State {
 
 struct Outgoing {
     hook: Arc<Definition>,
+    alloc: Option<Arc<AllocScope>>,
     /// Made on first use, since loading the certificates takes time and memory.
     client: SharedClient,
     requests: u32,
@@ -98,8 +120,12 @@ impl Outgoing {
             }
             return Err(Error::HttpRequestDenied);
         }
-        let covers = |entry: &str| allows(entry, host, port);
-        if let Err(why) = GRANT.check_entry(&self.hook.grants, &format!("{host}:{port}"), covers) {
+        let (grants, covers) = (&self.hook.grants, |entry: &str| allows(entry, host, port));
+        let granted = GRANT.check_entry(grants, &format!("{host}:{port}"), covers).or_else(|why| {
+            let is_own = self.alloc.as_ref().is_some_and(|alloc| is_own_port(alloc, host, port));
+            if is_own { OWN_PORTS.check(grants) } else { Err(why) }
+        });
+        if let Err(why) = granted {
             self.refusals.push(why);
             return Err(Error::HttpRequestDenied);
         }
@@ -135,12 +161,23 @@ async fn send(
     let client = blocking(move || client.get_or_init(new_client).clone()).await;
     let client = client.map_err(|cause| Error::InternalError(Some(cause)))?;
     let (head, body) = request.into_parts();
-    // Sent whole, with a length, since simple webhook receivers do not read chunks.
-    let body = Limited::new(body, MAX_HTTP_BODY_BYTES).collect().await;
-    let body = body.map_err(|_| Error::HttpRequestBodySize(None))?.to_bytes();
+    let has_length = head.headers.contains_key(http::header::CONTENT_LENGTH);
+    let body = outgoing_body(body, has_length).await?;
     let response = client.request(head.method, url).headers(head.headers).body(body).send().await;
     let response = http::Response::from(response.map_err(|error| classify(&error))?);
     Ok(response.map(|body| body.map_err(|error| classify(&error)).boxed_unsync()))
+}
+
+async fn outgoing_body(body: WasiBody, has_length: bool) -> Result<reqwest::Body, Error> {
+    let (mut rest, mut start) = (body.into_data_stream(), Vec::new());
+    while !has_length && start.len() <= MAX_WHOLE_BODY_BYTES {
+        match rest.next().await {
+            Some(chunk) => start.extend_from_slice(&chunk?),
+            None => return Ok(start.into()),
+        }
+    }
+    let rest = rest.map(|chunk| chunk.map_err(|_| "the hook broke its request off"));
+    Ok(reqwest::Body::wrap_stream(stream::iter([Ok(start.into())]).chain(rest)))
 }
 
 fn new_client() -> Result<reqwest::Client, String> {
@@ -167,8 +204,14 @@ impl WasiHttpView for HookCall {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
         let State { wasi, outgoing } = self.states.get_or(|| {
             let client = self.services.shared.lock().get::<SharedClient>().clone();
-            let outgoing =
-                Outgoing { hook: self.hook.clone(), client, requests: 0, refusals: Vec::new() };
+            let alloc = self.request.subject.alloc().cloned();
+            let outgoing = Outgoing {
+                hook: self.hook.clone(),
+                alloc,
+                client,
+                requests: 0,
+                refusals: Vec::new(),
+            };
             State { wasi: WasiHttpCtx::new(), outgoing }
         });
         WasiHttpCtxView { ctx: wasi, hooks: outgoing, table: &mut self.table }

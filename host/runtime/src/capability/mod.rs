@@ -4,6 +4,8 @@
 mod context;
 mod control;
 pub mod csi;
+mod debts;
+mod documents;
 mod env;
 mod exec;
 pub(crate) mod extension;
@@ -13,9 +15,14 @@ pub mod mounts;
 pub(crate) mod overrides;
 mod own;
 mod ownership;
+mod patches;
 pub mod plugins;
+mod programs;
 mod resources;
 mod spec;
+mod storage;
+mod validations;
+mod wake;
 
 use std::collections::BTreeMap;
 
@@ -23,7 +30,7 @@ use piton_spec::hook::{GrantSyntax, Grants};
 use serde::Serialize;
 use wasmtime::component::Linker;
 
-pub(crate) use self::context::Task as TaskHandle;
+pub(crate) use self::context::{Staged as StagedHandle, Task as TaskHandle};
 use crate::call::HookCall;
 use crate::grant::Grant;
 use crate::limits::MAX_CALLS_PER_HOOK;
@@ -33,6 +40,9 @@ pub(crate) const ALL: &[&dyn Capability] = &[
     &own::Own,
     &spec::Spec,
     &context::Context,
+    &documents::Documents,
+    &validations::Validations,
+    &patches::Patches,
     &env::Env,
     &mounts::Mounts,
     &overrides::Overrides,
@@ -42,8 +52,12 @@ pub(crate) const ALL: &[&dyn Capability] = &[
     &exec::Exec,
     &control::Control,
     &resources::HookResources,
+    &wake::Waking,
+    &debts::Debts,
     &csi::Csi,
     &plugins::Plugins,
+    &storage::Storage,
+    &programs::Programs,
     &extension::Extensions,
 ];
 

@@ -1,15 +1,22 @@
-//! `hook-resources`: the data that an allocation's hooks share.
+//! `hook-resources`: the data that hooks share, at each scope.
 
 use std::sync::Arc;
 
 use piton_spec::hook::GrantForm;
+use piton_spec::id::TaskName;
+use piton_state::report::{Event, EventKind};
 use wasmtime::component::{Linker, Resource};
 
 use super::{Capability, bindings};
-use crate::call::{HookCall, Reply};
+use crate::call::{HookCall, Reply, Scope, try_later};
 use crate::grant::Grant;
-use crate::resources::{CommitError, SavedResources, owner};
-use crate::types::{Error, Retry};
+use crate::health;
+use crate::limits::MAX_WAKES;
+use crate::point::Point;
+use crate::resources::{
+    Commit, CommitError, Entry, MAX_KEY_BYTES, Resources, SavedResources, owner,
+};
+use crate::types::Error;
 
 const GRANT: Grant = Grant {
     name: "resources",
@@ -24,6 +31,8 @@ bindings! {
     imports: {
         "piton:hook/hook-resources.commit": async | trappable,
         "piton:hook/hook-resources.compare-and-swap": async | trappable,
+        "piton:hook/hook-resources.commit-at": async | trappable,
+        "piton:hook/hook-resources.lease": async | trappable,
         default: trappable,
     },
     with: {
@@ -44,7 +53,37 @@ impl Capability for HookResources {
     }
 }
 
-pub type Snapshot = Arc<SavedResources>;
+/// One scope's map.
+#[derive(Clone)]
+struct Map {
+    resources: Arc<Resources>,
+    task: Option<TaskName>,
+}
+
+#[derive(Clone)]
+pub struct Snapshot {
+    of: Map,
+    seen: Arc<SavedResources>,
+}
+
+/// Refuses a scope that the call's point does not have.
+pub fn scope_of(call: &mut HookCall, scope: wit::Scope) -> Result<Scope, Error> {
+    match scope {
+        wit::Scope::Task => call.task().map(|_| Scope::Task),
+        wit::Scope::Allocation => call.alloc().map(|_| Scope::Allocation),
+        wit::Scope::Node => Ok(Scope::Node),
+    }
+}
+
+fn map_at(call: &mut HookCall, scope: wit::Scope) -> Result<Map, Error> {
+    Ok(match scope_of(call, scope)? {
+        Scope::Node => Map { resources: call.services.node_resources.clone(), task: None },
+        scope => {
+            let task = call.subject().task_name().filter(|_| scope == Scope::Task).cloned();
+            Map { resources: call.alloc()?.resources.clone(), task }
+        }
+    })
+}
 
 /// A hook's own keys need no grant.
 fn check_readable(call: &HookCall, key: &str) -> Result<(), String> {
@@ -60,36 +99,98 @@ fn require_readable(call: &mut HookCall, key: &str) -> Result<(), Error> {
 
 async fn commit_if(
     call: &mut HookCall,
+    scope: wit::Scope,
     expected: Vec<wit::Expectation>,
     changes: Vec<wit::Change>,
+    is_lease: bool,
 ) -> Result<bool, Error> {
-    let alloc = call.alloc()?;
+    let Map { resources, task } = map_at(call, scope)?;
+    call.require_lasting()?;
+    let lessee = is_lease.then(|| call.alloc()).transpose()?;
     // A version tells something of a key, so expecting one counts as reading it.
     expected.iter().try_for_each(|it| require_readable(call, &it.key))?;
     for change in &changes {
         call.check_storable(change.key.as_bytes())?;
         call.check_storable(change.value.as_deref().unwrap_or_default())?;
     }
-    let expected = expected.into_iter().map(|it| (it.key, it.version)).collect();
-    let changes = changes.into_iter().map(|it| (it.key, it.value.map(Into::into))).collect();
-    match alloc.resources.commit(&call.hook.name, expected, changes).await {
-        Ok(made) => Ok(made),
-        Err(CommitError::Refused(why)) => call.refuse(why),
+    let has_health =
+        scope != wit::Scope::Node && changes.iter().any(|it| health::reporter(&it.key).is_some());
+    let health_before = has_health.then(|| health::reports(&resources.snapshot()));
+    let commit = Commit {
+        hook: call.hook.name.clone(),
+        task,
+        expected: expected.into_iter().map(|it| (it.key, it.version)).collect(),
+        changes: changes.into_iter().map(|it| (it.key, it.value.map(Into::into))).collect(),
+        alloc: call.subject().alloc().map(|alloc| alloc.id.clone()),
+        lease: lessee.map(|alloc| Box::new(move || alloc.live.condition().ended) as _),
+    };
+    let made = resources.commit(commit).await.or_else(|error| match error {
+        CommitError::Refused(why) => call.refuse(why),
         // A full disk passes, and the allocation can go on from here when it does.
-        Err(CommitError::Store(error)) => {
-            Err(Error::Retry(Retry { reason: error.to_string(), delay_ms: 2000 }))
+        CommitError::Store(error) => Err(try_later(error)),
+    })?;
+    health_before.iter().for_each(|before| announce_health(call, before, &resources.snapshot()));
+    Ok(made)
+}
+
+/// A change between healthy and unhealthy is an event.
+fn announce_health(call: &HookCall, before: &[health::Report], now: &SavedResources) {
+    let Some(alloc) = call.subject().alloc() else { return };
+    for report in health::reports(now).into_iter().filter(|it| it.hook == *call.hook.name) {
+        let is_same = |it: &health::Report| {
+            (&it.hook, &it.task, it.is_healthy) == (&report.hook, &report.task, report.is_healthy)
+        };
+        if !before.iter().any(is_same) {
+            let kind = if report.is_healthy { EventKind::Healthy } else { EventKind::Unhealthy };
+            let event = Event::new(kind, report.reason).of_task(report.task.as_ref());
+            alloc.journal.record(Event { hook: Some(call.hook.name.clone()), ..event });
         }
     }
+    alloc.journal.changed();
+}
+
+fn entry(call: &mut HookCall, snapshot: &Resource<Snapshot>, key: &str) -> Reply<Option<Entry>> {
+    let readable = require_readable(call, key);
+    let Snapshot { of, seen } = call.table.get(snapshot)?;
+    Ok(readable.map(|()| seen.of(of.task.as_ref()).get(key).cloned()))
+}
+
+fn watch(call: &mut HookCall, Snapshot { of, seen }: Snapshot, key: String) -> Result<(), Error> {
+    if owner(&key).is_none() || key.len() > MAX_KEY_BYTES {
+        return call.refuse(format_args!(
+            "a key to watch starts with `<hook>/`, and has at most {MAX_KEY_BYTES} bytes"
+        ));
+    }
+    require_readable(call, &key)?;
+    if call.wakes.len() >= MAX_WAKES {
+        return call
+            .refuse(format_args!("a call watches at most {MAX_WAKES} keys; end one with `*`"));
+    }
+    let changed = || of.resources.watch(&seen, of.task.clone(), key.clone());
+    call.wake_on([changed()]);
+    let (scope, tick) = match (call.subject().task(), call.subject().alloc()) {
+        (Some(_), _) => (Scope::Task, Point::Tick),
+        (None, Some(_)) => (Scope::Allocation, Point::AllocTick),
+        (None, None) => (Scope::Node, Point::NodeTick),
+    };
+    if call.description.points.contains_key(&tick) {
+        call.effects.ticks.entry(scope).or_default().watches.push(changed());
+    }
+    Ok(())
 }
 
 impl wit::Host for HookCall {
     fn read(&mut self) -> Reply<Resource<Snapshot>> {
-        let snapshot = self.alloc().map(|alloc| alloc.resources.snapshot());
+        self.read_at(wit::Scope::Allocation)
+    }
+
+    fn read_at(&mut self, scope: wit::Scope) -> Reply<Resource<Snapshot>> {
+        let snapshot = map_at(self, scope).map(|of| Snapshot { seen: of.resources.snapshot(), of });
         self.hand_over_heavy(snapshot)
     }
 
     async fn commit(&mut self, changes: Vec<wit::Change>) -> Reply<()> {
-        Ok(commit_if(self, Vec::new(), changes).await.map(drop))
+        Ok(self.compare_and_swap(Vec::new(), changes).await?.map(drop))
     }
 
     async fn compare_and_swap(
@@ -97,22 +198,44 @@ impl wit::Host for HookCall {
         expected: Vec<wit::Expectation>,
         changes: Vec<wit::Change>,
     ) -> Reply<bool> {
-        Ok(commit_if(self, expected, changes).await)
+        self.commit_at(wit::Scope::Allocation, expected, changes).await
+    }
+
+    async fn commit_at(
+        &mut self,
+        scope: wit::Scope,
+        expected: Vec<wit::Expectation>,
+        changes: Vec<wit::Change>,
+    ) -> Reply<bool> {
+        Ok(commit_if(self, scope, expected, changes, false).await)
+    }
+
+    async fn lease(&mut self, changes: Vec<wit::Change>) -> Reply<bool> {
+        Ok(commit_if(self, wit::Scope::Node, Vec::new(), changes, true).await)
     }
 }
 
 impl wit::HostSnapshot for HookCall {
     fn get(&mut self, snapshot: Resource<Snapshot>, key: String) -> Reply<Option<wit::Entry>> {
-        let readable = require_readable(self, &key);
-        let entry = self.table.get(&snapshot)?.entries.get(&key);
-        Ok(readable.map(|()| {
-            entry.map(|it| wit::Entry { value: it.value.0.to_vec(), version: it.version })
+        let found = entry(self, &snapshot, &key)?;
+        Ok(found.map(|found| {
+            found.map(|it| wit::Entry { value: it.value.0.to_vec(), version: it.version })
         }))
+    }
+
+    fn holder(&mut self, snapshot: Resource<Snapshot>, key: String) -> Reply<Option<String>> {
+        Ok(entry(self, &snapshot, &key)?.map(|found| Some(found?.holder?.to_string())))
+    }
+
+    fn watch(&mut self, snapshot: Resource<Snapshot>, key: String) -> Reply<()> {
+        let snapshot = self.table.get(&snapshot)?.clone();
+        Ok(watch(self, snapshot, key))
     }
 
     fn keys(&mut self, snapshot: Resource<Snapshot>) -> wasmtime::Result<Vec<String>> {
         let readable = |key: &&String| check_readable(self, key).is_ok();
-        Ok(self.table.get(&snapshot)?.entries.keys().filter(readable).cloned().collect())
+        let Snapshot { of, seen } = self.table.get(&snapshot)?;
+        Ok(seen.of(of.task.as_ref()).keys().filter(readable).cloned().collect())
     }
 
     fn drop(&mut self, snapshot: Resource<Snapshot>) -> wasmtime::Result<()> {

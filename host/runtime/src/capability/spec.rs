@@ -1,7 +1,6 @@
 //! `spec`: a job as its file describes it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use piton_spec::job::{CsiPlugin, Job, Propagation, Template, VolumeMount, VolumeRequest};
 use piton_spec::volume::AttachmentMode;
@@ -9,6 +8,7 @@ use wasmtime::component::{Linker, Resource};
 
 use super::{Capability, bindings, getters};
 use crate::call::HookCall;
+use crate::document::millis;
 use crate::refs::{GroupRef, TaskRef, merged_meta};
 use crate::types::Pairs;
 
@@ -33,10 +33,6 @@ impl Capability for Spec {
     fn link(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
         link(linker)
     }
-}
-
-pub fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 pub type JobRef = Arc<Job>;

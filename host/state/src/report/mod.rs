@@ -48,6 +48,9 @@ keywords! {
         HookRefused = "Hook Refused",
         HooksReloaded = "Hooks Reloaded",
         Volume = "Volume",
+        Healthy = "Healthy",
+        Unhealthy = "Unhealthy",
+        WrittenOff = "Debt Written Off",
     }
 }
 
@@ -56,6 +59,7 @@ impl EventKind {
         use EventKind::*;
         matches!(self, Failed | HookFailed | HookRefused | JobRefused | StartFailed | StaleImage)
             || matches!(self, OutOfMemory | OutOfProcesses | OutputDropped | KillTimeout)
+            || matches!(self, Unhealthy | WrittenOff)
     }
 }
 

@@ -56,9 +56,7 @@ impl Contents {
             return Err(StoreError::Newer { path: path.to_owned(), found });
         }
         let mut contents = Self::new(path, tables);
-        if found < FORMAT_VERSION
-            || contents.tables.get(migrate::NOMAD_ALLOCS).is_some_and(|it| !it.is_empty())
-        {
+        if found < FORMAT_VERSION {
             contents.migrate(found)?;
         }
         Ok(contents)

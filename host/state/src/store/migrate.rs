@@ -15,9 +15,6 @@ use super::FORMAT_VERSION;
 /// By table, and then by key.
 pub type Records = BTreeMap<String, BTreeMap<String, Value>>;
 
-/// Each record in this table holds all that the Nomad driver knew of one allocation.
-pub const NOMAD_ALLOCS: &str = "nomad-allocs";
-
 /// The first step reads format 1, and each later one what the step before it wrote.
 const STEPS: &[fn(&mut Records)] = &[to_format_2];
 const _: () = assert!(STEPS.len() as u64 + 1 == FORMAT_VERSION);
@@ -25,7 +22,6 @@ const _: () = assert!(STEPS.len() as u64 + 1 == FORMAT_VERSION);
 pub fn run(from: u64, records: &mut Records) {
     let due = (1..).zip(STEPS).filter(|(reads, _)| *reads >= from);
     due.for_each(|(_, step)| step(records));
-    split_nomad_allocs(records);
 }
 
 fn rows<'a>(
@@ -61,6 +57,8 @@ fn to_format_2(records: &mut Records) {
     });
     let names = names.into_iter().map(|(_, key, record)| (key, record));
     records.entry("storage-names".into()).or_default().extend(names);
+    split_nomad_allocs(records);
+    move_ticks(records);
 }
 
 /// Returns the record for a placement's job. Those that are equal get one key.
@@ -96,7 +94,7 @@ fn note_storage_name(volume: &mut Value) -> Option<(bool, String, Value)> {
 /// Gives each of the Nomad driver's allocations the records that any other allocation has.
 fn split_nomad_allocs(records: &mut Records) {
     let epoch = rows(records, "node").next().map(|node| node["epoch"].clone());
-    for (id, mut saved) in records.remove(NOMAD_ALLOCS).unwrap_or_default() {
+    for (id, mut saved) in records.remove("nomad-allocs").unwrap_or_default() {
         let tasks = saved.get_mut("tasks").and_then(Value::as_object_mut);
         tasks.into_iter().flat_map(|tasks| tasks.values_mut()).for_each(flatten_nomad_task);
         let prepared = saved["stage"].get("Prepared").is_some_and(|it| Some(it) == epoch.as_ref());
@@ -124,6 +122,24 @@ fn split_nomad_allocs(records: &mut Records) {
             put("nomad-sockets", json!(id));
         }
     }
+}
+
+/// Gives the hooks that a task's state lists as waiting for a tick a record of wakes.
+fn move_ticks(records: &mut Records) {
+    let mut wakes = Vec::new();
+    for (id, alloc) in records.get_mut("allocs").into_iter().flatten() {
+        let tasks = alloc.pointer_mut("/state/tasks").and_then(Value::as_object_mut);
+        for (name, task) in tasks.into_iter().flatten() {
+            let mut ticks =
+                task.as_object_mut().and_then(|it| it.remove("ticks")).unwrap_or_default();
+            let hooks = items(&mut ticks, "").filter_map(|it| Some((it.as_str()?.to_owned(), ())));
+            let (key, hooks) = (format!("{id}/{name}"), BTreeMap::from_iter(hooks));
+            if !hooks.is_empty() {
+                wakes.push((key.clone(), json!({ "key": key, "hooks": hooks })));
+            }
+        }
+    }
+    records.entry("wakes".into()).or_default().extend(wakes);
 }
 
 fn flatten_nomad_task(task: &mut Value) {

@@ -3,16 +3,17 @@
 use std::path::Path;
 
 use piton_spec::hook::{GrantSyntax, HookSpec};
-use piton_spec::id::{Namespace, TaskName};
+use piton_spec::id::TaskName;
 use piton_spec::job::{Job, Vars};
 use serde_json::Value;
 
-use super::block::{Block, read_file};
-use super::convert::{FromValue, Signal};
-use super::{JobInputs, hook, job, parse_job};
 use crate::cases::{Call, Case, Contents, Exit, Expectation, Method, Outcome, VolumeCall};
-use crate::error::{FileError, Result, quoted, refuse, suggest};
+use crate::draft::{JobDraft, JobText};
+use crate::error::{FileError, Problem, Result, quoted, refuse, suggest};
 use crate::lang::{self, Evaluator, Files};
+use crate::parse::block::{Block, Owned, read_file};
+use crate::parse::convert::{Bytes, FromValue, Keyword, Signal};
+use crate::parse::{JobInputs, hook};
 use crate::{Parsed, SourceFile};
 
 /// For the cases of a file that gives no job.
@@ -25,13 +26,17 @@ const DEFAULT_JOB: &str = r#"job "example" {
   }
 }"#;
 
+impl Keyword for Method {}
+impl Keyword for Outcome {}
+
 /// What a case takes from the top of its file.
 struct Shared<'a> {
     base_dir: &'a Path,
     points: &'a [&'static str],
     grants: &'a [GrantSyntax],
     hooks: Vec<HookSpec>,
-    job: Job,
+    job: JobDraft,
+    file: &'a SourceFile,
 }
 
 /// Reads and checks test cases, which may call `points`. Relative paths start from `base_dir`.
@@ -42,7 +47,7 @@ pub fn parse_cases(
     grants: &[GrantSyntax],
 ) -> Result<Parsed<Vec<Case>>, FileError> {
     let default_job = SourceFile::new("the default job", DEFAULT_JOB);
-    let default_job = parse_job(&default_job, &JobInputs::default())?.value;
+    let default_job = JobDraft::parse(&default_job, &JobInputs::default(), Owned::All)?;
     file.guarded(|file| {
         let body = lang::parse(&file.text).map_err(|problem| file.error(problem))?;
         let items =
@@ -50,8 +55,14 @@ pub fn parse_cases(
         read_file(file, items, |top| {
             let hooks =
                 top.labelled("hook", |name, block| hook::read(name, block, base_dir, grants))?;
-            let shared =
-                Shared { base_dir, points, grants, hooks, job: job(top)?.unwrap_or(default_job) };
+            let shared = Shared {
+                base_dir,
+                points,
+                grants,
+                hooks,
+                file,
+                job: job(top, file)?.unwrap_or(default_job),
+            };
             let cases = top.labelled("case", |name, block| case(name, block, &shared))?;
             if cases.is_empty() {
                 return Err(top.missing("case", "add `case \"NAME\" { call \"POINT\" { … } }`"));
@@ -61,11 +72,18 @@ pub fn parse_cases(
     })
 }
 
-fn job(block: &mut Block) -> Result<Option<Job>> {
-    block.one("job", |block| match job::job(block, &Namespace::default())? {
-        job if job.groups.len() == 1 => Ok(job),
-        _ => refuse!(block.at, "a case has one allocation, so its job has one group", "keep one"),
-    })
+fn job(block: &mut Block, file: &SourceFile) -> Result<Option<JobDraft>> {
+    let Some(item) = block.take_one("job")? else { return Ok(None) };
+    let at = item.at;
+    let draft = JobText::of(file.clone(), item).check(Owned::All)?;
+    if draft.job.groups.len() != 1 {
+        return Err(Problem::new(
+            at,
+            "a case has one allocation, so its job has one group",
+            "keep one",
+        ));
+    }
+    Ok(Some(draft))
 }
 
 fn case(name: String, block: &mut Block, shared: &Shared) -> Result<Case> {
@@ -78,18 +96,19 @@ fn case(name: String, block: &mut Block, shared: &Shared) -> Result<Case> {
         }
         Ok(())
     })?;
-    let job = job(block)?.unwrap_or_else(|| shared.job.clone());
+    let JobDraft { job, text, .. } = job(block, shared.file)?.unwrap_or_else(|| shared.job.clone());
     let calls = block.each("call", |block| call(block, &job, shared.points))?;
     if calls.is_empty() {
         return Err(block.missing("call", "add `call \"POINT\" { … }`"));
     }
     let index = block.number("index", 0..=u32::MAX)?.unwrap_or_default();
     let (resources, files) = (contents(block, "resources")?, contents(block, "files")?);
+    let node_resources = contents(block, "node_resources")?;
     block.finish()?;
     if hooks.is_empty() {
         return Err(block.missing("hook", "add `hook \"NAME\" { source = \"hook.wasm\" }`"));
     }
-    Ok(Case { name, hooks, job, index, resources, files, calls })
+    Ok(Case { name, hooks, job: text, index, resources, node_resources, files, calls })
 }
 
 /// Replaces each setting that a case's own block gives.
@@ -141,6 +160,10 @@ fn call(block: &mut Block, job: &Job, points: &[&'static str]) -> Result<Call> {
             mounts: whole(block, "mounts")?,
             credentials: whole(block, "credentials")?,
             resources: contents(block, "resources")?,
+            task_resources: contents(block, "task_resources")?,
+            node_resources: contents(block, "node_resources")?,
+            documents: contents(block, "documents")?,
+            debts: block.get("debts")?,
             files: contents(block, "files")?,
             events: block.get("events")?,
             tick: block.get("tick")?,
@@ -155,6 +178,8 @@ fn exit(block: &mut Block) -> Result<Exit> {
         signal,
         out_of_memory: block.or_default("out_of_memory")?,
         requested: block.or_default("requested")?,
+        cpu_time: block.or_default("cpu_time")?,
+        peak_memory_bytes: block.or_default::<Bytes>("peak_memory")?.0,
     })
 }
 

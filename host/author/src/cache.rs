@@ -1,4 +1,4 @@
-//! Where `piton hook test` keeps machine code between runs.
+//! Where the commands that need no agent keep machine code between runs.
 
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};

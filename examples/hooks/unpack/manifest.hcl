@@ -1,0 +1,13 @@
+name    = "unpack"
+version = "0.1.0"
+summary = "Downloads an archive into a task's directory"
+
+timeout = "10m"
+
+block "unpack" { levels = ["task"] }
+only_with_blocks = true
+
+wants {
+  http  = ["HOST:PORT"]
+  files = "write"
+}

@@ -1,0 +1,10 @@
+name    = "volume"
+version = "0.1.0"
+summary = "Mounts host and CSI volumes into tasks"
+
+order = 30
+
+wants {
+  mounts    = true
+  resources = ["csi"]
+}

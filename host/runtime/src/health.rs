@@ -1,0 +1,42 @@
+//! The one key of hook resources that the agent reads itself.
+
+use piton_spec::id::TaskName;
+use serde::Deserialize;
+
+use crate::limits::clip;
+use crate::resources::{Entries, SavedResources};
+
+/// What one hook says of a task, or of the allocation.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Report {
+    pub hook: String,
+    pub task: Option<TaskName>,
+    pub is_healthy: bool,
+    pub reason: String,
+}
+
+#[derive(Deserialize)]
+struct Written {
+    healthy: bool,
+    reason: Option<String>,
+}
+
+/// The hook whose `<hook>/health` this is, if it is one.
+pub fn reporter(key: &str) -> Option<&str> {
+    key.split_once('/').filter(|(_, name)| *name == "health").map(|(hook, _)| hook)
+}
+
+/// A value of another shape is an ordinary resource.
+pub fn reports(resources: &SavedResources) -> Vec<Report> {
+    let of = |task: Option<&TaskName>, entries: &Entries| {
+        let reports = entries.iter().filter_map(|(key, entry)| {
+            let hook = reporter(key)?.to_owned();
+            let Written { healthy, reason } = serde_json::from_slice(&entry.value.0).ok()?;
+            let reason = clip(&reason.unwrap_or_default());
+            Some(Report { hook, task: task.cloned(), is_healthy: healthy, reason })
+        });
+        Vec::from_iter(reports)
+    };
+    let of_tasks = resources.tasks.iter().flat_map(|(task, entries)| of(Some(task), entries));
+    of(None, &resources.entries).into_iter().chain(of_tasks).collect()
+}
