@@ -69,6 +69,9 @@ fn validate(validation: &Validation) -> Result {
         .into());
     }
     let Resources { cpu, memory, memory_max } = resources;
+    let patches_job =
+        !sidecars.is_empty() || !env.is_empty() || cpu.or(memory).or(memory_max).is_some();
+    let grants = [("patch_job", patches_job), ("patch_launch", !rlimits.is_empty())];
     let memory = memory.or(memory_max.map(|most| most.min(USUAL_MEMORY_MB)));
     let main = json!({
         "driver": "exec",
@@ -84,7 +87,10 @@ fn validate(validation: &Validation) -> Result {
         group["task"] = json!({ format!("{name}-main"): main, &name: sidecar(task) });
         check(group).map_err(|error| error.context(format_args!("config.sidecars.{name}")))?;
     }
-    Ok(())
+    grants
+        .iter()
+        .filter(|(_, is_needed)| *is_needed)
+        .try_for_each(|(name, _)| validation.require_grant(name))
 }
 
 /// A group with the volumes and the ports that a task refers to.

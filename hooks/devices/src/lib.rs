@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use piton_hook::hook_resources::{self, Change, Scope, Snapshot};
 use piton_hook::patches::{self, Operation};
-use piton_hook::{Allocation, Error, Result, Task, Validation, documents, task_env};
+use piton_hook::{Allocation, Error, Result, Task, Validation, call, documents, task_env};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -117,7 +117,14 @@ fn validate(validation: &Validation) -> Result {
     let config: Config = piton_hook::config()?;
     let (Some(written), Some(block)) = (validation.block(), validation.parse_block::<Block>()?)
     else {
-        return config.check();
+        config.check()?;
+        // Leases are kept under the hook's name, so under another it would not see them.
+        if call::name() != "devices" {
+            return Err(
+                "a second name could lease a device twice; call its block \"devices\"".into()
+            );
+        }
+        return validation.require_grant("env");
     };
     if block.affinity.is_some() {
         validation.warn(

@@ -154,6 +154,9 @@ impl Config {
 
     fn url(&self, secret: impl Fn(&str) -> Result<String>) -> Result<String> {
         match (&self.url, &self.url_secret) {
+            (Some(url), None) if !url.starts_with("http://") && !url.starts_with("https://") => {
+                Err("config.url: start it with `https://` or `http://`".into())
+            }
             (Some(url), None) => Ok(url.clone()),
             (None, Some(name)) => Ok(secret(name)?.trim().to_owned()),
             _ => Err("config: set either `url` or `url_secret`".into()),
@@ -179,7 +182,8 @@ mod tests {
     #[test]
     fn the_url_comes_from_exactly_one_place() {
         let url = |json| config(json).url(|name| Ok(format!("<{name}>\n"))).ok();
-        assert_eq!(url(r#"{"url": "a"}"#).as_deref(), Some("a"));
+        assert_eq!(url(r#"{"url": "http://a"}"#).as_deref(), Some("http://a"));
+        assert_eq!(url(r#"{"url": "127.0.0.1:9000"}"#), None);
         assert_eq!(url(r#"{"url_secret": "b"}"#).as_deref(), Some("<b>"));
         assert_eq!([url("{}"), url(r#"{"url": "a", "url_secret": "b"}"#)], [None, None]);
     }

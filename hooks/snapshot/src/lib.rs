@@ -1,8 +1,10 @@
 //! Snapshots a group's volumes before each new version of its job starts, and keeps the latest few.
 //!
-//! A key of the node's resources says which version last ran on a volume. So a reschedule or a
-//! reboot takes no second snapshot, and a version whose snapshot failed never starts without one.
+//! A key of the node's resources says what last ran on a volume. So a reschedule, a reboot or a job
+//! that is run again unchanged takes no second snapshot, and a version whose snapshot failed never
+//! starts without one.
 
+use std::hash::{DefaultHasher, Hasher};
 use std::time::Duration;
 
 use piton_hook::hook_resources::{self, Change, Scope};
@@ -32,8 +34,10 @@ fn three() -> usize {
 fn validate(validation: &Validation) -> Result {
     let (Some(written), Some(block)) = (validation.block(), validation.parse_block::<Block>()?)
     else {
-        return piton_hook::no_config();
+        return piton_hook::no_config().and(validation.require_grant("snapshots"));
     };
+    // Now, and not once the old version has been stopped.
+    validation.require_grant("snapshots")?;
     let group = &documents::job()?.group[&written.group.clone().unwrap_or_default()];
     let is_csi = |label: &String| group.volume.get(label).is_some_and(|it| it.r#type == "csi");
     if !written.labels.is_empty() {
@@ -67,8 +71,10 @@ impl Block {
 /// What one allocation is to snapshot.
 struct Plan {
     job: String,
-    /// The snapshot's name, which also marks the version.
+    /// The snapshot's name.
     name: String,
+    /// Of the job with this group. Versions that share it need no snapshot between them.
+    digest: String,
     is_first_version: bool,
     keep: usize,
     /// Each label, with the key of its mark.
@@ -92,8 +98,11 @@ impl Plan {
             let tail = key.ceil_char_boundary(key.len().saturating_sub(MAX_KEY_BYTES));
             (request.label(), hook_resources::own_key(&key[tail..]))
         });
+        let mut hasher = DefaultHasher::new();
+        hasher.write(documents::json::job()?.as_bytes());
         Ok(Self {
             name: format!("{}@v{}-{}", job.id(), facts.job_version, &facts.job_lineage[..8]),
+            digest: format!("{:x}", hasher.finish()),
             job: job.id(),
             is_first_version: facts.job_version == 0,
             keep: block.keep,
@@ -114,7 +123,7 @@ impl Plan {
         }
         self.volumes
             .iter()
-            .try_for_each(|(_, key)| hook_resources::put_json_at(Scope::Node, key, &self.name))
+            .try_for_each(|(_, key)| hook_resources::put_json_at(Scope::Node, key, &self.digest))
     }
 
     /// Deletes this job's snapshots of a volume that are older than the ones to keep.
@@ -123,7 +132,11 @@ impl Plan {
         own.retain(|it| it.name.rsplit_once('@').is_some_and(|(job, _)| job == self.job));
         let ready = own.iter().enumerate().filter(|(_, it)| it.id.is_some());
         let first_kept = ready.map(|(at, _)| at).nth_back(self.keep - 1).unwrap_or(0);
-        own[..first_kept].iter().try_for_each(|it| storage::delete_snapshot(label, &it.name))
+        for old in &own[..first_kept] {
+            storage::delete_snapshot(label, &old.name)?;
+            call::event(&format!("volume {label:?} no longer keeps its snapshot of {}", old.name));
+        }
+        Ok(())
     }
 }
 
@@ -132,7 +145,8 @@ fn prerun(allocation: &Allocation) -> Result {
     let mut due = Vec::new();
     for (label, key) in &plan.volumes {
         // A first version follows another only if its job was purged.
-        if marks.get_json::<String>(key)?.map_or(!plan.is_first_version, |last| last != plan.name) {
+        if marks.get_json::<String>(key)?.map_or(!plan.is_first_version, |last| last != plan.digest)
+        {
             due.push(label);
         }
     }

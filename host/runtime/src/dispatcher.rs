@@ -184,15 +184,31 @@ impl Dispatcher {
                     return Err(Failure { hook, point, cause, kind });
                 }
                 _ = wakes.next() => {}
+                // A reload is how an operator mends a hook that waits for the wrong thing.
+                () = self.replaced(&hook, &request) => {}
             }
             request.attempt = request.attempt.saturating_add(1);
-            // A reload is how an operator mends a hook that waits for the wrong thing.
-            let mut hooks = self.registry.hooks_for(point, &subject).into_iter();
-            match hooks.find(|it| it.name() == hook.name()) {
+            match self.current(&hook, &request) {
                 Some(current) => hook = current,
                 None => return Ok(()),
             }
         };
         Err(report(self.registry.services(), &hook, &request, fault))
+    }
+
+    /// The hook that now has this one's name, if it is still to get the call.
+    fn current(&self, hook: &Hook, request: &Request) -> Option<Arc<Hook>> {
+        let hooks = self.registry.hooks_for(request.point, &request.subject);
+        hooks.into_iter().find(|it| it.name() == hook.name())
+    }
+
+    async fn replaced(&self, hook: &Arc<Hook>, request: &Request) {
+        loop {
+            let changed = self.registry.changed();
+            if !self.current(hook, request).is_some_and(|it| Arc::ptr_eq(&it, hook)) {
+                return;
+            }
+            changed.await;
+        }
     }
 }

@@ -124,7 +124,11 @@ impl Grants {
 
     /// As a `grant` block has them: these JSON values are HCL too.
     pub fn lines(&self) -> Vec<String> {
-        self.0.iter().map(|(name, value)| format!("{name} = {value}")).collect()
+        self.0.keys().filter_map(|name| self.line(name)).collect()
+    }
+
+    pub fn line(&self, name: &str) -> Option<String> {
+        self.0.get(name).map(|value| format!("{name} = {value}"))
     }
 }
 

@@ -2,7 +2,7 @@
 //! hooks can delete it.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use piton_spec::id::{HookName, PluginId, VolumeKey};
 use piton_spec::volume::VolumeSpec;
@@ -60,7 +60,7 @@ impl HookStorage {
             }
         }
         self.require_controller(&spec.plugin_id)?;
-        let spec = VolumeSpec { name: Some(self.name_at_plugin(&key, "")), ..spec };
+        let spec = VolumeSpec { name: Some(self.name_at_plugin(&key, "", None)), ..spec };
         catalog.create_locked(&locked, spec, Some(self.hook.clone()), &self.caller).await
     }
 
@@ -85,7 +85,8 @@ impl HookStorage {
         let volume = catalog.get(key).filter(|volume| volume.phase != Phase::Creating);
         let volume =
             volume.ok_or_else(|| VolumeError::Busy(missing(key).to_string(), Some(created)))?;
-        let (plugin, given) = (volume.spec.plugin_id.clone(), self.name_at_plugin(key, name));
+        let (plugin, given) =
+            (volume.spec.plugin_id.clone(), self.name_at_plugin(key, name, Some(volume.created)));
         let earlier = names.named(&plugin, &given);
         let mut record = match earlier.clone() {
             Some(NamedSnapshot { owner: None, .. }) => {
@@ -101,10 +102,10 @@ impl HookStorage {
                 )));
             }
             None => {
-                let (hook, volume) = (self.hook.clone(), key.clone());
                 let owner = Some(SnapshotOwner {
-                    hook,
-                    volume,
+                    hook: self.hook.clone(),
+                    volume: key.clone(),
+                    volume_created: volume.created,
                     name: name.into(),
                     asked: SystemTime::now(),
                 });
@@ -161,8 +162,14 @@ impl HookStorage {
         Ok(())
     }
 
+    /// Once another volume has the id, those of the earlier one are out of the hook's reach.
     fn records(&self, key: &VolumeKey) -> Vec<(SnapshotOwner, NamedSnapshot)> {
-        let is_own = |owner: &SnapshotOwner| owner.hook == self.hook && owner.volume == *key;
+        let created = self.catalog.get(key).map(|volume| volume.created);
+        let is_own = |owner: &SnapshotOwner| {
+            owner.hook == self.hook
+                && owner.volume == *key
+                && created.is_none_or(|it| it == owner.volume_created)
+        };
         let mut records = self.catalog.snapshot_names.owned(is_own);
         records.sort_by_key(|(owner, _)| owner.asked);
         records
@@ -186,13 +193,18 @@ impl HookStorage {
 
     /// A plugin answers a repeated name with what it has, so no other hook, volume, node or operator
     /// may come upon this one.
-    fn name_at_plugin(&self, key: &VolumeKey, name: &str) -> String {
+    fn name_at_plugin(&self, key: &VolumeKey, name: &str, created: Option<SystemTime>) -> String {
         let readable = [&self.hook, &*key.id, name]
             .join("-")
             .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let readable =
             readable[..readable.floor_char_boundary(MAX_READABLE_BYTES)].trim_end_matches('-');
-        let digest = Sha256::digest(format!("{}/{}/{key}/{name}", self.catalog.node, self.hook));
+        let created = created
+            .and_then(|it| it.duration_since(UNIX_EPOCH).ok())
+            .unwrap_or_default()
+            .as_nanos();
+        let digest =
+            Sha256::digest(format!("{}/{}/{key}/{created}/{name}", self.catalog.node, self.hook));
         format!("{readable}-{}", hex::encode(&digest[..6]))
     }
 }

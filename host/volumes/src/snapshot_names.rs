@@ -26,6 +26,8 @@ pub struct NamedSnapshot {
 pub struct SnapshotOwner {
     pub hook: HookName,
     pub volume: VolumeKey,
+    /// Tells the volume from a later one of its id.
+    pub volume_created: SystemTime,
     /// The hook's own name for it.
     pub name: String,
     pub asked: SystemTime,

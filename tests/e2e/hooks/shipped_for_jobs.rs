@@ -86,6 +86,68 @@ fn snapshot_keeps_what_the_old_writer_left_before_each_new_version() {
 }
 
 #[test]
+fn snapshot_pushes_none_out_for_an_unchanged_job_or_for_a_later_volume_of_the_same_id() {
+    let agent = Agent::start(&example("snapshot", ""));
+    create_volume(&agent, "data", "local");
+    let start = |number| agent.wait_for_log(&run(&agent, &version(number), "running"), "up");
+    (0..2).for_each(|number| _ = start(number));
+    agent.stop("db");
+    start(1);
+    assert_eq!(snapshots(&agent), ["0"]);
+
+    agent.stop("db");
+    agent.cli(&["volume", "delete", "data"]).ok();
+    create_volume(&agent, "data", "local");
+    (2..5).for_each(|number| _ = start(number));
+    assert_eq!(snapshots(&agent), ["0", "2", "3"]);
+}
+
+#[test]
+fn a_config_under_which_a_hook_could_not_do_its_work_is_refused() {
+    let agent = Agent::start("hook \"snapshot\" {}");
+    let job = Job::service("db", IDLE).volume("data", WRITER);
+    submit(&agent, &job.clone().in_group("snapshot {}")).fails_with(&["snapshots = true"]);
+    submit(&agent, &job.in_task("snapshot {}")).fails_with(&["move it into a group block"]);
+    let renamed =
+        example("devices", "").replace("\"devices\" {", "\"gpus\" {\nsource = \"builtin:devices\"");
+    for (config, words) in [
+        ("hook \"snapshot\" {}", "snapshots = true"),
+        ("hook \"defaults\" { config = { env = { A = \"1\" } } }", "[\"group.*.task.*\"]"),
+        ("hook \"notify\" { config = { url = \"127.0.0.1:9000\" } }", "`https://`"),
+        (&renamed, "call its block \"devices\""),
+    ] {
+        agent.with_file(&["config", "validate"], config).fails_with(&[words]);
+    }
+}
+
+#[test]
+fn a_reload_reaches_those_that_wait_for_a_device() {
+    let config = |paths: &str| {
+        let example = example("devices", "").replace("/dev/nvidia*", "/dev/*");
+        example
+            .replace("/dev/nvidiactl", "/dev/null")
+            .replace("\"/dev/nvidia0\", \"/dev/nvidia1\"", paths)
+    };
+    let agent = Agent::start(&config("\"/dev/zero\""));
+    let job = |id| {
+        Job::service(id, &format!("echo $PITON_DEVICES; {IDLE}"))
+            .in_task("resources {\ndevice \"gpu\" {}\n}")
+    };
+    let wait_then_reload = |id, config: &str| {
+        submit(&agent, &job(id).in_group("reschedule {\nattempts = 0\nunlimited = false\n}")).ok();
+        let waiting = agent.wait_for(id, |alloc| alloc.0["WaitingFor"] != "");
+        agent.configure(config);
+        agent.cli(&["hook", "reload"]).ok();
+        waiting
+    };
+    run(&agent, &job("first"), "running");
+    let second = wait_then_reload("second", &config("\"/dev/zero\", \"/dev/full\""));
+    assert_eq!(agent.wait_for_log(&second, "up"), "/dev/full\nup\n");
+    wait_then_reload("third", "");
+    assert_event(&agent.wait_for_alloc("third", "failed"), &["needs the hook \"devices\""]);
+}
+
+#[test]
 fn snapshot_checks_its_block() {
     let agent = Agent::start(&example("snapshot", ""));
     for (block, words) in [

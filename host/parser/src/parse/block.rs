@@ -37,6 +37,14 @@ pub enum Owned {
     All,
 }
 
+impl Owned {
+    fn levels_of(&self, name: &str) -> Vec<String> {
+        let Self::Only(kinds) = self else { return Vec::new() };
+        let levels = kinds.iter().filter(|kind| kind.name == name).map(|kind| kind.level);
+        BTreeSet::from_iter(levels).iter().map(ToString::to_string).collect()
+    }
+}
+
 impl Default for Owned {
     fn default() -> Self {
         Self::Only(Vec::new())
@@ -316,8 +324,13 @@ impl Block<'_> {
         }
         self.items.iter().find(|item| Some(&*item.name) != last).map_or(Ok(()), |item| {
             let known = self.asked.iter().map(|(name, _)| &**name).chain(last);
-            let fix =
-                suggest(&item.name, known, "remove it, or move it to the block it belongs in");
+            let levels = self.tally.owned().levels_of(&item.name);
+            let fix = match levels.is_empty() {
+                true => {
+                    suggest(&item.name, known, "remove it, or move it to the block it belongs in")
+                }
+                false => format!("move it into a {} block", levels.join(" or ")),
+            };
             Err(self.unknown(item, fix))
         })
     }

@@ -56,6 +56,17 @@ impl wit::HostValidation for HookCall {
         Ok(())
     }
 
+    fn require_grant(&mut self, _: Handle, name: String) -> Reply<()> {
+        if self.grants().has(&name) {
+            return Ok(Ok(()));
+        }
+        let wanted = self.description.manifest.wants.line(&name);
+        let line = self.presentable(&wanted.unwrap_or_else(|| format!("{name} = …")));
+        Ok(Err(Error::Failed(format!(
+            "it lacks a grant; add to its hook block: grant {{ {line} }}"
+        ))))
+    }
+
     async fn check_job(&mut self, validation: Handle, job: String) -> Reply<()> {
         let owned = self.table.get(&validation)?.owned.clone();
         let Ok(object) = serde_json::from_str(&job) else {
