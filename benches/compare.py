@@ -15,7 +15,6 @@ PLUGIN = "Submit a plugin until it is usable (ms)"
 HUNDRED = "Start 100 allocations (ms)"
 RECOVERY = "Serve again after kill -9, 100 tasks (ms)"
 
-# How many times lighter Piton aims to be.
 FIGURES = [TASK_MEMORY, IDLE_MEMORY, FIRST_INSTRUCTION, FIRST_WRITE, PLUGIN, HUNDRED, RECOVERY]
 STARTS_PER_ROUND = 5
 SETTLE_S = 2

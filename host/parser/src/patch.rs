@@ -180,3 +180,51 @@ fn open(item: &mut Item, parent: Parent) -> Result<&mut Vec<Item>, String> {
         Content::Value(_) => Err(format!("`{}` is a value, so the path must end there", item.name)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{JobText, Owned};
+
+    /// The arguments and the variable `A` of a lone task, after one patch to it.
+    fn patched(operation: Operation, path: &str, value: Value) -> Result<Value, String> {
+        let config = json!({ "command": "c", "args": ["x"] });
+        let task = json!({ "driver": "exec", "config": config, "env": { "A": "file" } });
+        let job = json!({ "group": { "g": { "task": { "t": task } } } });
+        let mut text = JobText::from_json(job.as_object().unwrap().clone());
+        let path: Vec<_> = format!("group.g.task{path}").split('.').map(String::from).collect();
+        text.patch(operation, &path, value)?;
+        let job = text.read(Owned::default()).map_err(|error| error.to_string())?.job;
+        let task = &job.groups[0].tasks[0];
+        Ok(json!([task.config.args, task.env.get("A")]))
+    }
+
+    #[test]
+    fn each_operation_changes_its_place_and_no_other() {
+        for (operation, path, value, expected) in [
+            (Operation::Set, ".t.env.A", json!("new"), json!([["x"], "new"])),
+            (Operation::Fill, ".t.env.A", json!("new"), json!([["x"], "file"])),
+            (Operation::Remove, ".t.env.A", Value::Null, json!([["x"], null])),
+            (Operation::Prepend, ".t.config.args", json!(["y"]), json!([["y", "x"], "file"])),
+            (Operation::Append, ".t.config.args", json!(["y"]), json!([["x", "y"], "file"])),
+        ] {
+            assert_eq!(patched(operation, path, value), Ok(expected), "{operation} {path}");
+        }
+    }
+
+    #[test]
+    fn a_patch_that_cannot_apply_says_why() {
+        for (operation, path, words) in [
+            (Operation::Set, "", "the name of one task"),
+            (Operation::Set, ".t.driver.x", "`driver` is a value"),
+            (Operation::Set, ".t.template.0.data", "no template block number 0"),
+            (Operation::Append, ".t.config.args", "must be a list"),
+            (Operation::Set, ".t.drivr", "drivr"),
+        ] {
+            let error = patched(operation, path, json!("y")).unwrap_err();
+            assert!(error.contains(words), "{path}: {error}");
+        }
+    }
+}
