@@ -206,7 +206,7 @@ impl Ledger {
 
     /// Gives a debt up, and leaves an event that says what may be left behind.
     pub async fn write_off(&self, debt: &Debt) -> Result<(), StoreError> {
-        let alloc = self.with(debt, |open| open.alloc.as_ref()?.upgrade()).flatten();
+        let alloc = self.alloc_of(debt);
         self.remove(debt);
         self.store.commit(Batch::default()).await?;
         let message = format!("{:?} will not be cleaned up", debt.name);
