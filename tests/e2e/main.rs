@@ -12,6 +12,7 @@ mod imports;
 mod jobs;
 #[cfg(feature = "nomad")]
 mod nomad;
+mod real;
 mod run;
 mod scripted;
 mod volumes;

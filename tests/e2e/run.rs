@@ -5,9 +5,7 @@ use std::process::Stdio;
 
 use rustix::process::Signal;
 
-use crate::harness::{
-    Agent, Job, Machine, Ran, cache_dir, in_checkout, needs_root, volume_file, wait_until,
-};
+use crate::harness::{Agent, Job, Machine, Ran, in_checkout, needs_root, volume_file, wait_until};
 
 const PITON: &str = env!("CARGO_BIN_EXE_piton");
 
@@ -50,27 +48,9 @@ fn the_quickstart_works_for_an_ordinary_user() {
     if !needs_root("becoming another user") {
         return;
     }
-    // The checkout may be out of that user's reach.
-    let (machine, quickstart) = (Machine::new(), in_checkout("examples/quickstart"));
-    machine.sh(&format!(
-        "touch piton; mount --bind {PITON:?} piton; cp -r {quickstart:?} .; mkdir -p home/cache
-         find {:?} -name '*.cwasm*' -size -8M -exec cp {{}} home/cache \\; || true; chown -R nobody home",
-        cache_dir()
-    ));
-    let run = || {
-        let mut run = machine.command("setpriv");
-        run.args([
-            "--reuid=65534",
-            "--regid=65534",
-            "--clear-groups",
-            "./piton",
-            "run",
-            "quickstart",
-        ]);
-        run.env("XDG_STATE_HOME", machine.path("home"))
-            .env("PITON_CACHE_DIR", machine.path("home/cache"));
-        Ran::of(&mut run).ok()
-    };
+    let machine = Machine::new();
+    machine.sh(&format!("cp -r {:?} .", in_checkout("examples/quickstart")));
+    let run = || Ran::of(machine.piton_as_nobody().args(["run", "quickstart"])).ok();
 
     assert!(run().contains("1 run(s)"));
     assert!(run().contains("2 run(s)"));

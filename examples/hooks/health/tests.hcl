@@ -24,7 +24,7 @@ case "a port that does not answer is unhealthy, and is checked again" {
   call "tick" {
     tick = true
     task_resources = {
-      "health/health" = { healthy = false, reason = "the connection failed: 127.0.0.1:1: ConnectionRefused" }
+      "health/health" = { healthy = false, reason = "the connection failed: 127.0.0.1:1: connection refused" }
     }
   }
 }

@@ -25,6 +25,14 @@ pub fn percent_encode(text: impl AsRef<[u8]>) -> String {
     percent_encoding::percent_encode(text.as_ref(), RESERVED).to_string()
 }
 
+/// Encodes each part of a path for a URL. No part may lead out of what comes before it.
+pub fn url_path(path: &str) -> Result<String> {
+    if path.split('/').any(|part| matches!(part, "." | "..")) {
+        return Err("no part of a path may be `.` or `..`".into());
+    }
+    Ok(Vec::from_iter(path.trim_start_matches('/').split('/').map(percent_encode)).join("/"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

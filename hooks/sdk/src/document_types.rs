@@ -59,7 +59,7 @@ pub struct Group {
     pub ephemeral_disk: EphemeralDisk,
     /// How a failed allocation is replaced.
     pub reschedule: Reschedule,
-    /// Its ports.
+    /// Its network and ports.
     pub network: Network,
     /// By label.
     pub volume: BTreeMap<String, Volume>,
@@ -104,6 +104,52 @@ pub struct Reschedule {
 pub struct Network {
     /// By label.
     pub port: BTreeMap<String, Port>,
+    /// `host`, `bridge`, `none` or `cni/NAME`.
+    pub mode: String,
+    /// As written, with references.
+    pub hostname: Option<String>,
+    /// In place of the host's.
+    pub dns: Dns,
+    /// For CNI plugins.
+    pub cni: Cni,
+}
+
+/// A `dns` block. An empty list leaves the host's setting.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Dns {
+    /// IP addresses.
+    pub servers: Vec<String>,
+    /// Domains.
+    pub searches: Vec<String>,
+    /// As in `ndots:2`.
+    pub options: Vec<String>,
+}
+
+/// A `cni` block.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cni {
+    /// Added to `CNI_ARGS`.
+    pub args: BTreeMap<String, String>,
+}
+
+/// All that is said of one task's network: the body of a `network` block at the task's level.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TaskNetwork {
+    /// Whose network it is in: `host`, `group` or `own`.
+    pub attachment: String,
+    /// That network's mode.
+    pub mode: String,
+    /// The labels of the ports that a container publishes.
+    pub ports: Vec<String>,
+    /// A container's own.
+    pub hostname: Option<String>,
+    /// A container's own.
+    pub dns: Dns,
+    /// Each as `NAME:ADDRESS`.
+    pub extra_hosts: Vec<String>,
 }
 
 /// A `port` block.
@@ -114,6 +160,14 @@ pub struct Port {
     pub r#static: Option<i64>,
     /// Whether other allocations may have it too.
     pub ignore_collision: bool,
+    /// The port within a network other than the host's.
+    pub to: Option<i64>,
+    /// The host network that it is published on.
+    pub host_network: Option<String>,
+    /// The task whose `resources` declare it.
+    pub task: Option<String>,
+    /// What that task calls it.
+    pub task_label: Option<String>,
 }
 
 /// A `volume` block, without its mount options.
@@ -207,6 +261,16 @@ pub struct Config {
     pub mount: Vec<Mount>,
     /// The host's devices that it asks for.
     pub devices: Vec<Device>,
+    /// As the file sets it.
+    pub network_mode: Option<String>,
+    /// `private` or `host`.
+    pub pid_mode: String,
+    /// `private` or `host`.
+    pub ipc_mode: String,
+    /// Whether a container has an init as PID 1.
+    pub init: bool,
+    /// By name.
+    pub sysctl: BTreeMap<String, String>,
 }
 
 /// A bind mount.
@@ -324,6 +388,46 @@ pub struct Template {
     pub destination: String,
     /// Whether the result sets variables.
     pub env: bool,
+    /// `noop`, `restart`, `signal` or `script`.
+    pub change_mode: String,
+    /// As in `SIGHUP`.
+    pub change_signal: Option<String>,
+    /// For the mode `script`.
+    pub change_script: Option<ChangeScript>,
+    /// A duration.
+    pub splay: String,
+    /// The pause before a change is written.
+    pub wait: Wait,
+    /// Whether it is rendered only for a start.
+    pub once: bool,
+    /// What opens an action.
+    pub left_delimiter: String,
+    /// What closes an action.
+    pub right_delimiter: String,
+}
+
+/// A `change_script` block.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ChangeScript {
+    /// As written, with references.
+    pub command: String,
+    /// As written, with references.
+    pub args: Vec<String>,
+    /// A duration.
+    pub timeout: String,
+    /// Whether its failure fails the task.
+    pub fail_on_error: bool,
+    /// Whether it also runs after a start.
+    pub run_on_first_render: bool,
+}
+
+/// A `wait` block.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Wait {
+    /// A duration.
+    pub min: String,
 }
 
 /// An allocation, as `documents.allocation` gives it.
@@ -356,6 +460,8 @@ pub struct Allocation {
     pub failure: Option<String>,
     /// By name.
     pub tasks: BTreeMap<String, Runs>,
+    /// By label, for the ports that are published on one address and not on all.
+    pub port_addresses: BTreeMap<String, String>,
 }
 
 /// The allocation that held a place before.
@@ -456,6 +562,10 @@ pub struct Launch {
     pub rlimits: BTreeMap<String, Rlimit>,
     /// The host's devices that hooks have added, by their paths in the task.
     pub devices: BTreeMap<String, String>,
+    /// Unless it has the host's name.
+    pub hostname: Option<String>,
+    /// Texts by path, in place of what the task's root has there.
+    pub files: BTreeMap<String, String>,
 }
 
 /// A limit on each process. Null stands for none.

@@ -226,6 +226,12 @@ impl Url {
     fn error(&self, code: ErrorCode) -> Error {
         match code {
             ErrorCode::HttpRequestDenied => Error::Denied(self.authority.clone()),
+            ErrorCode::ConnectionRefused => {
+                Error::Connection(format!("{}: connection refused", self.authority))
+            }
+            ErrorCode::InternalError(Some(cause)) => {
+                Error::Connection(format!("{}: {cause}", self.authority))
+            }
             other => {
                 let cause = format!("{other:?}").replace("ErrorCode::", "");
                 Error::Connection(format!("{}: {cause}", self.authority))

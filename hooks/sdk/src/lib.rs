@@ -51,6 +51,7 @@ pub use bindings::piton::hook::validations::Validation;
 pub use context::{Allocation, Node, StagedVolume, Task, VolumeCall};
 pub use debts::Debt;
 pub use error::{Error, Result};
+pub use questions::Question;
 pub use settings::{Repeated, config, no_config, parse_config};
 pub use spec::Job;
 
@@ -66,16 +67,22 @@ macro_rules! interfaces {
 interfaces! {
     /// The hook itself, and the call that it is in: name, secrets, log, events and private state.
     call,
+    /// TCP probes and options for HTTP, under the `http` and `own_ports` grants.
+    connections,
     /// What a point is called for: an allocation, a task, a volume or the node.
     context,
     /// The single steps of a CSI volume's life. It needs the `csi` grant.
     csi,
+    /// Network namespaces and CNI plugins. They need the `networks` grant.
+    networks,
     /// Owners and modes, in the directories of the `files` and `volumes` grants.
     ownership,
     /// The CSI plugin that a task runs. It needs the `plugins` grant.
     plugins,
     /// The programs on the host that the `programs` grant names.
     programs,
+    /// Questions to other hooks. They need the `ask` grant.
+    questions,
     /// A job as its file describes it.
     spec,
     /// Snapshots and volumes of the hook's own. They need the `snapshots` and `create_volumes` grants.
@@ -88,6 +95,8 @@ interfaces! {
     task_exec,
     /// The mounts of the task that is about to start. It needs the `mounts` grant.
     task_mounts,
+    /// What operators store with `piton var`. It needs the `variables` grant.
+    variables,
     /// Requests for a later tick.
     wake,
 }

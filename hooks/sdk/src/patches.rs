@@ -13,8 +13,8 @@ pub fn job(operation: Operation, path: &[&str], value: &impl Serialize) -> Resul
     raw::job(operation, &owned(path), &serde_json::to_string(value)?)
 }
 
-/// Changes this start of the task, at `prestart`. `argv` and `rlimits.NAME` need the `patch_launch`
-/// grant, and `devices.PATH` a `devices` grant that lists the host's file.
+/// Changes this start of the task, at `prestart`. `argv`, `rlimits.NAME`, `hostname` and `files.PATH`
+/// need the `patch_launch` grant, and `devices.PATH` a `devices` grant that lists the host's file.
 pub fn launch(operation: Operation, path: &[&str], value: &impl Serialize) -> Result<bool> {
     raw::launch(operation, &owned(path), &serde_json::to_string(value)?)
 }

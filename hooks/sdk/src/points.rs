@@ -23,6 +23,7 @@
 /// | [`&StagedVolume`](crate::StagedVolume) | `post_stage`, `pre_unstage` |
 /// | [`&Node`](crate::Node) | `node_tick` |
 /// | [`&Debt`](crate::Debt) | `settle` |
+/// | [`&Question`](crate::Question) | `query` |
 ///
 /// `wit/points.wit` says when each is called.
 #[macro_export]
@@ -57,6 +58,13 @@ macro_rules! point {
         point!($point, Validation, $world, {
             "piton:hook/documents@1.0.0": crate::documents::json,
             "piton:hook/validations@1.0.0": crate::bindings::piton::hook::validations,
+        });
+    };
+    ($point:ident, Question, $world:literal) => {
+        point!($point, Question, $world, {
+            "piton:hook/spec@1.0.0": crate::spec,
+            "piton:hook/context@1.0.0": crate::context,
+            "piton:hook/questions@1.0.0": crate::questions,
         });
     };
     ($point:ident, Debt, $world:literal) => {
@@ -122,3 +130,5 @@ point! { post_stage, StagedVolume, "package piton:sdk; world post-stage { export
 point! { pre_unstage, StagedVolume, "package piton:sdk; world pre-unstage { export piton:hook/pre-unstage@1.0.0; }" }
 point! { node_tick, Node, "package piton:sdk; world node-tick { export piton:hook/node-tick@1.0.0; }" }
 point! { settle, Debt, "package piton:sdk; world settle { export piton:hook/settle@1.0.0; }" }
+
+point! { query, Question, "package piton:sdk; world query { export piton:hook/query@1.0.0; }" }

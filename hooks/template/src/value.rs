@@ -24,6 +24,35 @@ pub struct Map {
     pub entries: BTreeMap<String, Value>,
     /// What a missing key gives: the empty string in a map of strings, and otherwise nil.
     pub zero: Value,
+    /// What a field gives that is no key, as a Go method does.
+    pub methods: BTreeMap<String, Value>,
+}
+
+impl Map {
+    pub fn of(entries: BTreeMap<String, Value>, zero: Value) -> Value {
+        Value::Map(Rc::new(Self { entries, zero, methods: BTreeMap::new() }))
+    }
+}
+
+/// Whole numbers stay whole, as in Go's own types.
+impl From<serde_json::Value> for Value {
+    fn from(json: serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        match json {
+            Json::Null => Self::Nil,
+            Json::Bool(value) => Self::Bool(value),
+            Json::Number(number) => number
+                .as_i64()
+                .map(Self::Int)
+                .or(number.as_f64().map(Self::Float))
+                .unwrap_or(Self::Nil),
+            Json::String(text) => Self::string(text),
+            Json::Array(items) => Self::List(items.into_iter().map(Self::from).collect()),
+            Json::Object(object) => {
+                Map::of(object.into_iter().map(|(key, it)| (key, it.into())).collect(), Self::Nil)
+            }
+        }
+    }
 }
 
 impl Value {

@@ -16,13 +16,17 @@ pub struct Written {
 impl Written {
     pub fn load(task: &Task) -> Self {
         let keeps_edits = task.last_exit().is_some() && !task.spec().render_templates();
-        Self { before: call::state(), now: Vec::new(), keeps_edits }
+        Self {
+            before: call::state().map(|state| not_text(&state).collect()),
+            now: Vec::new(),
+            keeps_edits,
+        }
     }
 
     /// Takes the next template's result, and says whether its file may stay as it is.
     pub fn note(&mut self, result: &[u8]) -> bool {
         let at = self.now.len();
-        self.now.extend(&Sha256::digest(result)[..DIGEST_BYTES]);
+        self.now.extend(not_text(&Sha256::digest(result)[..DIGEST_BYTES]));
         let is_same = |before: &Vec<u8>| before.get(at..self.now.len()) == Some(&self.now[at..]);
         self.keeps_edits && self.before.as_ref().is_some_and(is_same)
     }
@@ -33,4 +37,9 @@ impl Written {
         }
         call::set_state(Some(&self.now))
     }
+}
+
+/// The agent refuses state in which it finds a secret, and a short one could be there by chance.
+fn not_text(digest: &[u8]) -> impl Iterator<Item = u8> {
+    digest.iter().map(|byte| byte | 0x80)
 }

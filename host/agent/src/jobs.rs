@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use piton_lifecycle::{AllocPhase, Error, Result};
+use piton_lifecycle::{AllocPhase, Error, Node, Result, SharedGroup, unserved_block};
 use piton_os::sync::uninterrupted;
 use piton_parser::JobDraft;
 use piton_runtime::Failure;
 use piton_spec::id::JobKey;
+use piton_spec::job::{Group, Job, Task};
 use piton_state::report::EventKind;
 use piton_state::store::Batch;
 
@@ -37,13 +38,13 @@ impl Jobs {
                 planner.announce(&key, EventKind::JobRefused, &why);
                 Error::Refused(why)
             };
-            let Reviewed { mut job, changes, mut warnings } =
+            let Reviewed { mut job, changes, warnings } =
                 review(&planner.node, draft, refused).await?;
             if piped {
                 let tasks = Arc::make_mut(&mut job).groups.iter_mut().flat_map(|it| &mut it.tasks);
                 tasks.for_each(|task| task.logs.piped = true);
             }
-            warnings.extend(check(&planner.node, &job)?);
+
             planner.node.admit(job.clone()).await.map_err(refused)?;
             LocalPlugin(&planner).start_if_used_by(&job).await?;
             Ok(Submitted { warnings, ..planner.store_job(job, changes).await? })
@@ -51,9 +52,9 @@ impl Jobs {
         .await
     }
 
-    /// Has hooks check the job's blocks, and returns its warnings. Nothing changes.
+    /// Checks the job against this node and its hooks, and returns its warnings. Nothing changes.
     pub async fn validate(&self, draft: &JobDraft) -> Result<Vec<String>> {
-        validate(&self.0.node, draft).await
+        validate(&self.0.node, draft, true).await
     }
 
     /// Returns once the stop is on disk, and the job's allocations have been told. It also reaches
@@ -102,7 +103,14 @@ impl Jobs {
             let (job, mut live) = (&view.record.job, view.allocs.clone());
             live.retain(|alloc| !alloc.has_ended());
             let is_finished = job.header.kind.runs_to_completion() && view.word() == "dead";
-            let Some(Err(why)) = (!is_finished).then(|| check(&self.0.node, job)) else { continue };
+            let Some(why) = job
+                .groups
+                .iter()
+                .filter(|_| !is_finished)
+                .find_map(|it| refusal(&self.0.node, job, it))
+            else {
+                continue;
+            };
             let why = format!("it is refused from its next start: {why}");
             live.iter().for_each(|it| it.scope().journal.note(None, EventKind::JobRefused, &why));
             if live.is_empty() {
@@ -110,4 +118,16 @@ impl Jobs {
             }
         }
     }
+}
+
+fn refusal(node: &Node, job: &Job, group: &Group) -> Option<String> {
+    let found = check(node, job, group);
+    let alone = SharedGroup::of(job, group);
+    let unserved = |task: &Task| {
+        Some(format!("task {:?} {}", &*task.name, unserved_block(node, &alone.job, task).err()?))
+    };
+    found
+        .error
+        .or(found.lacks.into_iter().next().map(|(_, why)| why))
+        .or_else(|| group.tasks.iter().find_map(unserved))
 }

@@ -34,5 +34,6 @@ pub use drain::Drain;
 pub use gc::Collector;
 pub use jobs::{Jobs, no_such_job};
 pub use local::JOB_ID as LOCAL_PLUGIN_JOB;
+pub use review::validate;
 pub use table::{JobTable, JobView};
 pub use volumes::Volumes;

@@ -278,8 +278,7 @@ impl Planner {
         }
         if !place.group.ports.is_empty() {
             let in_use = ports.get_or_insert_with(|| ports::in_use(&self.table));
-            let range = &self.node.config.node.dynamic_ports;
-            placement.ports = ports::choose(range, &record.job, place.group, place.index, in_use)?;
+            ports::choose(&self.node, &mut placement, in_use)?;
         }
         placement.resolve(shared, &self.node.facts, &self.node.config.node)
     }

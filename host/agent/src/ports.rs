@@ -1,63 +1,106 @@
 //! Host ports for new allocations.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{Ipv4Addr, TcpListener};
-use std::ops::RangeInclusive;
+use std::net::IpAddr;
 
-use piton_lifecycle::Placement;
-use piton_spec::job::{Group, Job};
+use piton_lifecycle::{Node, Placement};
+use piton_os::network::is_port_free;
+use piton_spec::interfaces;
+use piton_spec::interpolate::Room;
+use piton_spec::job::{Group, Job, Port, Vars};
+use piton_spec::wording::quoted;
 
 use crate::table::JobTable;
 
-/// Each port, with the place in a job that has it.
-pub type PortsInUse = BTreeMap<u16, String>;
+/// Who has each port.
+pub type PortsInUse = BTreeMap<u16, Vec<Holder>>;
+
+pub struct Holder {
+    /// Its place in a job. An allocation that has ended has none, and keeps a port only from being chosen.
+    place: Option<String>,
+    /// Of its host network. Without one, its task may listen on every address.
+    address: Option<IpAddr>,
+}
 
 pub fn in_use(table: &JobTable) -> PortsInUse {
     let mut in_use = PortsInUse::new();
-    for alloc in table.allocs().iter().filter(|alloc| !alloc.has_ended()) {
+    // One of its debts may be a rule that still forwards the port.
+    for alloc in
+        table.allocs().iter().filter(|alloc| !alloc.has_ended() || !alloc.debts().is_empty())
+    {
         let placement = alloc.placement();
-        let name = place_name(&placement.job, placement.group(), placement.index);
-        let exclusive = placement.group().ports.iter().filter(|port| !port.ignore_collision);
-        let numbers = exclusive.filter_map(|port| placement.ports.get(&port.label));
-        in_use.extend(numbers.map(|number| (*number, name.clone())));
+        let place = (!alloc.has_ended())
+            .then(|| place_name(&placement.job, placement.group(), placement.index));
+        for port in placement.group().ports.iter().filter(|port| !port.ignore_collision) {
+            let Some(number) = placement.ports.get(&port.label) else { continue };
+            let address =
+                port.host_network.as_ref().and(placement.addresses.get(&port.label).copied());
+            in_use.entry(*number).or_default().push(Holder { place: place.clone(), address });
+        }
     }
     in_use
 }
 
-/// A static port may be one that the same place has now, since its next holder waits for it.
+/// The one address that a port is published on, unless that is all of them.
+pub fn address(node: &Node, port: &Port) -> Result<Option<IpAddr>, String> {
+    let Some(written) = &port.host_network else {
+        // A router may forward another address to this machine.
+        let is_own = |it: &IpAddr| {
+            it.is_loopback() || interfaces::list().iter().any(|own| own.address == *it)
+        };
+        return Ok(node.config.node.address.filter(is_own));
+    };
+    let name = node.facts.expand(written, &Vars::new(), &mut Room::default())?;
+    let shown = quoted(&name);
+    let network = node.config.host_networks.get(&name).ok_or_else(|| {
+        format!("there is no host network {shown}; add to the agent's config, and restart it: host_network {shown} {{ cidr = \"RANGE\" }}")
+    })?;
+    match network.address(&interfaces::list()) {
+        None if !node.hooks.services().is_offline => Err(format!(
+            "this machine has no address in the host network {shown}; bring its interface up, or mend the config"
+        )),
+        address => Ok(address),
+    }
+}
+
+/// Gives a placement its ports. A static port may be one that the same place has now, since its
+/// next holder waits for it.
 pub fn choose(
-    range: &RangeInclusive<u16>,
-    job: &Job,
-    group: &Group,
-    index: u32,
+    node: &Node,
+    placement: &mut Placement,
     in_use: &mut PortsInUse,
-) -> Result<BTreeMap<String, u16>, String> {
-    let place = &place_name(job, group, index);
+) -> Result<(), String> {
+    let (job, range) = (placement.job.clone(), &node.config.node.dynamic_ports);
+    let group = &job.groups[0];
+    let place = place_name(&job, group, placement.index);
     let fixed: BTreeSet<u16> = group.ports.iter().filter_map(|port| port.fixed).collect();
-    let mut chosen = BTreeMap::new();
     for port in &group.ports {
         let is_free = |port: &u16| {
-            !in_use.contains_key(port)
-                && !fixed.contains(port)
-                && TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port)).is_ok()
+            !in_use.contains_key(port) && !fixed.contains(port) && is_port_free(None, *port)
         };
         let start = fastrand::usize(..range.len().max(1));
         let number = port
             .fixed
             .or_else(|| range.clone().cycle().skip(start).take(range.len()).find(is_free));
         let number = number.ok_or("no dynamic port is free; widen the node's dynamic_ports")?;
-        if port.ignore_collision {
-            chosen.insert(port.label.clone(), number);
-            continue;
-        }
-        match in_use.entry(number).or_insert_with(|| place.clone()) {
-            holder if holder != place => {
+        let published_on = address(node, port)?;
+        if !port.ignore_collision {
+            let (holders, address) =
+                (in_use.entry(number).or_default(), port.host_network.as_ref().and(published_on));
+            let overlapping = holders
+                .iter()
+                .filter(|it| it.address.zip(address).is_none_or(|(one, other)| one == other));
+            if let Some(holder) =
+                overlapping.filter_map(|it| it.place.as_ref()).find(|it| **it != place)
+            {
                 return Err(format!("port {number} is taken by {holder}"));
             }
-            _ => chosen.insert(port.label.clone(), number),
-        };
+            holders.push(Holder { place: Some(place.clone()), address });
+        }
+        placement.ports.insert(port.label.clone(), number);
+        placement.addresses.extend(published_on.map(|address| (port.label.clone(), address)));
     }
-    Ok(chosen)
+    Ok(())
 }
 
 /// Whether an allocation has a port that its job now gives to another group. It cannot wait for

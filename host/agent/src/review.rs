@@ -1,12 +1,14 @@
-//! From a job's file to the job that is stored: hooks check their blocks, and patch it.
+//! From a job's file to the job that is stored: it is checked against the node, and hooks patch it.
 
 use std::sync::Arc;
 
 use piton_lifecycle::{Error, Node, Result};
-use piton_parser::JobDraft;
-use piton_runtime::{Failure, Mutation, check_blocks, mutate};
+use piton_parser::{JobDraft, MAX_PROBLEMS};
+use piton_runtime::{Failure, Mutation, Point, Remarks, Subject, check_blocks, mutate};
 use piton_spec::job::Job;
 use piton_spec::patch::Change;
+
+use crate::checks::check;
 
 pub struct Reviewed {
     pub job: Arc<Job>,
@@ -14,15 +16,11 @@ pub struct Reviewed {
     pub warnings: Vec<String>,
 }
 
-/// Has each block checked by its hook, and returns all the file's warnings.
-pub async fn validate(node: &Node, draft: &JobDraft) -> Result<Vec<String>> {
-    let remarks = check_blocks(&node.hooks, draft).await;
-    if !remarks.errors.is_empty() {
-        return Err(Error::Invalid([remarks.errors, remarks.unserved].concat().join("\n")));
-    } else if !remarks.unserved.is_empty() {
-        return Err(Error::Refused(remarks.unserved.join("\n")));
-    }
-    Ok([&draft.warnings[..], &remarks.warnings].concat())
+/// Checks a job, changes nothing, and returns its warnings. The error has each problem on a line.
+///
+/// What the node lacks is only a warning unless it `is_known`, or if a hook may yet patch the job.
+pub async fn validate(node: &Node, draft: &JobDraft, is_known: bool) -> Result<Vec<String>> {
+    verdict(remarks(node, draft).await, is_known && !may_be_patched(node, draft))
 }
 
 /// `refused` makes the error for a hook that fails.
@@ -31,12 +29,45 @@ pub async fn review(
     draft: JobDraft,
     refused: impl FnOnce(Failure) -> Error,
 ) -> Result<Reviewed> {
-    let mut warnings = validate(node, &draft).await?;
+    let warnings = validate(node, &draft, true).await?;
+    if !may_be_patched(node, &draft) {
+        return Ok(Reviewed { job: draft.job, changes: Vec::new(), warnings });
+    }
     let mutation = Mutation::new(draft);
     mutate(&node.dispatcher, &mutation).await.map_err(refused)?;
-    let changes = mutation.changes();
-    if !changes.is_empty() {
-        warnings = validate(node, &mutation.draft()).await?;
+    let warnings = verdict(remarks(node, &mutation.draft()).await, true)?;
+    Ok(Reviewed { job: mutation.job(), changes: mutation.changes(), warnings })
+}
+
+fn may_be_patched(node: &Node, draft: &JobDraft) -> bool {
+    !node.hooks.hooks_for(Point::Mutate, &Subject::Job(draft.job.clone())).is_empty()
+}
+
+async fn remarks(node: &Node, draft: &JobDraft) -> Remarks {
+    let mut remarks = check_blocks(&node.hooks, draft).await;
+    for group in &draft.job.groups {
+        let found = check(node, &draft.job, group);
+        // A part that could not be read may be the cause.
+        let error = found.error.filter(|_| draft.problems.is_empty());
+        remarks.errors.extend(error.map(|why| draft.remark_on(Some(group), None, &why)));
+        let lacks = found.lacks.iter().take(MAX_PROBLEMS.saturating_sub(remarks.lacks.len()));
+        remarks.lacks.extend(lacks.map(|(task, why)| draft.remark_on(Some(group), *task, why)));
+        remarks.warnings.extend(found.warnings);
     }
-    Ok(Reviewed { job: mutation.job(), changes, warnings })
+    remarks
+}
+
+fn verdict(
+    Remarks { mut errors, lacks, mut warnings }: Remarks,
+    refuses_lacks: bool,
+) -> Result<Vec<String>> {
+    let kind = if errors.is_empty() { Error::Refused } else { Error::Invalid };
+    match refuses_lacks {
+        true => errors.extend(lacks),
+        false => warnings.extend(lacks.iter().map(ToString::to_string)),
+    }
+    errors.sort_by_key(|error| (error.line, error.column));
+    errors.dedup();
+    let lines: Vec<_> = errors.iter().map(ToString::to_string).collect();
+    if lines.is_empty() { Ok(warnings) } else { Err(kind(lines.join("\n"))) }
 }

@@ -16,7 +16,7 @@ impl Internal<'_> {
     /// Checks a job as this agent's hooks would have it.
     pub async fn read(&self, text: JobText) -> Result<JobDraft> {
         let owned = self.0.node().hooks.owners().owned();
-        let draft = blocking(move || text.read(owned)).await.map_err(Error::of)?;
+        let draft = blocking(move || text.read_despite_problems(owned)).await.map_err(Error::of)?;
         self.0.validate_draft(&draft).await.map(|_| draft)
     }
 

@@ -33,7 +33,9 @@ impl Agent {
     ) -> Result<JobDraft> {
         inputs.namespace = self.namespace()?;
         let owned = self.node().hooks.owners().owned();
-        blocking(move || JobDraft::parse(&file, &inputs, owned)).await.map_err(Error::of)
+        blocking(move || JobDraft::parse_despite_problems(&file, &inputs, owned))
+            .await
+            .map_err(Error::of)
     }
 
     pub(crate) async fn validate_draft(&self, draft: &JobDraft) -> Result<ValidateJobResponse> {

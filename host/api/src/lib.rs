@@ -5,6 +5,8 @@
 
 mod allocations;
 mod builder;
+#[cfg(feature = "server")]
+mod discovery;
 mod error;
 mod handle;
 #[cfg(feature = "server")]

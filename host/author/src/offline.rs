@@ -28,7 +28,7 @@ impl Offline {
         let dir = TempDir::with_prefix("piton-hook-test-").context("make a temporary directory")?;
         let data_dir = DataDir::at(dir.path());
         let store = Store::open(&data_dir.state_file()).map_err(AuthorError::invalid)?;
-        let mut parts = Parts::new(data_dir, config, store, engine);
+        let mut parts = Parts { is_offline: true, ..Parts::new(data_dir, config, store, engine) };
         parts.cache_dir = cache::directory().unwrap_or(parts.cache_dir);
         let (node, _) =
             Node::assemble(parts, Saved::default()).await.map_err(AuthorError::invalid)?;

@@ -27,7 +27,7 @@ macro_rules! embed {
 }
 
 const WIT: Files = embed!("../../../wit":
-    "context.wit", "csi.wit", "debts.wit", "documents.schema.json", "documents.wit", "effects.wit",
+    "context.wit", "csi.wit", "debts.wit", "documents.schema.json", "documents.wit", "effects.wit", "network.wit",
     "points.wit", "resources.wit", "spec.wit", "task.wit", "world.wit");
 const SDK: Files = embed!("../../../hooks/sdk/src":
     "debts.rs", "document_types.rs", "documents.rs", "error.rs", "hook_resources.rs", "http.rs",

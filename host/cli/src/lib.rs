@@ -31,10 +31,12 @@ mod out;
 mod page;
 mod plugin;
 mod run;
+mod service;
 mod snapshot;
 mod system;
 mod units;
 mod validate;
+mod var;
 mod volume;
 mod waterfall;
 
@@ -84,6 +86,12 @@ enum Command {
     /// Inspect CSI plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Store the secret values that templates read
+    #[command(subcommand)]
+    Var(var::Command),
+    /// Inspect the services that jobs have registered
+    #[command(subcommand)]
+    Service(service::Command),
     /// Work with hooks
     #[command(subcommand)]
     Hook(hook::Command),
@@ -138,6 +146,8 @@ fn run(command: Command, options: &Options) -> Outcome {
         Command::Alloc(command) => block_on(alloc::run(command, options)),
         Command::Volume(command) => block_on(volume::run(command, options)),
         Command::Plugin(command) => block_on(plugin::run(command, options)),
+        Command::Var(command) => block_on(var::run(command, options)),
+        Command::Service(command) => block_on(service::run(command, options)),
         Command::Hook(command) => hook::run(command, options),
         Command::Debt(command) => block_on(debt::run(command, options)),
         Command::Config(command) => block_on(config::run(command, options)),

@@ -5,7 +5,7 @@ use std::path::Path;
 use piton_api::proto::api::ValidateJobResponse;
 use piton_author::Offline;
 use piton_parser::JobText;
-use piton_runtime::{Owners, check_blocks};
+
 use piton_spec::config::Config;
 
 use crate::client::Options;
@@ -31,32 +31,19 @@ pub async fn job(
         Err(Failure::Usage(why)) => return Err(Failure::Usage(why)),
         Err(_) => {}
     }
-    let draft = file.text.clone().read(Owners::shipped().owned())?;
-    if draft.job.blocks().is_empty() {
-        return Ok(ValidateJobResponse {
-            id: draft.job.header.id.to_string(),
-            warnings: draft.warnings,
-        });
-    }
     with_hooks(Offline::new(Config::default()).await?, file.text, false).await
 }
 
-/// Unless the node `is_known`, a block whose hook is off is only a warning.
+/// Unless the node `is_known`, what it lacks is only a warning.
 async fn with_hooks(
     offline: Offline,
     text: JobText,
     is_known: bool,
 ) -> Outcome<ValidateJobResponse> {
-    let hooks = &offline.node.hooks;
     let check = async {
-        let draft = text.read(hooks.owners().owned())?;
-        let mut remarks = check_blocks(hooks, &draft).await;
-        if is_known { &mut remarks.errors } else { &mut remarks.warnings }
-            .append(&mut remarks.unserved);
-        if !remarks.errors.is_empty() {
-            return Err(Failure::Other(remarks.errors.join("\n")));
-        }
-        let warnings = [draft.warnings, remarks.warnings].concat();
+        let draft = text.read_despite_problems(offline.node.hooks.owners().owned())?;
+        let warnings =
+            piton_agent::validate(&offline.node, &draft, is_known).await.map_err(Failure::other)?;
         Ok(ValidateJobResponse { id: draft.job.header.id.to_string(), warnings })
     };
     let outcome = check.await;

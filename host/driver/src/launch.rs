@@ -1,15 +1,15 @@
 //! What a supervisor is asked to run, and how it ended.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use piton_spec::job::{Propagation, Security, Vars};
+use piton_spec::job::{Propagation, Security, Tmpfs, Vars};
+use piton_spec::rlimit::Rlimits;
 use rustix::termios::{Winsize, tcsetwinsize};
 use serde::{Deserialize, Serialize};
-
-use crate::rlimit::Rlimits;
 
 /// One run of a task. It travels to the supervisor in memory only, since `env` may hold secrets.
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ pub struct Launch {
     pub oom_score_adj: Option<u16>,
     /// Whether reading its standard input waits for ever, instead of finding it empty.
     pub interactive: bool,
+    /// Whether its standard streams are a terminal. All its output then counts as stdout.
+    pub tty: bool,
     pub output: Output,
 }
 
@@ -44,7 +46,7 @@ impl Launch {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Isolation {
     pub root: Root,
     pub read_only_root: bool,
@@ -54,11 +56,36 @@ pub struct Isolation {
     pub data_dir: PathBuf,
     /// Paths of the host that are left out of its system directories.
     pub hidden: Vec<PathBuf>,
+    pub processes: Processes,
+    pub has_hosts_ipc: bool,
+    /// Without one, it has the host's name.
+    pub hostname: Option<String>,
+    pub sysctls: Vars,
+    pub shm_bytes: Option<u64>,
+    pub tmpfs: Vec<Tmpfs>,
+    /// Texts by path, in place of what its root has there.
+    pub files: BTreeMap<PathBuf, String>,
+    /// Directories of an image that stay writable under a read-only root.
+    pub writable: Vec<PathBuf>,
+    /// Sources of mounts that are made if they are missing, each from this directory of the image.
+    pub seeded: Vec<(PathBuf, Option<PathBuf>)>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// Which processes an isolated task sees.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Processes {
+    /// Its own, and an init that is PID 1.
+    #[default]
+    BesideInit,
+    /// Its own, and it is PID 1.
+    Own,
+    Host,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub enum Root {
     /// The host's system directories, bound read-only.
+    #[default]
     HostSystem,
     /// Unpacked image layers, lowest first, under a writable layer that ends with the run.
     /// There is at least one, and none comes twice.
@@ -71,6 +98,12 @@ pub enum Privileges {
     Default { add: Vec<String>, drop: Vec<String>, security: Security },
     /// Every capability that the agent has, the host's `/dev`, nothing masked, and no filter.
     Full,
+}
+
+impl Default for Privileges {
+    fn default() -> Self {
+        Self::Default { add: Vec::new(), drop: Vec::new(), security: Security::default() }
+    }
 }
 
 /// A bind mount of a directory, a file or a device.

@@ -6,6 +6,9 @@
 //!                   └─ guard ── supervisor ── task       a task on the host
 //! ```
 //!
+//! A container without `init` has none: its task is PID 1. One that shares the host's processes has
+//! a guard too.
+//!
 //! Only the spawner ends with the agent. Each supervisor is found again through its run directory.
 
 mod cgroup;
@@ -38,6 +41,6 @@ pub use interface::{Driver, Process, TaskProcess};
 pub use launch::*;
 pub use logs::LogStream;
 pub use procfs::Stats;
-pub use rlimit::{Rlimit, Rlimits};
+pub use rlimit::out_of_reach as rlimit_out_of_reach;
 pub use supervisor::{User, is_harmless};
 pub use supervisors::Supervisors;

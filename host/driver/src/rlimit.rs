@@ -1,47 +1,11 @@
-//! Limits that the kernel keeps for each process.
+//! Sets the limits that the kernel keeps for each process.
 
-use std::collections::BTreeMap;
 use std::io;
 
-use piton_os::Context;
+use piton_os::{Context, IdMap};
+use piton_spec::rlimit::{RESOURCES, Rlimit, Rlimits};
 use rustix::process::{self, Resource};
-use serde::{Deserialize, Serialize};
-
-/// `None` is no limit.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Rlimit {
-    pub soft: Option<u64>,
-    pub hard: Option<u64>,
-}
-
-/// By the names of [`Rlimit::names`].
-pub type Rlimits = BTreeMap<String, Rlimit>;
-
-const RESOURCES: [(&str, Resource); 16] = [
-    ("as", Resource::As),
-    ("core", Resource::Core),
-    ("cpu", Resource::Cpu),
-    ("data", Resource::Data),
-    ("fsize", Resource::Fsize),
-    ("locks", Resource::Locks),
-    ("memlock", Resource::Memlock),
-    ("msgqueue", Resource::Msgqueue),
-    ("nice", Resource::Nice),
-    ("nofile", Resource::Nofile),
-    ("nproc", Resource::Nproc),
-    ("rss", Resource::Rss),
-    ("rtprio", Resource::Rtprio),
-    ("rttime", Resource::Rttime),
-    ("sigpending", Resource::Sigpending),
-    ("stack", Resource::Stack),
-];
-
-impl Rlimit {
-    /// As `prlimit` and Docker spell them.
-    pub fn names() -> [&'static str; 16] {
-        RESOURCES.map(|(name, _)| name)
-    }
-}
+use rustix::thread::{CapabilitySet, capabilities};
 
 /// Sets them for this process.
 pub(crate) fn apply(limits: &Rlimits) -> io::Result<()> {
@@ -52,4 +16,22 @@ pub(crate) fn apply(limits: &Rlimits) -> io::Result<()> {
         )?;
     }
     Ok(())
+}
+
+/// The first of these limits that the agent cannot give, with the most that it can.
+pub fn out_of_reach(limits: &Rlimits) -> Option<(&'static str, u64)> {
+    RESOURCES.into_iter().find_map(|(name, resource)| {
+        let wanted = limits.get(name)?.hard.unwrap_or(u64::MAX);
+        let can_raise = IdMap::current() == IdMap::Host
+            && capabilities(None)
+                .is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_RESOURCE));
+        let most = match (can_raise, resource) {
+            (false, _) => process::getrlimit(resource).maximum?,
+            (true, Resource::Nofile) => {
+                std::fs::read_to_string("/proc/sys/fs/nr_open").ok()?.trim().parse().ok()?
+            }
+            (true, _) => return None,
+        };
+        (wanted > most).then_some((name, most))
+    })
 }

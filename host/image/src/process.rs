@@ -1,10 +1,12 @@
 //! What a container runs: the image's defaults under the task's settings.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use piton_os::DEFAULT_PATH;
 use piton_spec::job::{TaskConfig, Vars};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::ImageError;
 
@@ -18,6 +20,7 @@ pub struct Defaults {
     user: Option<String>,
     working_dir: Option<String>,
     stop_signal: Option<String>,
+    volumes: Option<BTreeMap<String, IgnoredAny>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -31,6 +34,8 @@ pub struct ImageProcess {
     pub work_dir: PathBuf,
     /// As the image spells it: `SIGQUIT`, `QUIT` or `3`.
     pub stop_signal: Option<String>,
+    /// The directories of its `VOLUME` lines.
+    pub volumes: Vec<PathBuf>,
 }
 
 impl Defaults {
@@ -62,6 +67,12 @@ impl Defaults {
             user: set(&self.user),
             work_dir: Path::new("/").join(work_dir),
             stop_signal: set(&self.stop_signal),
+            volumes: self
+                .volumes
+                .iter()
+                .flat_map(BTreeMap::keys)
+                .map(|it| Path::new("/").join(it))
+                .collect(),
         })
     }
 }

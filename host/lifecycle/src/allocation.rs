@@ -61,7 +61,9 @@ impl Allocation {
         let specs = scope.group().task_refs().filter(|_| !placement.is_managed());
         let tasks = specs.map(|spec| {
             let env = shared.clone();
-            let env = env.and_then(|it| env::of_task(it, &spec, Some(&scope.dir), &node.facts));
+            let env = env.and_then(|it| {
+                env::of_task(it, spec.group(), &spec, Some(&scope.dir), &node.facts)
+            });
             // Only a job that an earlier release stored can fail here.
             let env = env.unwrap_or_else(|why| {
                 context.update(|state| {
@@ -193,8 +195,12 @@ impl Allocation {
     /// Removes its directories, and then its records in one commit with the placer's `batch`.
     pub async fn destroy(&self, batch: Batch) -> Result<()> {
         let (id, dir) = (self.id(), self.context.own_dir());
-        let runs = self.node().data_dir.runs(id);
+        let data_dir = &self.node().data_dir;
+        let (runs, namespaces, memos) =
+            (data_dir.runs(id), data_dir.namespaces(id), data_dir.memos(id));
         blocking(move || {
+            namespaces.remove()?;
+            memos.remove()?;
             dir.iter().try_for_each(|dir| dir.remove())?;
             piton_os::remove_tree(&runs)
         })
@@ -465,6 +471,24 @@ impl Allocation {
             wait.show(format!("allocation {} has yet to stop", alloc.id().short()));
             alloc.reached(AllocPhase::Ended).await;
         }
+        // What still forwards one of its ports would take this allocation's connections.
+        let shares_a_port = |other: &&Arc<Self>| {
+            other
+                .placement()
+                .ports
+                .values()
+                .any(|port| placement.ports.values().any(|own| own == port))
+        };
+        for alloc in predecessors
+            .iter()
+            .filter(shares_a_port)
+            .filter(|it| self.node().debts().has_any(it.id()))
+        {
+            let wait = self.context.journal().wait(None);
+            wait.show(format!("allocation {} has yet to give up its ports", alloc.id().short()));
+            alloc.reached(AllocPhase::CleanedUp).await;
+            self.node().debts().await_cleanups(alloc.scope()).await;
+        }
         let sticky = predecessors.iter().filter(|_| placement.group().ephemeral_disk.sticky);
         let holders = Self::holding_disk(sticky, placement.lineage);
         let data_from: Vec<_> = holders.iter().map(|alloc| alloc.scope().dir.clone()).collect();
@@ -585,5 +609,9 @@ fn remove_leftovers(alloc: &Context) -> std::io::Result<()> {
             .forget_instance(&InstanceKey { alloc: id.clone(), task: task.name.clone() })?;
     }
     alloc.own_dir().iter().try_for_each(|dir| dir.release())?;
+    node.data_dir.memos(id).remove()?;
+    if !node.debts().has_any(id) {
+        node.data_dir.namespaces(id).remove()?;
+    }
     piton_os::remove_tree(&node.data_dir.runs(id))
 }

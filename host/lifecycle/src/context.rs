@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use piton_os::sync::blocking;
 use piton_runtime::{AllocScope, Condition, LiveAllocation, PlacementFacts, Resources, Subject};
 use piton_spec::config::HostVolume;
-use piton_spec::job::{Job, Task};
+use piton_spec::job::{Job, Task, Vars};
 use piton_state::data_dir::AllocDir;
 use piton_state::report::Journal;
 use piton_state::store::Batch;
@@ -197,5 +197,9 @@ impl LiveAllocation for Live {
 
     fn steps(&self) -> &Steps {
         &self.steps
+    }
+
+    fn env(&self) -> Vars {
+        self.placement.load().env(&self.node.facts, &self.node.config.node).unwrap_or_default()
     }
 }

@@ -1,27 +1,36 @@
 //! A task's environment.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-use piton_os::DEFAULT_PATH;
+use piton_driver::User;
+use piton_os::{DEFAULT_PATH, IdMap};
+use piton_spec::attachment::Attachment;
 use piton_spec::config::{NodeConfig, TaskPolicy};
 use piton_spec::facts::NodeFacts;
 use piton_spec::id::AllocId;
 use piton_spec::interpolate::{Room, add_meta, clean};
-use piton_spec::job::{Job, Task, Vars};
+use piton_spec::job::{Group, Job, Task, Vars};
 use piton_state::data_dir::AllocDir;
+
+/// What tells one allocation of a group from the others.
+pub(crate) struct Identity<'a> {
+    pub id: &'a AllocId,
+    pub index: u32,
+    pub ports: &'a BTreeMap<String, u16>,
+    pub addresses: &'a BTreeMap<String, IpAddr>,
+}
 
 /// The variables that all of an allocation's tasks share. `job` has only its group.
 pub(crate) fn of_alloc(
-    id: &AllocId,
-    index: u32,
-    ports: &BTreeMap<String, u16>,
+    Identity { id, index, ports, addresses }: Identity,
     job: &Job,
     facts: &NodeFacts,
     node: &NodeConfig,
 ) -> Result<Vars, String> {
     let (group, job) = (&job.groups[0], &job.header);
+
     let mut vars = nomad_vars([
         ("ALLOC_ID", id.to_string()),
         ("SHORT_ALLOC_ID", id.short().into()),
@@ -34,14 +43,23 @@ pub(crate) fn of_alloc(
         ("REGION", facts.region().into()),
         ("DC", facts.datacenter().into()),
     ]);
-    for (label, port) in ports {
-        let (ip, address) =
-            (node.address.to_string(), SocketAddr::new(node.address, *port).to_string());
-        for (what, value) in [("PORT", port.to_string()), ("IP", ip), ("ADDR", address)] {
-            vars.insert(format!("NOMAD_HOST_{what}_{}", clean(label)), value.clone());
-            vars.insert(format!("NOMAD_{what}_{}", clean(label)), value);
+    for port in &group.ports {
+        let Some(number) = ports.get(&port.label) else { continue };
+        let ip = addresses.get(&port.label).copied().unwrap_or(node.advertised());
+        let address = SocketAddr::new(ip, *number).to_string();
+        let of_task = port.of_task.as_ref().map(|it| format!("{}_{}", it.task, it.label));
+        for label in [&port.label].into_iter().chain(&of_task).map(|label| clean(label)) {
+            for (what, value) in
+                [("PORT", number.to_string()), ("IP", ip.to_string()), ("ADDR", address.clone())]
+            {
+                vars.insert(format!("NOMAD_HOST_{what}_{label}"), value.clone());
+                vars.insert(format!("NOMAD_{what}_{label}"), value);
+            }
+            let inside = port
+                .to
+                .filter(|_| group.tasks.iter().any(|it| group.attachment(it) != Attachment::Host));
+            vars.insert(format!("NOMAD_ALLOC_PORT_{label}"), inside.unwrap_or(*number).to_string());
         }
-        vars.insert(format!("NOMAD_ALLOC_PORT_{}", clean(label)), port.to_string());
     }
     let mut room = Room::default();
     for meta in [&job.meta, &group.meta] {
@@ -53,6 +71,7 @@ pub(crate) fn of_alloc(
 /// Adds a task's own variables. Without `dir`, paths are those that an isolated task sees.
 pub fn of_task(
     mut vars: Vars,
+    group: &Group,
     task: &Task,
     dir: Option<&AllocDir>,
     facts: &NodeFacts,
@@ -63,6 +82,7 @@ pub fn of_task(
             .map(|it| text(&it)),
         None => ["/alloc", "/local", "/secrets"].map(String::from),
     };
+    add_ports(&mut vars, group, task);
     let resources = &task.resources;
     vars.extend(nomad_vars([
         ("ALLOC_DIR", shared),
@@ -80,6 +100,55 @@ pub fn of_task(
     let own = own.collect::<Result<Vec<_>, String>>()?;
     vars.extend(own);
     Ok(vars)
+}
+
+/// Gives the ports the labels and the numbers by which this task knows them.
+fn add_ports(vars: &mut Vars, group: &Group, task: &Task) {
+    let is_on_host = group.attachment(task) == Attachment::Host;
+    for port in &group.ports {
+        if let Some(inside) = port.to.filter(|_| !is_on_host) {
+            vars.insert(format!("NOMAD_PORT_{}", clean(&port.label)), inside.to_string());
+        }
+    }
+    for (port, own) in
+        group.ports.iter().filter_map(|port| Some((port, port.label_in(&task.name)?)))
+    {
+        for what in ["PORT", "IP", "ADDR", "HOST_PORT", "HOST_IP", "HOST_ADDR", "ALLOC_PORT"] {
+            let value = vars.get(&format!("NOMAD_{what}_{}", clean(&port.label))).cloned();
+            vars.extend(value.map(|value| (format!("NOMAD_{what}_{}", clean(own)), value)));
+        }
+    }
+}
+
+/// Adds what hooks have set. Where the task's `env` refers to a `NOMAD_*` variable among those, it follows.
+pub(crate) fn with_hooks(
+    mut vars: Vars,
+    task: &Task,
+    of_hooks: Vars,
+    facts: &NodeFacts,
+) -> Result<Vars, String> {
+    let changed: Vec<_> =
+        of_hooks.keys().filter(|name| name.starts_with("NOMAD_")).cloned().collect();
+    let follows = |(name, text): &(&String, &String)| {
+        !of_hooks.contains_key(*name) && changed.iter().any(|it| clean(text).contains(it))
+    };
+    let outdated: Vec<_> = task.env.iter().filter(follows).collect();
+    vars.extend(of_hooks);
+    let mut room = Room::default();
+    let renewed = outdated
+        .into_iter()
+        .map(|(name, text)| Ok((name.clone(), facts.expand(text, &vars, &mut room)?)));
+    vars.extend(renewed.collect::<Result<Vec<_>, String>>()?);
+    Ok(vars)
+}
+
+/// The variables that the supervisor adds to say who a task on the host's system is.
+pub(crate) fn of_user(task: &Task) -> Vars {
+    let user = task.runs_as().map_or_else(|| User::of_agent(IdMap::current()), User::on_host);
+    user.ok()
+        .filter(|_| task.config.container.is_none())
+        .map(|user| user.variables())
+        .unwrap_or_default()
 }
 
 /// What lies beneath a task's own variables. For a container, that is its image's business.

@@ -2,24 +2,22 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use piton_driver::{Authority, Isolation, Mount, Privileges, Root};
+use piton_driver::{Authority, Isolation, Mount, Privileges, Processes, Root};
 use piton_image::usual_docker_config;
+use piton_spec::container::check_volume_name;
 use piton_spec::hook::SecretSource;
-use piton_spec::job::{Bind, Propagation, Task, TaskConfig, check_destination};
+use piton_spec::job::{Propagation, Task, TaskConfig, check_destination};
 use piton_state::data_dir::AllocDir;
 
 use crate::node::Node;
+use crate::site::Site;
 
 /// Where the packaged unit and the manual keep the config and hooks' secrets.
 const CONFIG_DIR: &str = "/etc/piton";
 
 /// A container's root has no layers yet.
-pub fn isolation(
-    node: &Node,
-    alloc_dir: &AllocDir,
-    spec: &Task,
-    hooks_mounts: Vec<Mount>,
-) -> Result<Isolation, String> {
+pub fn isolation(site: Site, spec: &Task, hooks_mounts: Vec<Mount>) -> Result<Isolation, String> {
+    let Site { node, dir: alloc_dir, .. } = site;
     let (dir, container) = (alloc_dir.task(&spec.name), spec.config.container.as_ref());
     let whole = |source: PathBuf, destination: PathBuf| Mount {
         source,
@@ -42,21 +40,55 @@ pub fn isolation(
             whole(device.host_path.clone().into(), check_destination(&device.container_path)?);
         mounts.push(Mount { authority: Authority::JobDevices, ..mount });
     }
-    for Bind { source, target, read_only, propagation } in container.iter().flat_map(|it| &it.binds)
-    {
-        let (source, subpath) = match within_alloc(spec, source) {
-            Some((entry, subpath)) => (alloc_dir.root().join(entry), subpath),
-            None => (dir.root().join(source), PathBuf::new()),
+    let mut isolation = Isolation::default();
+    let is_hosts_plugin =
+        spec.csi_plugin.is_some() && container.is_some_and(|it| it.binds_hosts_root());
+    for bind in container.iter().flat_map(|it| &it.binds) {
+        let (source, subpath) = bind_source(alloc_dir, spec, &bind.source);
+        let propagation = match bind.propagation {
+            // It must see what the host's own programs mount for it.
+            Propagation::Private if is_hosts_plugin && bind.source == "/" => {
+                Propagation::HostToTask
+            }
+            other => other,
         };
-        let (read_only, propagation) = (*read_only, *propagation);
         mounts.push(Mount {
             subpath,
-            read_only,
+            read_only: bind.read_only,
             propagation,
-            ..whole(source, check_destination(target)?)
+            ..whole(source, check_destination(&bind.target)?)
         });
     }
+    for volume in container.iter().flat_map(|it| &it.named_volumes) {
+        let target = check_destination(&volume.target)?;
+        let Some(name) = &volume.name else {
+            isolation.writable.push(target);
+            continue;
+        };
+        check_volume_name(name)?;
+        let source = node.data_dir.named_volume(&site.job.header.namespace, name);
+        isolation.seeded.push((source.clone(), volume.copies_image.then(|| target.clone())));
+        mounts.push(Mount {
+            read_only: volume.read_only,
+            authority: Authority::Operator,
+            ..whole(source, target)
+        });
+    }
+    let is_for_volumes =
+        |mount: &&Mount| is_hosts_plugin && mount.source.starts_with(node.data_dir.csi().mounts());
+    mounts.extend(
+        hooks_mounts
+            .iter()
+            .filter(is_for_volumes)
+            .map(|it| Mount { destination: it.source.clone(), ..it.clone() }),
+    );
     mounts.extend(hooks_mounts);
+    if let Some(container) = container {
+        isolation.sysctls.clone_from(&container.sysctls);
+        isolation.shm_bytes = container.shm_bytes;
+        isolation.tmpfs.clone_from(&container.tmpfs);
+        container.tmpfs.iter().try_for_each(|it| check_destination(&it.target).map(drop))?;
+    }
     // A mount must come before those inside it. Of two on one path, the later stays on top.
     mounts.sort_by(|one, other| one.destination.cmp(&other.destination));
     let TaskConfig { cap_add: add, cap_drop: drop, security, .. } = spec.config.clone();
@@ -72,7 +104,22 @@ pub fn isolation(
         },
         data_dir: node.data_dir.root().into(),
         hidden: if container.is_some() { Vec::new() } else { agents_secret_files(node) },
+        processes: match container {
+            _ if spec.config.host_pid => Processes::Host,
+            Some(container) if !container.init => Processes::Own,
+            _ => Processes::BesideInit,
+        },
+        has_hosts_ipc: spec.config.host_ipc,
+        ..isolation
     })
+}
+
+/// A directory that no task can replace, and the path beneath it. That is empty for a path of the host's.
+pub fn bind_source(alloc_dir: &AllocDir, task: &Task, source: &str) -> (PathBuf, PathBuf) {
+    match within_alloc(task, source) {
+        Some((entry, subpath)) => (alloc_dir.root().join(entry), subpath),
+        None => (alloc_dir.task(&task.name).root().join(source), PathBuf::new()),
+    }
 }
 
 /// The entry of the allocation's directory that a bind's source lies in, and the path beneath that.

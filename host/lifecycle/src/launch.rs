@@ -2,66 +2,35 @@
 
 use std::path::PathBuf;
 
-use piton_driver::{Authority, Launch, Mount, Output};
+use piton_driver::{Launch, Mount, Output};
 use piton_spec::facts::NodeFacts;
-use piton_spec::id::AllocId;
+
 use piton_spec::interpolate::Room;
-use piton_spec::job::{Container, DriverKind, Job, Propagation, Task, TaskConfig, Vars};
+use piton_spec::job::{Container, Task, TaskConfig, Vars};
 use piton_spec::secret::Secret;
-use piton_state::data_dir::AllocDir;
 
 use crate::isolation::isolation;
-use crate::node::Node;
+use crate::site::Site;
 use crate::{env, limits};
-
-/// What the placer of a managed allocation has set up for one run.
-#[derive(Clone)]
-pub struct Provided {
-    pub stdout: PathBuf,
-    pub stderr: PathBuf,
-    pub network_namespace: Option<PathBuf>,
-    /// The text of the task's `/etc/resolv.conf`, if not the host's.
-    pub resolv_conf: Option<String>,
-}
-
-/// Where a task is to run.
-#[derive(Clone, Copy)]
-pub struct Site<'a> {
-    pub node: &'a Node,
-    pub id: &'a AllocId,
-    /// With only the task's group.
-    pub job: &'a Job,
-    pub dir: &'a AllocDir,
-    pub provided: Option<&'a Provided>,
-}
-
-impl Site<'_> {
-    /// Where the text of [`Provided::resolv_conf`] is kept, beside the task's runs.
-    pub fn resolv_conf_file(&self, task: &Task) -> PathBuf {
-        self.node.data_dir.runs(self.id).join(&*task.name).join("resolv.conf")
-    }
-}
 
 /// `spec` is [`expanded`]. A container's launch still lacks what its image says.
 pub fn of(
     site: Site,
     spec: &Task,
     own_env: Vars,
-    mut mounts: Vec<Mount>,
+    mounts: Vec<Mount>,
     run_dir: PathBuf,
 ) -> Result<Launch, String> {
     let Site { node, dir, provided, .. } = site;
     let (config, isolated) = (&spec.config, spec.driver.is_isolated());
     // A placer that has counted a task's cores in MHz itself has the last word.
     let mhz = provided.map_or(node.facts.cpu_mhz(spec), |_| spec.resources.cpu_mhz.into());
-    mounts.extend(provided.and_then(|it| it.resolv_conf.as_ref()).map(|_| Mount {
-        source: site.resolv_conf_file(spec),
-        subpath: PathBuf::new(),
-        destination: "/etc/resolv.conf".into(),
-        read_only: true,
-        propagation: Propagation::Private,
-        authority: Authority::Operator,
-    }));
+    let mut isolation = isolated.then(|| isolation(site, spec, mounts)).transpose()?;
+    if let Some((isolation, text)) =
+        isolation.as_mut().zip(provided.and_then(|it| it.resolv_conf.clone()))
+    {
+        isolation.files.insert("/etc/resolv.conf".into(), text);
+    }
     let mut env = env::base(spec, &node.config.tasks);
     env.extend(own_env);
     let start_dir = match config.bundled {
@@ -79,11 +48,12 @@ pub fn of(
         argv,
         env,
         work_dir: config.work_dir.iter().fold(start_dir, |start: PathBuf, dir| start.join(dir)),
-        user: spec.user.clone().or((spec.driver == DriverKind::Exec).then(|| "nobody".into())),
-        isolation: isolated.then(|| isolation(node, dir, spec, mounts)).transpose()?,
+        user: spec.runs_as().map(String::from),
+        isolation,
         network_namespace: provided.and_then(|it| it.network_namespace.clone()),
         limits: (!config.bundled).then(|| limits::of(spec, mhz, &node.facts)),
-        rlimits: Default::default(),
+        rlimits: config.container.as_ref().map(|it| it.ulimits.clone()).unwrap_or_default(),
+        tty: config.container.as_ref().is_some_and(|it| it.tty),
         oom_score_adj: config.oom_score_adj,
         interactive: config.container.as_ref().is_some_and(|it| it.interactive),
         output: match provided {
@@ -99,11 +69,26 @@ pub fn expanded(task: &Task, env: &Vars, facts: &NodeFacts) -> Result<Task, Stri
     let TaskConfig { command, args, work_dir, container, .. } = &mut spec.config;
     let mut texts: Vec<_> =
         args.iter_mut().chain(command).chain(work_dir).chain(&mut spec.user).collect();
-    if let Some(Container { image, entrypoint, binds, devices, auth, .. }) = container {
+    if let Some(Container {
+        image,
+        entrypoint,
+        binds,
+        devices,
+        auth,
+        tmpfs,
+        named_volumes,
+        sysctls,
+        ..
+    }) = container
+    {
         texts.push(image);
         texts.extend(entrypoint.iter_mut().flatten());
         texts.extend(binds.iter_mut().flat_map(|it| [&mut it.source, &mut it.target]));
         texts.extend(devices.iter_mut().flat_map(|it| [&mut it.host_path, &mut it.container_path]));
+        texts.extend(tmpfs.iter_mut().map(|it| &mut it.target).chain(sysctls.values_mut()));
+        texts.extend(
+            named_volumes.iter_mut().flat_map(|it| it.name.iter_mut().chain([&mut it.target])),
+        );
         if let Some(auth) = auth {
             auth.password = Secret::new(facts.expand(auth.password.expose(), env, &mut room)?);
             texts.push(&mut auth.username);

@@ -14,7 +14,7 @@ use piton_image::Images;
 use piton_os::sync::blocking;
 use piton_runtime::{
     Dispatcher, Engine, Failure, Interface, Ledger, Loader, Point, Registry, Resources, Services,
-    Subject, WakeBook, settle_debts, tick_node,
+    Subject, Variables, WakeBook, settle_debts, tick_node,
 };
 use piton_spec::config::Config;
 use piton_spec::facts::NodeFacts;
@@ -54,6 +54,8 @@ pub struct Parts {
     pub boot_epoch: String,
     /// The placer that owns the jobs and their claims, unless that is Piton's own.
     pub other_placer: Option<&'static str>,
+    /// Whether there is no agent, and files are only checked.
+    pub is_offline: bool,
 }
 
 impl Parts {
@@ -71,6 +73,7 @@ impl Parts {
             clock: SystemTime::now,
             boot_epoch: piton_os::boot_epoch(),
             other_placer: None,
+            is_offline: false,
         }
     }
 }
@@ -164,7 +167,7 @@ impl Node {
         store.commit_later(saved.leftovers);
 
         let bus = Bus::default();
-        let facts = Arc::new(NodeFacts::detect(&config, &id));
+        let facts = Arc::new(NodeFacts::detect(&config, &id, data_dir.root()));
         let (dir, csi) = (data_dir.csi(), config.csi.clone());
         let catalog = Catalog::new(store.clone(), id, dir, csi, parts.connector, saved.catalog);
         let images = Arc::new(Images::new(data_dir.images(), config.images.clone()));
@@ -177,6 +180,11 @@ impl Node {
             facts: facts.clone(),
             other_placer: parts.other_placer,
             node_resources,
+            is_offline: parts.is_offline,
+            data_dir: data_dir.clone(),
+            cni: config.cni.clone(),
+            peers: Default::default(),
+            variables: Variables::new(store.clone(), saved.variables),
             node_wakes: wake_book.of_node(),
             wake_book,
             debts: Ledger::new(store.clone(), bus.clone(), saved.debts, |id| ids.contains(id)),

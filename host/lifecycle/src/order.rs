@@ -81,12 +81,18 @@ pub fn directive(group: &Group, state: &AllocState, task: &Task) -> Directive {
         };
     }
     let is_up = |phase: &TaskPhase| matches!(phase, TaskPhase::Running | TaskPhase::Dead);
+    let is_prepared = || {
+        all(&|it| hook(it) == Some(LifecycleHook::Prestart), &|it, phase| {
+            if is_sidecar(it) { is_up(phase) } else { *phase == TaskPhase::Dead }
+        })
+    };
+    let has_main = group.tasks.iter().any(|it| hook(it).is_none());
     match hook(task) {
         Some(LifecycleHook::Prestart) => run_if(true),
-        None => run_if(all(&|it| hook(it) == Some(LifecycleHook::Prestart), &|it, phase| {
-            if is_sidecar(it) { is_up(phase) } else { *phase == TaskPhase::Dead }
-        })),
-        Some(LifecycleHook::Poststart) => run_if(all(&|it| hook(it).is_none(), &|_, it| is_up(it))),
+        Some(LifecycleHook::Poststart) if has_main => {
+            run_if(all(&|it| hook(it).is_none(), &|_, it| is_up(it)))
+        }
+        None | Some(LifecycleHook::Poststart) => run_if(is_prepared()),
         Some(LifecycleHook::Poststop) => Wait,
     }
 }

@@ -1,6 +1,7 @@
 //! What an allocation is to run.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -96,6 +97,9 @@ pub struct Placement<G = Arc<SharedGroup>, J = Arc<Job>> {
     #[serde(default)]
     pub lineage: Lineage,
     pub ports: BTreeMap<String, u16>,
+    /// Of the ports that are published on one address alone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<String, IpAddr>,
     pub previous: Option<AllocId>,
     /// The version of the job that `previous` ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -123,6 +127,7 @@ impl<G, J> Placement<G, J> {
             job_version: self.job_version,
             lineage: self.lineage,
             ports: self.ports,
+            addresses: self.addresses,
             previous: self.previous,
             previous_version: self.previous_version,
             reschedules: self.reschedules,
@@ -159,6 +164,7 @@ impl Placement {
             job_version: 0,
             lineage: Lineage::default(),
             ports: BTreeMap::new(),
+            addresses: BTreeMap::new(),
             previous: None,
             previous_version: None,
             reschedules: Vec::new(),
@@ -174,6 +180,7 @@ impl Placement {
             job_version: self.job_version,
             lineage: format!("{:016x}", self.lineage.0),
             ports: self.ports.clone(),
+            addresses: self.addresses.clone(),
             previous: self
                 .previous
                 .clone()
@@ -204,7 +211,12 @@ impl Placement {
     /// The variables that all its tasks share.
     pub fn env(&self, facts: &NodeFacts, node: &NodeConfig) -> Result<Vars, String> {
         self.shared.check_weight()?;
-        env::of_alloc(&self.id, self.index, &self.ports, &self.job, facts, node)
+        env::of_alloc(self.identity(), &self.job, facts, node)
+    }
+
+    fn identity(&self) -> env::Identity<'_> {
+        let Self { id, index, ports, addresses, .. } = self;
+        env::Identity { id, index: *index, ports, addresses }
     }
 
     pub fn group(&self) -> &Group {
@@ -230,7 +242,7 @@ impl Placement {
     ) -> Result<Self, String> {
         source.check_weight()?;
         let (mut resolved, mut room) = (source.job.groups[0].clone(), Room::default());
-        let shared = env::of_alloc(&self.id, self.index, &self.ports, &source.job, facts, node)?;
+        let shared = env::of_alloc(self.identity(), &source.job, facts, node)?;
         let mut sources = Vec::new();
         for (label, volume) in &mut resolved.volumes {
             volume.source = facts.expand(&volume.source, &shared, &mut room)?;
@@ -249,7 +261,7 @@ impl Placement {
             }
         }
         for task in &mut resolved.tasks {
-            let vars = env::of_task(shared.clone(), task, None, facts)?;
+            let vars = env::of_task(shared.clone(), &source.job.groups[0], task, None, facts)?;
             let mut expand_path = |field: &str, path: &mut String| -> Result<(), String> {
                 let field = format!("the {field} of task {:?}", &*task.name);
                 let expanded =

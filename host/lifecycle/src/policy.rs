@@ -3,18 +3,23 @@
 
 use std::path::{Path, PathBuf};
 
-use piton_driver::{self as driver, Authority, Isolation, Launch, Mount, Privileges, User};
+use piton_driver::{
+    self as driver, Authority, Isolation, Launch, Mount, Privileges, Processes, User,
+};
 use piton_image::is_archive;
 use piton_os::IdMap;
 use piton_runtime::Hook;
 use piton_runtime::capability::{csi, mounts, plugins};
-use piton_spec::job::{PlacedBlock, PluginKind, Task, Vars};
+use piton_spec::attachment::Attachment;
+use piton_spec::interpolate::has_reference;
+use piton_spec::job::{Job, PluginKind, Task};
+use piton_spec::placed::PlacedBlock;
 use piton_spec::units::format_duration;
 
-use crate::error::{Error, Result};
-use crate::launch::{self, Site};
+use crate::launch;
 use crate::node::Node;
 use crate::placement::Placement;
+use crate::site::Site;
 use crate::{env, limits};
 
 const NODE_PLUGIN: &str = "is a node plugin, which can give other tasks any of the host's files";
@@ -26,6 +31,16 @@ pub fn check(site: Site, spec: &Task, launch: &Launch) -> Result<(), String> {
     let is_made =
         |destination: &str| mounts.clone().any(|it| it.destination == Path::new(destination));
     let verdict = check_rights(site, spec, launch).and_then(|()| check_wishes(site, spec));
+    let verdict = verdict.and_then(|()| unserved(site.node, site.job, spec)).and_then(|()| {
+        let lacks_network =
+            site.job.groups.iter().any(|it| it.attachment(spec) != Attachment::Host)
+                && launch.network_namespace.is_none();
+        if lacks_network {
+            Err(lacks_hook("asks for a network of its own", "network"))
+        } else {
+            Ok(())
+        }
+    });
     let verdict = verdict.and_then(|()| {
         match spec.volume_mounts.iter().find(|it| !is_made(&it.destination)) {
             Some(mount) => {
@@ -39,25 +54,51 @@ pub fn check(site: Site, spec: &Task, launch: &Launch) -> Result<(), String> {
 
 /// Judges a placement's tasks before any hook has run, so that a job which could never start
 /// replaces nothing. What only hooks will decide is judged at each start.
-pub fn preview(node: &Node, placement: &Placement) -> Result<()> {
-    let shared = placement.env(&node.facts, &node.config.node).map_err(Error::Invalid)?;
-    let (id, job) = (&placement.id, &*placement.job);
-    let site = Site { node, id, job, dir: &node.data_dir.alloc(id), provided: None };
-    let mut tasks = placement.group().tasks.iter();
-    tasks.try_for_each(|task| preview_task(site, task, shared.clone())).map_err(Error::Refused)
+///
+/// Returns each refusal with its task. The error is for what no node could run.
+pub fn preview<'a>(
+    node: &Node,
+    placement: &'a Placement,
+) -> Result<Vec<(&'a Task, String)>, String> {
+    let (shared, group) = (placement.env(&node.facts, &node.config.node)?, placement.group());
+    let site = Site {
+        node,
+        job: &placement.job,
+        dir: &node.data_dir.alloc(&placement.id),
+        provided: None,
+    };
+    let mut refusals = Vec::new();
+    for task in &group.tasks {
+        let of_task = |why| format!("task {:?} {why}", &*task.name);
+        let vars = env::of_task(shared.clone(), group, task, Some(site.dir), &node.facts)
+            .map_err(of_task)?;
+        let mut spec = launch::expanded(task, &vars, &node.facts).map_err(of_task)?;
+        if let Some(container) = &mut spec.config.container {
+            container.binds.retain(|bind| !bind.source.starts_with("${"));
+            container.named_volumes.retain(|it| !it.name.as_deref().is_some_and(has_reference));
+        }
+        let launch = launch::of(site, &spec, vars, Vec::new(), PathBuf::new()).map_err(of_task)?;
+        let verdicts = [
+            check_rights(site, &spec, &launch),
+            check_wishes(site, &spec),
+            preview_hooks(site, &spec),
+        ];
+        refusals
+            .extend(verdicts.into_iter().filter_map(Result::err).map(|why| (task, of_task(why))));
+    }
+    Ok(refusals)
 }
 
-fn preview_task(site: Site, task: &Task, shared: Vars) -> Result<(), String> {
-    let vars = env::of_task(shared, task, Some(site.dir), &site.node.facts)?;
-    let mut spec = launch::expanded(task, &vars, &site.node.facts)?;
-    if let Some(container) = &mut spec.config.container {
-        container.binds.retain(|bind| !bind.source.starts_with("${"));
+/// Fails if no hook will act on one of the blocks in or around a task. `job` has only its group.
+pub fn unserved(node: &Node, job: &Job, task: &Task) -> Result<(), String> {
+    let owners = node.hooks.owners();
+    // A block of the job itself may be served for another group, which this copy of the job lacks.
+    let is_its_own =
+        |it: &PlacedBlock| it.group.is_some() && it.task.is_none_or(|own| own.name == task.name);
+    for placed in job.blocks().into_iter().filter(is_its_own) {
+        owners.serving(job, placed).map_err(|why| format!("cannot get what it asks for: {why}"))?;
     }
-    let verdict = launch::of(site, &spec, vars, Vec::new(), PathBuf::new())
-        .and_then(|launch| check_rights(site, &spec, &launch))
-        .and_then(|()| check_wishes(site, &spec))
-        .and_then(|()| preview_hooks(site, &spec));
-    verdict.map_err(|why| format!("task {:?} {why}", &*spec.name))
+    Ok(())
 }
 
 fn needs(setting: &str, what: &str) -> String {
@@ -82,7 +123,16 @@ fn check_rights(site: Site, spec: &Task, launch: &Launch) -> Result<(), String> 
             false => Err(needs("allow_raw_exec", "uses the raw_exec driver, which is turned off")),
         };
     };
-    if let Some(what) = privilege(launch, isolation).filter(|_| !policy.allow_privileged) {
+    let has_network =
+        site.job.groups.iter().any(|group| group.attachment(spec) != Attachment::Host);
+    let sysctl = spec
+        .config
+        .container
+        .as_ref()
+        .and_then(|it| it.host_sysctl(has_network, !isolation.has_hosts_ipc));
+    let sysctl = sysctl.map(|name| format!("sets the host's sysctl {name}"));
+    if let Some(what) = privilege(launch, isolation).or(sysctl).filter(|_| !policy.allow_privileged)
+    {
         return Err(needs("allow_privileged", &what));
     }
     let is_host_bind =
@@ -115,6 +165,10 @@ fn privilege(launch: &Launch, isolation: &Isolation) -> Option<String> {
     let host_user = launch.user.as_deref().filter(|_| !launch.has_image()).map(User::on_host);
     if let Some(name) = add.iter().find(|name| !driver::is_harmless(name, launch.has_image())) {
         Some(format!("adds the capability {name:?}"))
+    } else if isolation.processes == Processes::Host {
+        Some("shares the host's processes".into())
+    } else if isolation.has_hosts_ipc {
+        Some("shares the host's IPC namespace".into())
     } else if security.unconfined {
         Some("turns the seccomp filter off".into())
     } else if host_user.is_some_and(|user| user.is_ok_and(|user| user.reads_hosts_secrets())) {
@@ -131,19 +185,19 @@ fn privilege(launch: &Launch, isolation: &Isolation) -> Option<String> {
 
 /// Refuses what this agent would leave undone.
 fn check_wishes(site: Site, spec: &Task) -> Result<(), String> {
-    for (controller, setting) in limits::stated(spec) {
+    // Whoever checks a file need not have the agent's rights.
+    let is_offline = site.node.hooks.services().is_offline;
+    for (controller, setting) in limits::stated(spec).filter(|_| !is_offline) {
         site.node.driver.can_limit(controller).map_err(|why| {
             format!("sets {setting}, which cannot be enforced here: {why}. Or remove that setting")
         })?;
     }
-    let owners = site.node.hooks.owners();
-    // A block of the job itself may be served for another group, which this copy of the job lacks.
-    let is_its_own =
-        |it: &PlacedBlock| it.group.is_some() && it.task.is_none_or(|own| own.name == spec.name);
-    for placed in site.job.blocks().into_iter().filter(is_its_own) {
-        owners
-            .serving(site.job, placed)
-            .map_err(|why| format!("cannot get what it asks for: {why}"))?;
+    if let Some(container) = spec.config.container.as_ref().filter(|_| !is_offline)
+        && let Some((name, most)) = driver::rlimit_out_of_reach(&container.ulimits)
+    {
+        return Err(format!(
+            "sets the ulimit {name} above the {most} that the agent can give; lower it, or raise the agent's own limit"
+        ));
     }
     let is_served = |serves: fn(&Hook) -> bool| has_hook(site, spec, serves);
     if let Some(user) = spec.user.as_deref().filter(|user| is_out_of_reach(spec, user)) {
@@ -151,8 +205,6 @@ fn check_wishes(site: Site, spec: &Task) -> Result<(), String> {
             "has the user {user:?}, and an agent without root can run a raw_exec task only as its \
              own user; remove `user`, or run the agent as root"
         ))
-    } else if !spec.templates.is_empty() && !is_served(|hook| &**hook.name() == "template") {
-        Err(lacks_hook("has a template", "template"))
     } else if spec.csi_plugin.is_some()
         && !is_served(|hook| plugins::GRANT.is_in(&hook.definition.grants))
     {

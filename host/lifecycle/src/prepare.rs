@@ -1,12 +1,10 @@
 //! The steps between `prestart` and a run's start: the launch, the policy check, and the image.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use piton_driver::{Launch, Process, Root, User};
 use piton_image::Image;
-use piton_os::Context;
-use piton_os::sync::blocking;
+
 use piton_runtime::{Outputs, TaskScope};
 use piton_spec::job::{Container, Task};
 use piton_spec::secret::{Secret, redact};
@@ -14,10 +12,11 @@ use piton_spec::signal;
 use piton_state::report::EventKind;
 
 use crate::error::StartFailure;
-use crate::launch::{self, Provided, Site};
+use crate::launch;
 use crate::node::Node;
-use crate::policy;
+use crate::site::{Provided, Site};
 use crate::state::RunFacts;
+use crate::{env, policy, task_files};
 
 /// A run that the policy has allowed. Only [`prepare`] makes one.
 pub struct Prepared {
@@ -45,8 +44,7 @@ pub async fn prepare(
     outputs: Outputs,
     run_dir: PathBuf,
 ) -> Result<Prepared, StartFailure> {
-    let site =
-        Site { node, id: &task.alloc.id, job: &task.spec.job, dir: &task.alloc.dir, provided };
+    let site = Site { node, job: &task.spec.job, dir: &task.alloc.dir, provided };
     // The image, the command or a path may be expanded from a secret variable.
     let secrets = outputs.secrets();
     let built = build(site, task, run_dir, outputs).await;
@@ -61,10 +59,10 @@ async fn build(
 ) -> Result<Prepared, StartFailure> {
     let Site { node, dir, provided, .. } = site;
     let secrets = outputs.secrets();
-    let mut env = task.base_env.clone();
-    env.extend(
-        outputs.env.iter().map(|(name, (_, value))| (name.clone(), value.expose().to_owned())),
-    );
+    let of_hooks =
+        outputs.env.iter().map(|(name, (_, value))| (name.clone(), value.expose().to_owned()));
+    let env = env::with_hooks(task.base_env.clone(), &task.spec, of_hooks.collect(), &node.facts)
+        .map_err(StartFailure::fatal)?;
     let spec = match provided {
         Some(_) => Task::clone(&task.spec),
         None => launch::expanded(&task.spec, &env, &node.facts).map_err(StartFailure::fatal)?,
@@ -79,6 +77,11 @@ async fn build(
     let mounts =
         outputs.mounts.into_values().map(|(_, mount)| mount).chain(patch.device_mounts()).collect();
     let mut launch = launch::of(site, &spec, env, mounts, run_dir).map_err(StartFailure::fatal)?;
+    launch.network_namespace = patch.network_namespace.clone().or(launch.network_namespace);
+    if let Some(isolation) = &mut launch.isolation {
+        isolation.hostname.clone_from(&patch.hostname);
+        isolation.files.extend(patch.files.clone());
+    }
     // Check before fetching the image, since that may read a file of the host's. An image adds no right.
     policy::check(site, &spec, &launch).map_err(StartFailure::fatal)?;
 
@@ -90,7 +93,10 @@ async fn build(
         facts.image = Some(fetched.id().to_owned());
         image = Some(fetched);
     }
-    launch.rlimits.clone_from(&patch.rlimits);
+    launch.rlimits.extend(patch.rlimits.clone());
+    if provided.is_none() && !spec.config.bundled {
+        task_files::prepare(dir, &spec, &mut launch)?;
+    }
     // The bundled plugin is told from the agent by its command line.
     if !patch.argv.is_empty() && !spec.config.bundled {
         launch.argv = patch.patched_argv(launch.argv);
@@ -109,18 +115,7 @@ async fn build(
             _ => error.into(),
         })?;
     }
-    if let Some(text) = provided.and_then(|it| it.resolv_conf.clone()) {
-        let path = site.resolv_conf_file(&spec);
-        blocking(move || write_readable(&path, &text).context(format_args!("write {path:?}")))
-            .await?;
-    }
     Ok(Prepared { launch, facts, _image: image, secrets })
-}
-
-fn write_readable(path: &Path, text: &str) -> std::io::Result<()> {
-    path.parent().map(std::fs::create_dir_all).transpose()?;
-    std::fs::write(path, text)?;
-    std::fs::set_permissions(path, PermissionsExt::from_mode(0o644))
 }
 
 /// The user of a task on the host, if that is not the agent's. An unknown name fails the start later.
@@ -163,6 +158,7 @@ fn run_on(image: &Image, spec: &Task, launch: &mut Launch) -> Result<Option<i32>
     }
     if let Some(isolation) = &mut launch.isolation {
         isolation.root = Root::Layers(image.layers());
+        isolation.writable.extend(process.volumes);
     }
     Ok(process.stop_signal.and_then(|name| signal::parse(&name).ok()))
 }

@@ -33,6 +33,7 @@ pub struct Saved {
     pub(crate) hooks: Option<Installed>,
     pub(crate) catalog: piton_volumes::Records,
     pub(crate) node_resources: Option<SavedResources>,
+    pub(crate) variables: Option<SavedResources>,
     pub(crate) wakes: Vec<SavedWakes>,
     pub(crate) debts: Vec<Debt>,
     /// Oldest first.
@@ -62,8 +63,10 @@ impl Saved {
     pub fn take(contents: &mut Contents) -> Result<Self, StoreError> {
         let states = contents.take::<SavedState>()?.into_iter();
         let mut states: BTreeMap<AllocId, _> = states.map(|it| (it.id.clone(), it)).collect();
-        let resources = contents.take::<SavedResources>()?.into_iter();
-        let mut resources: BTreeMap<_, _> = resources.map(|it| (it.alloc.clone(), it)).collect();
+        let mut resources = contents.take::<SavedResources>()?;
+        let variables = resources.extract_if(.., |it| it.has_variables).next();
+        let mut resources: BTreeMap<_, _> =
+            resources.into_iter().map(|it| (it.alloc.clone(), it)).collect();
         let groups = contents.take::<SharedGroup>()?.into_iter();
         let groups: BTreeMap<_, _> = groups.map(|it| (it.key.clone(), Arc::new(it))).collect();
 
@@ -88,6 +91,7 @@ impl Saved {
             node: contents.take()?.pop(),
             hooks: contents.take()?.pop(),
             node_resources: resources.remove(&None),
+            variables,
             wakes: contents.take()?,
             debts: contents.take()?,
             catalog: piton_volumes::Records::take(contents)?,

@@ -8,6 +8,7 @@ use piton_spec::job::Vars;
 use tokio::sync::Notify;
 
 use crate::context::Context;
+use crate::env;
 use crate::state::TaskState;
 
 pub struct Task {
@@ -84,6 +85,12 @@ impl LiveTask for Task {
 
     fn hook_env(&self) -> Vars {
         self.live.lock().hook_env.clone()
+    }
+
+    fn default_env(&self, spec: &piton_spec::job::Task) -> Vars {
+        let mut vars = env::of_user(spec);
+        vars.extend(env::base(spec, &self.alloc.node().config.tasks));
+        vars
     }
 
     fn outputs(&self) -> Outputs {

@@ -20,11 +20,11 @@ use tokio::time::{sleep, timeout};
 
 use crate::context::Context;
 use crate::error::StartFailure;
-use crate::launch::Provided;
 use crate::node::Node;
 use crate::order::{Directive, directive, is_poststop, is_sidecar};
 use crate::prepare::{Prepared, prepare};
 use crate::restart::{Decision, Outcome, decide};
+use crate::site::Provided;
 use crate::state::{AllocPhase, Kill, TaskPhase};
 use crate::task::Task;
 
@@ -347,7 +347,15 @@ impl TaskRun {
         self.note(EventKind::Killing, format!("sent {name}; SIGKILL follows in {grace}"));
         let exit = self.show_if_late(kill.timeout, process.terminate(number, kill.timeout)).await;
         if exit.timed_out {
-            let why = format!("it was killed {grace} after {name}; raise its kill_timeout");
+            let is_pid_1 =
+                spec.config.container.as_ref().is_some_and(|it| !it.init) && !spec.config.host_pid;
+            let or_else = if is_pid_1 {
+                ", or set `init = true` if it does not handle that signal"
+            } else {
+                ""
+            };
+            let why =
+                format!("it was killed {grace} after {name}; raise its kill_timeout{or_else}");
             self.note(EventKind::KillTimeout, why);
         }
         exit

@@ -6,6 +6,7 @@ use std::time::Duration;
 use piton_runtime::capability::grant_syntax;
 use piton_spec::config::Config;
 use piton_spec::job::{Container, RegistryAuth, Security, TaskConfig, pids_limit};
+use piton_spec::network::ContainerNetwork;
 use piton_spec::units::parse_duration;
 use serde::Deserialize;
 
@@ -96,6 +97,7 @@ pub struct TaskBlock {
     privileged: Option<bool>,
     readonly_rootfs: Option<bool>,
     force_pull: Option<bool>,
+    init: Option<bool>,
     auth: Option<RegistryAuth>,
 }
 
@@ -116,6 +118,7 @@ impl TaskBlock {
             attribute("privileged", BOOL),
             attribute("readonly_rootfs", BOOL),
             attribute("force_pull", BOOL),
+            attribute("init", BOOL),
             ("auth", Shape::Block(Box::new(auth))),
         ];
         Schema { spec: Some(object(members)) }
@@ -134,14 +137,17 @@ impl TaskBlock {
             readonly_rootfs: block.readonly_rootfs.unwrap_or_default(),
             force_pull: block.force_pull.unwrap_or_default(),
             auth: block.auth,
+            init: block.init.unwrap_or_default(),
             ..Container::default()
         };
         let command = block.command.filter(|command| !command.is_empty());
         let has_image = !container.image.is_empty();
         if !has_image && container != Container::default() {
-            return Err("`entrypoint`, `privileged`, `readonly_rootfs`, `force_pull` and `auth` \
+            return Err(
+                "`entrypoint`, `privileged`, `readonly_rootfs`, `force_pull`, `init` and `auth` \
                         are for a task with an image; add `image`, or remove them"
-                .into());
+                    .into(),
+            );
         } else if !has_image && command.is_none() {
             return Err("the task's config has neither `command` nor `image`; add one".into());
         }
@@ -157,7 +163,9 @@ impl TaskBlock {
             work_dir: block.work_dir,
             cap_add: block.cap_add.unwrap_or_default(),
             cap_drop: block.cap_drop.unwrap_or_default(),
-            container: has_image.then_some(container),
+            // Nomad's client makes the group's network, if it has one.
+            container: has_image
+                .then_some(Container { network: ContainerNetwork::of_host(), ..container }),
             ..TaskConfig::default()
         })
     }

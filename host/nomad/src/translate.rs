@@ -1,7 +1,7 @@
 //! From what Nomad says about one run of a task, to the job that hooks see.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+
 use std::path::Path;
 
 use piton_lifecycle::{Provided, RunOrder};
@@ -117,44 +117,10 @@ impl Order {
     /// The task's `/etc/resolv.conf`, if its group has a `dns` block or a network of its own.
     fn resolv_conf(&self, read: impl Fn(&str) -> String) -> Option<String> {
         let dns = self.given.dns.as_ref().filter(|dns| **dns != Dns::default());
-        let of_host = match self.network_namespace() {
-            Some(_) => without_loopback(read),
-            None => dns.map(|_| read(RESOLV_CONF))?,
-        };
-        let Some(dns) = dns else { return Some(of_host) };
-        let mut text = String::new();
-        for (word, values) in
-            [("nameserver", &dns.servers), ("search", &dns.searches), ("options", &dns.options)]
-        {
-            let lines: Vec<_> = match word {
-                _ if values.is_empty() => {
-                    of_host.lines().filter(|it| it.starts_with(word)).map(String::from).collect()
-                }
-                "nameserver" => values.iter().map(|value| format!("{word} {value}")).collect(),
-                _ => vec![format!("{word} {}", values.join(" "))],
-            };
-            text.extend(lines.into_iter().map(|line| line + "\n"));
-        }
-        Some(text)
+        let (none, is_on_host) = (Dns::default(), self.network_namespace().is_none());
+        let Dns { servers, searches, options } = dns.or((!is_on_host).then_some(&none))?;
+        Some(piton_os::network::resolver([servers, searches, options], is_on_host, read))
     }
-}
-
-const RESOLV_CONF: &str = "/etc/resolv.conf";
-/// Names the servers that systemd-resolved itself asks.
-const UPSTREAM_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
-
-/// The host's settings, with only the servers that another network namespace can reach.
-fn without_loopback(read: impl Fn(&str) -> String) -> String {
-    let server = |line: &str| line.strip_prefix("nameserver")?.trim().parse::<IpAddr>().ok();
-    let reachable = |path| -> String {
-        let text = read(path);
-        text.split_inclusive('\n')
-            .filter(|it| !server(it).is_some_and(|it| it.is_loopback()))
-            .collect()
-    };
-    let mut texts = [RESOLV_CONF, UPSTREAM_RESOLV_CONF].into_iter().map(reachable);
-    let has_server = |text: &String| text.lines().any(|line| server(line).is_some());
-    texts.find(has_server).unwrap_or_else(|| read(RESOLV_CONF))
 }
 
 /// Nomad has published CSI volumes already, so every volume is a path on the host.
@@ -273,17 +239,6 @@ mod tests {
             let error = Order::new(given).err().unwrap().to_string();
             assert!(error.contains(why), "{error}");
         }
-    }
-
-    #[test]
-    fn a_group_with_its_own_network_gets_servers_that_it_can_reach() {
-        let on_host = |text: &'static str| {
-            without_loopback(|path| {
-                if path == RESOLV_CONF { text } else { "nameserver 10.0.0.2\n" }.into()
-            })
-        };
-        assert_eq!(on_host("nameserver 127.0.0.53\noptions edns0\n"), "nameserver 10.0.0.2\n");
-        assert_eq!(on_host("nameserver ::1\nnameserver 10.0.0.1\n"), "nameserver 10.0.0.1\n");
     }
 
     #[test]

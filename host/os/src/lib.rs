@@ -4,6 +4,7 @@ mod draft;
 mod epoch;
 mod helper;
 mod mounts;
+pub mod network;
 mod remove;
 mod rootless;
 mod runs;

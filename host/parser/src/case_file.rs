@@ -11,7 +11,8 @@ use crate::cases::{Call, Case, Contents, Exit, Expectation, Method, Outcome, Vol
 use crate::draft::{JobDraft, JobText};
 use crate::error::{FileError, Problem, Result, quoted, refuse, suggest};
 use crate::lang::{self, Evaluator, Files};
-use crate::parse::block::{Block, Owned, read_file};
+use crate::parse::Owned;
+use crate::parse::block::{Block, read_file};
 use crate::parse::convert::{Bytes, FromValue, Keyword, Signal};
 use crate::parse::{JobInputs, hook};
 use crate::{Parsed, SourceFile};
@@ -75,7 +76,10 @@ pub fn parse_cases(
 fn job(block: &mut Block, file: &SourceFile) -> Result<Option<JobDraft>> {
     let Some(item) = block.take_one("job")? else { return Ok(None) };
     let at = item.at;
-    let draft = JobText::of(file.clone(), item).check(Owned::All)?;
+    let draft = JobText::of(file.clone(), item).read_here(Owned::All).and_then(JobDraft::whole);
+    let draft = draft.map_err(|error| {
+        Problem::new(file.offset_of(&error).unwrap_or(at), &error.cause, &error.fix)
+    })?;
     if draft.job.groups.len() != 1 {
         return Err(Problem::new(
             at,
@@ -124,7 +128,7 @@ fn overlay(hook: &mut HookSpec, own: HookSpec, block: &Block) {
     settings! {
         "enabled": enabled, "source": source, "order": order, "on_failure": on_failure,
         "timeout": timeout, "cleanup_wait": cleanup_wait, "memory": memory_bytes,
-        "background": background, "select": select, "grant": grants, "config": config,
+        "background": background, "select": select, "grant": grants, "add_grant": added_grants, "config": config,
         "secret": secrets
     }
 }

@@ -30,23 +30,53 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Why a file was refused. It displays as `file:line:column: cause; fix`.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct FileError(pub Box<Diagnostic>);
+/// So that a file full of mistakes still gets a readable answer.
+pub const MAX_PROBLEMS: usize = 20;
+
+/// Why a file was refused. Each problem displays on a line, as `file:line:column: cause; fix`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FileError {
+    first: Box<Diagnostic>,
+    rest: Vec<Diagnostic>,
+}
 
 impl FileError {
     pub(crate) fn whole(file: &str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
         let (cause, fix) = (cause.into(), fix.into());
-        Self(Box::new(Diagnostic { file: file.into(), line: 0, column: 0, cause, fix }))
+        Diagnostic { file: file.into(), line: 0, column: 0, cause, fix }.into()
+    }
+
+    /// Fails if there is any problem.
+    pub(crate) fn check(problems: impl IntoIterator<Item = Diagnostic>) -> Result<(), Self> {
+        let mut problems = problems.into_iter();
+        match problems.next() {
+            Some(first) => Err(Self { first: first.into(), rest: problems.collect() }),
+            None => Ok(()),
+        }
     }
 }
 
+impl From<Diagnostic> for FileError {
+    fn from(only: Diagnostic) -> Self {
+        Self { first: only.into(), rest: Vec::new() }
+    }
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.first.fmt(f)?;
+        self.rest.iter().try_for_each(|problem| write!(f, "\n{problem}"))
+    }
+}
+
+impl std::error::Error for FileError {}
+
+/// To the first problem.
 impl std::ops::Deref for FileError {
     type Target = Diagnostic;
 
     fn deref(&self) -> &Diagnostic {
-        &self.0
+        &self.first
     }
 }
 
@@ -79,3 +109,11 @@ macro_rules! refuse {
 }
 
 pub(crate) use refuse;
+
+/// As [`refuse`], but the reading of `block` goes on.
+macro_rules! object {
+    ($block:expr, $at:expr, $cause:literal, $fix:literal $(,)?) => {
+        $block.object($crate::error::Problem::new($at, format!($cause), format!($fix)))
+    };
+}
+pub(crate) use object;

@@ -11,10 +11,10 @@ mod source;
 
 pub use case_file::parse_cases;
 pub use draft::{JobDraft, JobText, parse_job};
-pub use error::FileError;
+pub use error::{Diagnostic, FileError, MAX_PROBLEMS};
 pub use parse::{
-    FileKind, JobInputs, Owned, declared_variables, parse_config, parse_manifest, parse_volume,
-    read_config, sniff,
+    FileKind, JobInputs, Owned, declared_variables, parse_config, parse_manifest, parse_variable,
+    parse_volume, read_config, sniff,
 };
 pub use source::{Parsed, SourceFile};
 

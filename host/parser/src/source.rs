@@ -99,7 +99,24 @@ impl SourceFile {
     }
 
     pub(crate) fn error(&self, problem: Problem) -> FileError {
-        FileError(Box::new(self.locate(problem)))
+        self.locate(problem).into()
+    }
+
+    /// The inverse of [`SourceFile::locate`].
+    pub(crate) fn offset_of(&self, remark: &Diagnostic) -> Option<usize> {
+        let start = self
+            .text
+            .split_inclusive('\n')
+            .take(remark.line.checked_sub(1)?)
+            .map(str::len)
+            .sum::<usize>();
+        Some(start + self.text[start..].char_indices().nth(remark.column.checked_sub(1)?)?.0)
+    }
+
+    /// In the order of the file.
+    pub(crate) fn locate_all(&self, mut problems: Vec<Problem>) -> Vec<Diagnostic> {
+        problems.sort_by_key(|problem| problem.at);
+        problems.into_iter().map(|problem| self.locate(problem)).collect()
     }
 }
 

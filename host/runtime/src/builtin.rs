@@ -32,10 +32,17 @@ pub const BUILTINS: &[Builtin] = builtins![
     "policy",
     "defaults",
     "snapshot",
-    "devices"
+    "devices",
+    "network",
+    "artifact",
+    "services",
+    "vault"
 ];
 
-/// The hooks that are on unless the config turns them off. They have no rights but these grants.
+/// Of the default hooks, those that are off until they have a `hook` block.
+const NEED_CONFIG: [&str; 1] = ["vault"];
+
+/// The hooks that need no `grant` block. They have no rights but these.
 pub fn defaults() -> Vec<HookSpec> {
     let grants = [
         ("csi", json!({ "csi": true })),
@@ -44,13 +51,43 @@ pub fn defaults() -> Vec<HookSpec> {
             json!({ "plugins": true, "env": true, "mounts": true, "restart": true }),
         ),
         ("volume", json!({ "mounts": true, "resources": ["csi"] })),
-        ("template", json!({ "files": "write", "env": true, "override": true })),
+        (
+            "network",
+            json!({ "networks": true, "patch_launch": ["hostname", "files"], "env": true }),
+        ),
+        (
+            "vault",
+            json!({ "http": ["config:address"], "files": "write", "env": true, "signal": true, "restart": true }),
+        ),
+        (
+            "artifact",
+            json!({ "http": ["*:*"], "unverified_tls": true, "files": "write", "secret_env": true }),
+        ),
+        (
+            "services",
+            json!({
+                "http": ["*:*", "config:consul.address"], "own_ports": true, "unverified_tls": true,
+                "exec": true, "restart": true, "resources": ["network"],
+            }),
+        ),
+        (
+            "template",
+            json!({
+                "files": "write", "env": true, "secret_env": true, "override": true,
+                "signal": true, "restart": true, "exec": true,
+                "resources": ["services", "network"], "ask": ["services", "vault"],
+                "variables": [
+                    "nomad/jobs", "nomad/jobs/{job}", "nomad/jobs/{job}/{group}", "nomad/jobs/{job}/{group}/{task}",
+                ],
+            }),
+        ),
     ];
     let block = |(name, grants): (&str, _)| {
         Some(HookSpec {
             source: Some(Source::Builtin(name.into())),
             grants: Some(serde_json::from_value(grants).ok()?),
             has_default_grants: true,
+            enabled: !NEED_CONFIG.contains(&name),
             ..HookSpec::named(HookName::new(name).ok()?)
         })
     };

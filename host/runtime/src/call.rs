@@ -3,15 +3,17 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use piton_driver::Process;
+use piton_spec::config::CniConfig;
 use piton_spec::facts::NodeFacts;
 use piton_spec::hook::Grants;
 use piton_spec::secret::{Secret, Secrets, redact};
+use piton_state::data_dir::DataDir;
 use piton_state::report::{Bus, Event, EventKind, Spans};
 use piton_state::store::Store;
 use piton_volumes::{Catalog, ClaimOwner, Credentials, VolumeError, Wake};
@@ -25,10 +27,13 @@ use crate::limits::{Limiter, MAX_HANDLES, MAX_HEAVY_HANDLES, MAX_OUTPUT_BYTES, M
 use crate::output::Output;
 use crate::outputs::Outputs;
 use crate::point::Point;
+use crate::question::{Peers, Question};
 use crate::resources::{MAX_VALUE_BYTES, Resources};
+use crate::select;
 use crate::subject::{AllocScope, Subject, TaskScope};
 use crate::submission::JobPatch;
 use crate::types::{Error, Retry};
+use crate::variables::Variables;
 use crate::wakes::{WakeBook, WakeRequest, Wakes};
 
 /// How much text one call may mark as secret.
@@ -48,7 +53,14 @@ pub struct Services {
     pub facts: Arc<NodeFacts>,
     /// The placer that owns the jobs and their claims, unless that is Piton's own.
     pub other_placer: Option<&'static str>,
+    /// Whether there is no agent, and files are only checked.
+    pub is_offline: bool,
+    pub data_dir: DataDir,
+    pub cni: CniConfig,
+    /// Set as soon as there is a registry.
+    pub peers: OnceLock<Weak<dyn Peers>>,
     pub node_resources: Arc<Resources>,
+    pub variables: Variables,
     pub wake_book: Arc<WakeBook>,
     pub node_wakes: Wakes,
     pub debts: Arc<Ledger>,
@@ -102,12 +114,14 @@ pub struct Request {
     pub in_background: bool,
     /// Without it, the call can reach no plugin.
     pub nested: Option<Arc<dyn Nested>>,
+    /// Set at `query`.
+    pub question: Option<Arc<Question>>,
 }
 
 impl Request {
     /// A first attempt that somebody waits for, and that takes no CSI step.
     pub fn new(point: Point, subject: Subject) -> Self {
-        Self { point, subject, attempt: 0, in_background: false, nested: None }
+        Self { point, subject, attempt: 0, in_background: false, nested: None, question: None }
     }
 }
 
@@ -225,7 +239,11 @@ impl HookCall {
 
     /// Reports a refusal, even if the hook goes on as if nothing had happened.
     pub fn refusal(&mut self, why: impl Display) -> String {
-        let why = self.presentable(&why.to_string());
+        let mut why = self.presentable(&why.to_string());
+        // A `grant` block would take the default ones away.
+        if self.hook.has_default_grants {
+            why = why.replace(": grant {", ": add_grant {");
+        }
         if self.last_refusal.as_ref() != Some(&why) && self.output.charge(why.len()).is_ok() {
             let (hook, point) = (&self.hook.name, self.request.point);
             let message = format!("hook \"{hook}\" was refused at {point}: {why}");
@@ -233,6 +251,10 @@ impl HookCall {
             self.last_refusal = Some(why.clone());
         }
         why
+    }
+
+    pub fn last_refusal(&self) -> Option<&str> {
+        self.last_refusal.as_deref()
     }
 
     pub fn refuse<T>(&mut self, why: impl Display) -> Result<T, Error> {
@@ -251,6 +273,18 @@ impl HookCall {
     pub fn task(&mut self) -> Result<Arc<TaskScope>, Error> {
         let task = self.subject().task().cloned();
         task.map_or_else(|| self.refuse("this point has no task"), Ok)
+    }
+
+    /// Any task of the call's allocation that the hook selects.
+    pub fn task_named(&mut self, name: &str) -> Result<Arc<TaskScope>, Error> {
+        let mut tasks = self.alloc()?.task_scopes();
+        tasks.retain(|it| {
+            *it.spec.name == *name
+                && select::job_matches(&self.hook.select, &it.spec.job, Some(&it.spec))
+        });
+        tasks
+            .pop()
+            .map_or_else(|| self.refuse(format_args!("it selects no task {name:?} here")), Ok)
     }
 
     /// The task, at the one point where it can still be given something.

@@ -53,7 +53,10 @@ impl Definition {
             spec.on_failure = spec.on_failure.or(manifest.on_failure);
             spec.timeout = spec.timeout.or(manifest.timeout);
             spec.cleanup_wait = spec.cleanup_wait.or(manifest.cleanup_wait);
+            spec.memory_bytes = spec.memory_bytes.or(manifest.memory_bytes);
         }
+        let mut grants = spec.grants.unwrap_or_default();
+        grants.add(spec.added_grants);
         Self {
             name: spec.name,
             source: describe(source),
@@ -65,7 +68,7 @@ impl Definition {
             memory_bytes: spec.memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES),
             background: spec.background.unwrap_or(false),
             select: spec.select,
-            grants: spec.grants.unwrap_or_default(),
+            grants,
             has_default_grants: spec.has_default_grants,
             config: spec.config.to_string(),
             secrets: spec.secrets,

@@ -5,10 +5,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use piton_spec::attachment::Attachment;
 use piton_spec::blocks::{LABELS_KEY, OwnedBlock};
 use piton_spec::facts::NodeFacts;
 use piton_spec::interpolate::Room;
-use piton_spec::job::{Container, Group, Job, Task, TaskConfig};
+use piton_spec::job::{Container, Group, Job, Task, TaskConfig, Template};
+use piton_spec::network::NetworkMode;
+use piton_spec::placed::{Block, PlacedBlock};
 use piton_spec::signal;
 use piton_spec::units::format_duration;
 use serde_json::{Value, json};
@@ -33,9 +36,6 @@ pub fn job(job: &Job) -> Value {
 }
 
 fn group(group: &Group) -> Value {
-    let ports = group.ports.iter().map(|port| {
-        (&port.label, json!({ "static": port.fixed, "ignore_collision": port.ignore_collision }))
-    });
     let volumes = group.volumes.iter().map(|(label, volume)| {
         let document = json!({
             "type": if volume.csi.is_some() { "csi" } else { "host" },
@@ -62,11 +62,86 @@ fn group(group: &Group) -> Value {
             "max_delay": format_duration(reschedule.max_delay),
             "unlimited": reschedule.unlimited,
         },
-        "network": { "port": BTreeMap::from_iter(ports) },
+        "network": network(group),
         "volume": BTreeMap::from_iter(volumes),
         "task": BTreeMap::from_iter(group.tasks.iter().map(|it| (&it.name, task(it)))),
     });
     with_blocks(document, &group.blocks)
+}
+
+/// The settings of a block that a hook owns.
+pub fn body(placed: PlacedBlock) -> Value {
+    match (placed.block, placed.group, placed.task) {
+        (Block::Owned(block), ..) => block.body.clone(),
+        (Block::Template(block), ..) => template(block),
+        (Block::Network, Some(group), Some(task)) => task_network(group, task),
+        (Block::Network, group, _) => group.map(network).unwrap_or_default(),
+    }
+}
+
+fn network(group: &Group) -> Value {
+    let ports = group.ports.iter().map(|port| {
+        let document = json!({
+            "static": port.fixed,
+            "ignore_collision": port.ignore_collision,
+            "to": port.to,
+            "host_network": port.host_network,
+            "task": port.of_task.as_ref().map(|it| &it.task),
+            "task_label": port.of_task.as_ref().map(|it| &it.label),
+        });
+        (&port.label, document)
+    });
+    json!({
+        "mode": group.network.mode.to_string(),
+        "hostname": group.network.hostname,
+        "dns": group.network.dns,
+        "cni": { "args": group.network.cni_args },
+        "port": BTreeMap::from_iter(ports),
+    })
+}
+
+fn task_network(group: &Group, task: &Task) -> Value {
+    let own = task.config.container.as_ref().map(|it| it.network.clone()).unwrap_or_default();
+    let (attachment, mode) = match group.attachment(task) {
+        Attachment::Host => ("host", NetworkMode::Host),
+        Attachment::Group => ("group", group.network.mode.clone()),
+        Attachment::Own(mode) => ("own", mode),
+    };
+    json!({
+        "attachment": attachment,
+        "mode": mode.to_string(),
+        "ports": own.ports,
+        "hostname": own.hostname,
+        "dns": own.dns,
+        "extra_hosts": own.extra_hosts,
+    })
+}
+
+fn template(template: &Template) -> Value {
+    let change = &template.on_change;
+    let script = change.script.as_ref().map(|it| {
+        json!({
+            "command": it.command,
+            "args": it.args,
+            "timeout": format_duration(it.timeout),
+            "fail_on_error": it.fail_on_error,
+            "run_on_first_render": it.run_on_first_render,
+        })
+    });
+    json!({
+        "data": template.data,
+        "source": template.source,
+        "destination": template.destination,
+        "env": template.env,
+        "left_delimiter": template.left_delimiter,
+        "right_delimiter": template.right_delimiter,
+        "change_mode": change.mode,
+        "change_signal": change.signal.map(signal::name),
+        "change_script": script,
+        "splay": format_duration(change.splay),
+        "wait": { "min": format_duration(change.wait) },
+        "once": change.once,
+    })
 }
 
 fn task(task: &Task) -> Value {
@@ -85,9 +160,6 @@ fn task(task: &Task) -> Value {
             "read_only": it.read_only,
             "propagation_mode": it.propagation,
         })
-    });
-    let templates = task.templates.iter().map(|it| {
-        json!({ "data": it.data, "source": it.source, "destination": it.destination, "env": it.env })
     });
     let document = json!({
         "driver": task.driver,
@@ -111,7 +183,7 @@ fn task(task: &Task) -> Value {
         "logs": { "max_files": logs.max_files, "max_file_size": logs.max_file_size_mb, "disabled": logs.disabled },
         "volume_mount": Vec::from_iter(mounts),
         "csi_plugin": task.csi_plugin.as_ref().map(|it| json!({ "id": it.id, "type": it.kind })),
-        "template": Vec::from_iter(templates),
+        "template": Vec::from_iter(task.templates.iter().map(template)),
     });
     with_blocks(document, &task.blocks)
 }
@@ -140,6 +212,11 @@ fn config(config: &TaskConfig) -> Value {
         "readonly_rootfs": container.readonly_rootfs,
         "mount": Vec::from_iter(mounts),
         "devices": container.devices,
+        "network_mode": container.network.mode.as_ref().map(ToString::to_string),
+        "pid_mode": if config.host_pid { "host" } else { "private" },
+        "ipc_mode": if config.host_ipc { "host" } else { "private" },
+        "init": container.init,
+        "sysctl": container.sysctls,
     })
 }
 
@@ -176,6 +253,7 @@ pub fn allocation(alloc: &AllocScope, own: Option<(&TaskScope, &History)>) -> Va
         "created_ms": unix_ms(placement.created),
         "address": alloc.facts.address(),
         "ports": placement.ports,
+        "port_addresses": placement.addresses,
         "previous": placement.previous.map(|it| json!({ "id": it.id, "job_version": it.job_version })),
         "stopping": condition.stopping,
         "failure": condition.failure,
@@ -245,6 +323,8 @@ pub fn launch(task: &TaskScope, patch: &LaunchPatch) -> Value {
         "argv": patch.patched_argv(words.map(expand).collect()),
         "rlimits": patch.rlimits,
         "devices": patch.devices,
+        "hostname": patch.hostname,
+        "files": patch.files,
     })
 }
 
@@ -252,6 +332,6 @@ pub fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-fn unix_ms(time: SystemTime) -> u64 {
+pub fn unix_ms(time: SystemTime) -> u64 {
     millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }

@@ -48,6 +48,7 @@ impl Grant {
         if is_allowed {
             return Ok(());
         }
+
         Err(format!(
             "it may not {allows}; to allow it, add to its hook block: grant {{ {name} = {value} }}"
         ))

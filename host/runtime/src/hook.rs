@@ -29,6 +29,7 @@ use crate::debt::Debt;
 use crate::definition::Definition;
 use crate::error::LoadError;
 use crate::point::{Argument, Point};
+use crate::question::Question;
 use crate::subject::{AllocScope, Subject};
 use crate::submission::Validation;
 use crate::throttle::Throttle;
@@ -94,7 +95,12 @@ impl Hook {
 
     /// A config has to be checked as it is loaded, which takes the compiled hook.
     pub(crate) fn can_compile_later(&self) -> bool {
-        self.description.manifest.only_with_blocks && self.definition.config == "{}"
+        let is_only_listed = self.services.is_offline && self.definition.has_default_grants;
+        (self.description.manifest.only_with_blocks || is_only_listed) && !self.has_config()
+    }
+
+    fn has_config(&self) -> bool {
+        self.definition.config != "{}"
     }
 
     /// Does nothing if it has been compiled.
@@ -105,7 +111,16 @@ impl Hook {
     /// Has the hook judge its config. `owned` is for the jobs that it may try out.
     pub(crate) async fn check_config(&self, owned: Owned) -> Result<(), LoadError> {
         self.compile(None).await?;
-        let checked = self.validate(Arc::new(Validation::of_config(owned))).await;
+        let validation = Arc::new(Validation::of_config(owned));
+        let checked = self.validate(validation.clone()).await.and_then(|()| {
+            let findings = validation.findings.lock();
+            findings
+                .errors
+                .iter()
+                .chain(&findings.lacks)
+                .next()
+                .map_or(Ok(()), |(_, cause)| Err(cause.clone()))
+        });
         checked.map_err(|cause| LoadError::new(self.name(), cause))
     }
 
@@ -133,8 +148,11 @@ impl Hook {
     }
 
     pub(crate) fn applies(&self, point: Point, subject: &Subject) -> bool {
+        // One with a config is compiled anyway, and may have to keep up what that names.
+        let is_its_node = matches!(subject, Subject::Node) && self.has_config();
         self.has(point)
-            && select::matches(&self.definition.select, &self.description.manifest, subject)
+            && (is_its_node
+                || select::matches(&self.definition.select, &self.description.manifest, subject))
     }
 
     /// Whether it is called for this task, whose job has only the task's own group.
@@ -246,6 +264,7 @@ impl Hook {
                 Argument::Validation => typed::<Arc<Validation>>(store, instance, run).map(drop),
                 Argument::Node => typed::<Arc<NodeFacts>>(store, instance, run).map(drop),
                 Argument::Debt => typed::<Arc<Debt>>(store, instance, run).map(drop),
+                Argument::Question => typed::<Arc<Question>>(store, instance, run).map(drop),
             };
             typed.map_err(|error| error.context(format!("its {point} has the wrong type")))?;
         }
@@ -304,6 +323,9 @@ async fn call_point(
     ) -> wasmtime::Result<Result<(), Error>> {
         let argument = Resource::new_borrow(store.data_mut().table.push(argument)?.rep());
         Ok(typed::<T>(store, instance, run)?.call_async(store, (argument,)).await?.0)
+    }
+    if let Some(question) = store.data().request.question.clone() {
+        return call(store, instance, run, question).await;
     }
     match store.data().subject().clone() {
         Subject::None => bail!("there is nothing to call it for"),

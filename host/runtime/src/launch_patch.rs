@@ -1,11 +1,12 @@
-//! What hooks change in one start of a task: its command line, its rlimits and its devices.
+//! What hooks change in one start of a task: its command line, rlimits, devices and network.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use piton_driver::{Authority, Mount, Rlimits};
+use piton_driver::{Authority, Mount};
 use piton_spec::job::Propagation;
 use piton_spec::patch::{Change, Operation};
+use piton_spec::rlimit::Rlimits;
 
 #[derive(Debug, Clone, Default)]
 pub struct LaunchPatch {
@@ -14,6 +15,9 @@ pub struct LaunchPatch {
     pub rlimits: Rlimits,
     /// The host's files, by where the task sees them.
     pub devices: BTreeMap<PathBuf, PathBuf>,
+    pub hostname: Option<String>,
+    pub files: BTreeMap<PathBuf, String>,
+    pub network_namespace: Option<PathBuf>,
     pub changes: Vec<Change>,
 }
 

@@ -39,17 +39,22 @@ mod output;
 mod outputs;
 mod owners;
 mod point;
+mod query;
+mod question;
+mod reach;
 mod refs;
 mod registry;
 mod resources;
 mod review;
 mod select;
+pub mod services;
 mod settler;
 mod subject;
 mod submission;
 mod throttle;
 mod ticker;
 mod types;
+mod variables;
 mod wakes;
 
 pub use attempt::{Failure, FailureKind};
@@ -69,7 +74,7 @@ pub use owners::{Owners, Unserved};
 pub use point::{Argument, Point};
 pub use refs::TaskRef;
 pub use registry::{Installed, Registry};
-pub use resources::{Commit, Entries, Resources, SavedResources};
+pub use resources::{Commit, CommitError, Entries, Resources, SavedResources};
 pub use review::{Remarks, check_blocks, mutate};
 pub use settler::{Pause, repeat_until_settled, settle, settle_debts};
 pub use subject::{
@@ -78,4 +83,5 @@ pub use subject::{
 };
 pub use submission::Mutation;
 pub use ticker::{tick, tick_node};
+pub use variables::{StoredVariable, Variables};
 pub use wakes::{SavedWakes, WakeBook, Wakes};

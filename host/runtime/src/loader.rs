@@ -8,7 +8,9 @@ use bytes::Bytes;
 use piton_image::Images;
 use piton_os::Draft;
 use piton_os::sync::blocking;
+use piton_spec::blocks::is_parsers;
 use piton_spec::hook::{HookSpec, Source};
+use piton_spec::id::HookName;
 use piton_spec::manifest::Manifest;
 use sha2::{Digest, Sha256};
 
@@ -58,10 +60,8 @@ impl Loader {
             Source::Bytes(bytes) => Ok(bytes),
         };
         let bytes = bytes.map_err(refuse)?;
-        let description = Arc::new(Description::of(&bytes, &grant_syntax()).map_err(refuse)?);
-        let is_default = builtin::defaults().iter().any(|default| default.name == spec.name);
-        let replaced = is_default.then(|| manifest_of(&Source::Builtin(spec.name.to_string())));
-        let manifests = [&description.manifest, &replaced.flatten().unwrap_or_default()];
+        let (description, replaced) = describe_as(&spec.name, &bytes).map_err(refuse)?;
+        let manifests = [&description.manifest, &replaced];
         let definition =
             Definition::new(spec, source, hex::encode(Sha256::digest(&bytes)), &manifests);
         Ok(Candidate { definition, description, bytes })
@@ -87,7 +87,7 @@ impl Loader {
     pub(crate) async fn load_kept(&self, definition: &Definition) -> Result<Arc<Hook>, LoadError> {
         let refuse = |cause| LoadError::new(&definition.name, cause);
         let bytes = read_file(&self.copy_of(definition)).map_err(refuse)?;
-        let description = Description::of(&bytes, &grant_syntax()).map_err(refuse)?.into();
+        let (description, _) = describe_as(&definition.name, &bytes).map_err(refuse)?;
         self.load(Candidate { definition: definition.clone(), description, bytes }).await
     }
 
@@ -106,6 +106,22 @@ impl Loader {
     fn copy_of(&self, definition: &Definition) -> PathBuf {
         self.components_dir.join(format!("{}.wasm", definition.digest))
     }
+}
+
+/// Also returns the manifest of the default hook of this name. What takes that one's place and
+/// claims no block still acts on those that the parser reads for it.
+fn describe_as(name: &HookName, bytes: &[u8]) -> Result<(Arc<Description>, Manifest), String> {
+    let mut description = Description::of(bytes, &grant_syntax())?;
+    let is_default = builtin::defaults().iter().any(|default| default.name == *name);
+    let replaced = is_default
+        .then(|| manifest_of(&Source::Builtin(name.to_string())))
+        .flatten()
+        .unwrap_or_default();
+    if description.manifest.blocks.is_empty() {
+        let inherited = replaced.blocks.iter().filter(|kind| is_parsers(kind.level, &kind.name));
+        description.manifest.blocks.extend(inherited.cloned());
+    }
+    Ok((description.into(), replaced))
 }
 
 /// The manifest of a component that is at hand, for a hook that is not to be loaded.

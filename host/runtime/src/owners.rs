@@ -4,10 +4,11 @@ use piton_parser::Owned;
 use piton_spec::blocks::BlockKind;
 use piton_spec::hook::{Select, Source};
 use piton_spec::id::HookName;
-use piton_spec::job::{Job, PlacedBlock};
+use piton_spec::job::Job;
 use piton_spec::manifest::Manifest;
+use piton_spec::placed::{Block, PlacedBlock};
 
-use crate::builtin::BUILTINS;
+use crate::builtin::{self, BUILTINS};
 use crate::error::LoadError;
 use crate::loader::manifest_of;
 use crate::select;
@@ -95,24 +96,41 @@ impl Owners {
         if !serving.is_empty() {
             return Ok(serving);
         }
-        let name = &placed.block.name;
-        // Those that are on come last, and tell most.
-        Err(Unserved(match owners.last() {
-            Some(Owner { hook, select: Some(_), .. }) => format!(
-                "`{name}` needs the hook \"{hook}\", which does not select this; widen its select \
-                 block in the agent's config"
-            ),
-            Some(Owner { hook, manifest, .. }) => format!(
-                "`{name}` needs the hook \"{hook}\", which is off; turn it on in the agent's config, \
-                 with these grants: {}",
-                Some(manifest.wants.lines().join(", "))
-                    .filter(|it| !it.is_empty())
-                    .as_deref()
-                    .unwrap_or("none")
-            ),
-            None => {
-                format!("no hook owns `{name}`; add its hook to the agent's config, or remove it")
+        let name = placed.name();
+        let or_else = match (placed.block, placed.task) {
+            (Block::Network, Some(task)) if task.config.container.is_some() => {
+                "; or set `network_mode = \"host\"`"
             }
-        }))
+            _ => "",
+        };
+        // Those that are on come last, and tell most.
+        Err(Unserved(
+            match owners.last() {
+                Some(Owner { hook, select: Some(_), .. }) => format!(
+                    "`{name}` needs the hook \"{hook}\", which does not select this; widen its select \
+                 block in the agent's config"
+                ),
+                Some(Owner { hook, .. })
+                    if builtin::defaults().iter().any(|it| it.name == *hook) =>
+                {
+                    format!(
+                        "`{name}` needs the hook \"{hook}\", which is off; give it a `hook` block in the agent's config that turns it on"
+                    )
+                }
+                Some(Owner { hook, manifest, .. }) => format!(
+                    "`{name}` needs the hook \"{hook}\", which is off; turn it on in the agent's config, \
+                 with these grants: {}",
+                    Some(manifest.wants.lines().join(", "))
+                        .filter(|it| !it.is_empty())
+                        .as_deref()
+                        .unwrap_or("none")
+                ),
+                None => {
+                    format!(
+                        "no hook owns `{name}`; add its hook to the agent's config, or remove it"
+                    )
+                }
+            } + or_else,
+        ))
     }
 }

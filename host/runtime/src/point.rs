@@ -29,6 +29,7 @@ keywords! {
         PreUnstage = "pre-unstage",
         NodeTick = "node-tick",
         Settle = "settle",
+        Query = "query",
     }
 }
 
@@ -42,6 +43,7 @@ pub enum Argument {
     Validation,
     Node,
     Debt,
+    Question,
 }
 
 impl Point {
@@ -81,6 +83,7 @@ impl Point {
             Validate => Argument::Validation,
             NodeTick => Argument::Node,
             Settle => Argument::Debt,
+            Query => Argument::Question,
         }
     }
 }

@@ -80,7 +80,9 @@ impl Registry {
     /// It has no hook until [`Registry::install`].
     pub fn new(loader: Loader, store: Store) -> Arc<Self> {
         let (installed, owners, installing, swapped) = Default::default();
-        Arc::new(Self { loader, store, installed, owners, installing, swapped })
+        let registry = Arc::new(Self { loader, store, installed, owners, installing, swapped });
+        _ = registry.services().peers.set(Arc::<Self>::downgrade(&registry));
+        registry
     }
 
     /// The installed hooks, in order.

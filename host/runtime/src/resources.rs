@@ -18,10 +18,14 @@ use tokio::sync::Notify;
 pub const MAX_KEY_BYTES: usize = 256;
 /// Of a resource, and of a hook's private state.
 pub const MAX_VALUE_BYTES: usize = 64 << 10;
-/// Of one hook in one map.
-const MAX_VALUES: usize = 512;
-const MAX_NODE_VALUES: usize = 4096;
-const MAX_TOTAL_VALUE_BYTES: usize = 1 << 20;
+/// The most that one hook has in one map.
+struct Totals {
+    keys: usize,
+    bytes: usize,
+}
+
+const IN_ALLOCATION: Totals = Totals { keys: 512, bytes: 1 << 20 };
+const IN_NODE: Totals = Totals { keys: 16384, bytes: 8 << 20 };
 
 /// By `<hook>/<name>`.
 pub type Entries = BTreeMap<String, Entry>;
@@ -31,6 +35,9 @@ pub type Entries = BTreeMap<String, Entry>;
 pub struct SavedResources {
     /// `None` for the node's.
     pub alloc: Option<AllocId>,
+    /// Tells the map of variables from the node's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_variables: bool,
     /// How many commits there have been.
     pub version: u64,
     pub entries: Entries,
@@ -44,11 +51,19 @@ impl Record for SavedResources {
     const TABLE: &'static str = "resources";
 
     fn key(&self) -> String {
-        self.alloc.as_deref().unwrap_or("node").into()
+        self.alloc
+            .as_deref()
+            .unwrap_or(if self.has_variables { "variables" } else { "node" })
+            .into()
     }
 }
 
 impl SavedResources {
+    pub(crate) fn empty(alloc: Option<AllocId>) -> Self {
+        let (entries, tasks, private) = Default::default();
+        Self { alloc, has_variables: false, version: 0, entries, tasks, private }
+    }
+
     /// A task's keys, or with none the map's own.
     pub fn of(&self, task: Option<&TaskName>) -> &Entries {
         static NONE: Entries = Entries::new();
@@ -125,8 +140,8 @@ impl Commit {
             let entry = value.map(|it| Entry { value: Value(it), version: after.version, holder });
             set(after.of_mut(task), key, entry);
         }
-        let max_values = if after.alloc.is_some() { MAX_VALUES } else { MAX_NODE_VALUES };
-        check_totals(&self.hook, after.of(task), max_values).map(|()| Some(after))
+        let most = if after.alloc.is_some() { IN_ALLOCATION } else { IN_NODE };
+        check_totals(&self.hook, after.of(task), most).map(|()| Some(after))
     }
 }
 
@@ -171,11 +186,10 @@ pub struct Resources {
 impl Resources {
     /// With no `alloc`, the node's.
     pub fn new(store: Store, alloc: Option<AllocId>, saved: Option<SavedResources>) -> Arc<Self> {
-        let (entries, tasks, private, turn, changed) = Default::default();
-        let empty = SavedResources { alloc, version: 0, entries, tasks, private };
+        let (turn, changed) = Default::default();
         Arc::new(Self {
             store,
-            current: ArcSwap::from_pointee(saved.unwrap_or(empty)),
+            current: ArcSwap::from_pointee(saved.unwrap_or_else(|| SavedResources::empty(alloc))),
             turn,
             changed,
         })
@@ -255,7 +269,7 @@ impl Resources {
     }
 
     /// Stores the map that `next` makes of the current one, if any, and only then shows it.
-    async fn replace(
+    pub(crate) async fn replace(
         self: &Arc<Self>,
         next: impl FnOnce(&SavedResources) -> Result<Option<SavedResources>, CommitError>
         + Send
@@ -298,12 +312,13 @@ fn check_change(hook: &HookName, key: &str, value: Option<&Bytes>) -> Result<(),
     Err(CommitError::Refused(why))
 }
 
-fn check_totals(hook: &HookName, entries: &Entries, max_values: usize) -> Result<(), CommitError> {
+fn check_totals(hook: &HookName, entries: &Entries, most: Totals) -> Result<(), CommitError> {
     let own = entries.iter().filter(|(key, _)| owner(key) == Some(hook));
     let (count, bytes) = own.fold((0, 0), |(n, sum), (_, it)| (n + 1, sum + it.value.0.len()));
-    if count > max_values || bytes > MAX_TOTAL_VALUE_BYTES {
+    if count > most.keys || bytes > most.bytes {
         return Err(CommitError::Refused(format!(
-            "a hook's resources hold at most {max_values} keys and {MAX_TOTAL_VALUE_BYTES} bytes"
+            "a hook's resources hold at most {} keys and {} bytes",
+            most.keys, most.bytes
         )));
     }
     Ok(())

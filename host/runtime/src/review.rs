@@ -2,32 +2,40 @@
 
 use std::sync::Arc;
 
-use piton_parser::JobDraft;
+use piton_parser::{Diagnostic, JobDraft, MAX_PROBLEMS};
 
 use crate::attempt::Failure;
 use crate::dispatcher::Dispatcher;
 use crate::point::Point;
 use crate::registry::Registry;
 use crate::subject::Subject;
-use crate::submission::{Mutation, Validation};
+use crate::submission::{Findings, Mutation, Validation};
 
-/// So that a huge job still gets a readable answer.
-const MAX_REMARKS: usize = 20;
-
-/// What was found in a job's blocks. Each remark starts with its file and line.
+/// What was found in a job.
 #[derive(Default)]
 pub struct Remarks {
-    pub errors: Vec<String>,
-    /// About blocks that no hook of this node will act on.
-    pub unserved: Vec<String>,
+    /// What is wrong with the file itself.
+    pub errors: Vec<Diagnostic>,
+    /// What this node does not offer or allow, and another may.
+    pub lacks: Vec<Diagnostic>,
     pub warnings: Vec<String>,
 }
 
+/// Adds what hooks say of their blocks to the parser's own remarks.
 pub async fn check_blocks(registry: &Registry, draft: &JobDraft) -> Remarks {
-    let (owners, mut remarks) = (registry.owners(), Remarks::default());
+    let owners = registry.owners();
+    let mut remarks = Remarks {
+        errors: draft.problems.clone(),
+        warnings: draft.warnings.clone(),
+        ..Remarks::default()
+    };
     for (at, placed) in draft.job.blocks().into_iter().enumerate() {
+        if remarks.errors.len() >= MAX_PROBLEMS {
+            break;
+        }
+        let mut found = Findings::default();
         let serving = owners.serving(&draft.job, placed).unwrap_or_else(|why| {
-            remarks.unserved.push(draft.remark(at, &[], &why.to_string()));
+            found.lacks.push((Vec::new(), why.to_string()));
             Vec::new()
         });
         for hook in registry.list().iter().filter(|hook| serving.contains(&hook.name())) {
@@ -35,19 +43,23 @@ pub async fn check_blocks(registry: &Registry, draft: &JobDraft) -> Remarks {
             let validation =
                 Arc::new(Validation { block, ..Validation::of_config(draft.owned.clone()) });
             let outcome = hook.validate(validation.clone()).await;
-            let findings = validation.findings.lock();
-            if let Err(cause) = outcome {
-                let text = format!("invalid `{}`: {cause}", placed.block.name);
-                remarks.errors.push(draft.remark(at, &findings.error_path, &text));
-            }
-            remarks
-                .warnings
-                .extend(findings.warnings.iter().map(|(path, it)| draft.remark(at, path, it)));
+            let Findings { error_path, errors, lacks, warnings } =
+                std::mem::take(&mut *validation.findings.lock());
+            found
+                .errors
+                .extend(errors.into_iter().chain(outcome.err().map(|cause| (error_path, cause))));
+            found.lacks.extend(lacks);
+            found.warnings.extend(warnings);
         }
-        remarks.warnings.truncate(MAX_REMARKS);
-        if remarks.errors.len() + remarks.unserved.len() >= MAX_REMARKS {
-            break;
-        }
+        let located = |(path, text): &(Vec<String>, String)| draft.remark(at, path, text);
+        let invalid =
+            |(path, cause)| located(&(path, format!("invalid `{}`: {cause}", placed.name())));
+        remarks.errors.extend(found.errors.into_iter().map(invalid));
+        remarks.lacks.extend(
+            found.lacks.iter().take(MAX_PROBLEMS.saturating_sub(remarks.lacks.len())).map(located),
+        );
+        let room = (draft.warnings.len() + MAX_PROBLEMS).saturating_sub(remarks.warnings.len());
+        remarks.warnings.extend(found.warnings.iter().take(room).map(|it| located(it).to_string()));
     }
     remarks
 }

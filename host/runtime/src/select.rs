@@ -1,8 +1,9 @@
 //! Whether a hook is called for a job, an allocation, a task or a volume.
 
 use piton_spec::hook::Select;
-use piton_spec::job::{Group, Job, PlacedBlock, Task};
+use piton_spec::job::{Group, Job, Task};
 use piton_spec::manifest::Manifest;
+use piton_spec::placed::PlacedBlock;
 use wildmatch::WildMatch;
 
 use crate::refs::merged_meta;
@@ -60,7 +61,7 @@ pub fn tasks<'a>(select: &'a Select, job: &'a Job) -> impl Iterator<Item = (&'a 
 }
 
 pub fn owns(manifest: &Manifest, placed: PlacedBlock) -> bool {
-    manifest.blocks.iter().any(|kind| kind.level == placed.level && kind.name == placed.block.name)
+    manifest.blocks.iter().any(|kind| kind.level == placed.level && kind.name == placed.name())
 }
 
 /// A hook's blocks in a job. With `only`, those of other tasks are left out.

@@ -4,6 +4,7 @@
 //! [`LiveTask`]. The lifecycle implements those, and so does `piton hook test`.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
@@ -12,7 +13,7 @@ use piton_driver::{Exit, Process};
 use piton_spec::config::HostVolume;
 use piton_spec::facts::NodeFacts;
 use piton_spec::id::{AllocId, HookName, TaskName, VolumeKey};
-use piton_spec::job::{Job, Vars};
+use piton_spec::job::{Job, Task, Vars};
 use piton_state::data_dir::AllocDir;
 use piton_state::report::{Bus, Event, Journal};
 use piton_volumes::{Catalog, SecretsRequest, StagedVolume, Steps};
@@ -38,6 +39,8 @@ pub trait LiveAllocation: Send + Sync {
     fn host_volume(&self, source: &str) -> Option<HostVolume>;
 
     fn steps(&self) -> &Steps;
+    /// The variables that all its tasks share.
+    fn env(&self) -> Vars;
 }
 
 /// Each method may be called at any moment of a hook's call, and must not block.
@@ -48,6 +51,8 @@ pub trait LiveTask: Send + Sync {
 
     /// The variables that hooks set for the latest start, without secrets.
     fn hook_env(&self) -> Vars;
+    /// What lies beneath the variables of this task, given as it is about to start.
+    fn default_env(&self, spec: &Task) -> Vars;
 
     /// What the hooks of this `prestart` have given the task so far.
     fn outputs(&self) -> Outputs;
@@ -66,6 +71,8 @@ pub struct PlacementFacts {
     pub lineage: String,
     /// On the host, by label.
     pub ports: BTreeMap<String, u16>,
+    /// Of the ports that are published on one address alone.
+    pub addresses: BTreeMap<String, IpAddr>,
     pub previous: Option<Predecessor>,
     pub created: SystemTime,
 }

@@ -20,6 +20,9 @@ pub struct Validation {
 #[derive(Default)]
 pub struct Findings {
     pub error_path: Vec<String>,
+    pub errors: Vec<(Vec<String>, String)>,
+    /// What this node lacks.
+    pub lacks: Vec<(Vec<String>, String)>,
     pub warnings: Vec<(Vec<String>, String)>,
 }
 

@@ -1,4 +1,4 @@
-//! The blocks of a job file that hooks own. The host keeps them, and knows nothing of their meaning.
+//! The blocks of a job file that hooks act on. Of most, the host knows nothing but where they stand.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -28,3 +28,11 @@ pub struct OwnedBlock {
 
 /// Holds an owned block's labels where it is written as JSON.
 pub const LABELS_KEY: &str = "@labels";
+
+pub(crate) const TEMPLATE: &str = "template";
+pub(crate) const NETWORK: &str = "network";
+
+/// Whether the parser reads this block itself, and leaves acting on it to the hook that owns it.
+pub fn is_parsers(level: Level, name: &str) -> bool {
+    matches!((level, name), (Level::Task, TEMPLATE) | (Level::Group | Level::Task, NETWORK))
+}

@@ -1,12 +1,13 @@
 //! The agent's config file.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::hook::HookSpec;
+use crate::interfaces::HostNetwork;
 use crate::job::Vars;
 use crate::keywords;
 
@@ -22,6 +23,8 @@ pub struct Config {
     pub node: NodeConfig,
     pub tasks: TaskPolicy,
     pub host_volumes: BTreeMap<String, HostVolume>,
+    pub host_networks: BTreeMap<String, HostNetwork>,
+    pub cni: CniConfig,
     pub csi: CsiConfig,
     pub gc: GcConfig,
     pub images: ImageConfig,
@@ -49,9 +52,16 @@ pub struct NodeConfig {
     pub class: String,
     pub pool: String,
     pub meta: Vars,
-    /// What `NOMAD_IP_*` and `NOMAD_ADDR_*` hold.
-    pub address: std::net::IpAddr,
+    /// Where ports are published. With none, that is on every address, and they are named by loopback's.
+    pub address: Option<IpAddr>,
     pub dynamic_ports: RangeInclusive<u16>,
+}
+
+impl NodeConfig {
+    /// What `NOMAD_IP_*` and `NOMAD_ADDR_*` hold.
+    pub fn advertised(&self) -> IpAddr {
+        self.address.unwrap_or(Ipv4Addr::LOCALHOST.into())
+    }
 }
 
 impl Default for NodeConfig {
@@ -63,7 +73,7 @@ impl Default for NodeConfig {
             class: String::new(),
             pool: "default".into(),
             meta: Vars::new(),
-            address: std::net::Ipv4Addr::LOCALHOST.into(),
+            address: None,
             dynamic_ports: 20000..=32000,
         }
     }
@@ -99,6 +109,23 @@ impl Default for TaskPolicy {
 pub struct HostVolume {
     pub path: PathBuf,
     pub read_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct CniConfig {
+    /// The directories that hold the plugins.
+    pub path: Vec<PathBuf>,
+    /// Holds the networks that jobs may name as `cni/NAME`.
+    pub config_dir: PathBuf,
+}
+
+impl Default for CniConfig {
+    fn default() -> Self {
+        Self {
+            path: vec!["/opt/cni/bin".into(), "/usr/lib/cni".into()],
+            config_dir: "/opt/cni/config".into(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

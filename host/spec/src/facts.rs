@@ -1,11 +1,13 @@
 //! What this machine is, as constraints and `${attr.…}` see it.
 
+use std::path::Path;
+
 use strum::VariantNames;
 use wildmatch::WildMatch;
 
 use crate::config::Config;
 use crate::id::NodeId;
-use crate::interpolate::{Room, interpolate};
+use crate::interpolate::{Room, interpolate, variable};
 use crate::job::{DriverKind, Task, Vars};
 
 /// What Nomad counts a core as when the machine does not say.
@@ -21,7 +23,8 @@ pub struct NodeFacts {
 
 impl NodeFacts {
     /// Reads `uname`, `/proc` and `/etc/os-release`. A fact that cannot be read is left unset.
-    pub fn detect(config: &Config, id: &NodeId) -> Self {
+    pub fn detect(config: &Config, id: &NodeId, data_dir: &Path) -> Self {
+        let disk = rustix::fs::statvfs(data_dir).ok();
         let (node, policy) = (&config.node, &config.tasks);
         let uname = rustix::system::uname();
         let hostname = uname.nodename().to_string_lossy();
@@ -37,6 +40,8 @@ impl NodeFacts {
         });
         let core_mhz = core_mhz.filter(|mhz| *mhz > 0).unwrap_or(ASSUMED_CORE_MHZ);
 
+        let compute = (cores > 0).then(|| (core_mhz * cores as u64).to_string());
+
         let mut facts = Vars::new();
         let mut set = |name: &str, value: &str| facts.insert(name.into(), value.into());
         set("node.unique.id", id);
@@ -51,7 +56,7 @@ impl NodeFacts {
         set("attr.cpu.arch", go_arch());
         set("attr.cpu.frequency", &core_mhz.to_string());
         set("attr.unique.hostname", &hostname);
-        set("attr.unique.network.ip-address", &node.address.to_string());
+        set("attr.unique.network.ip-address", &node.advertised().to_string());
         set("attr.piton.version", env!("CARGO_PKG_VERSION"));
         set("attr.driver.docker.privileged.enabled", &policy.allow_privileged.to_string());
         set("attr.driver.docker.volumes.enabled", &policy.allow_host_binds.to_string());
@@ -60,6 +65,16 @@ impl NodeFacts {
             ("attr.os.version", fields(&os, "VERSION_ID", '=').next().map(String::from)),
             ("attr.cpu.modelname", fields(&cpus, "model name", ':').next().map(String::from)),
             ("attr.cpu.numcores", (cores > 0).then(|| cores.to_string())),
+            ("attr.cpu.totalcompute", compute.clone()),
+            ("attr.cpu.usablecompute", compute),
+            (
+                "attr.unique.storage.bytesfree",
+                disk.as_ref().map(|it| it.f_bavail.saturating_mul(it.f_frsize).to_string()),
+            ),
+            (
+                "attr.unique.storage.bytestotal",
+                disk.as_ref().map(|it| it.f_blocks.saturating_mul(it.f_frsize).to_string()),
+            ),
             ("attr.memory.totalbytes", memory_kib.map(|kib| kib.saturating_mul(1024).to_string())),
         ] {
             if let Some(value) = value {
@@ -92,7 +107,7 @@ impl NodeFacts {
 
     /// Expands runtime `${…}` references from a task's variables and these facts.
     pub fn expand(&self, text: &str, vars: &Vars, room: &mut Room) -> Result<String, String> {
-        interpolate(text, |name| vars.get(name).map(String::as_str).or(self.get(name)), room)
+        interpolate(text, |name| variable(vars, name).or(self.get(name)), room)
     }
 
     /// A task's share of the processors, whether it asks in MHz or in cores.

@@ -28,6 +28,8 @@ pub struct HookSpec {
     pub background: Option<bool>,
     pub select: Select,
     pub grants: Option<Grants>,
+    /// Its `add_grant` block, which keeps what a shipped hook has by default.
+    pub added_grants: Grants,
     /// Whether `grants` are those of a default hook, and not ones that the operator wrote.
     pub has_default_grants: bool,
     /// Always a JSON object.
@@ -50,6 +52,7 @@ impl HookSpec {
             background: None,
             select: Select::default(),
             grants: None,
+            added_grants: Grants::default(),
             has_default_grants: false,
             config: Value::Object(serde_json::Map::new()),
             secrets: BTreeMap::new(),
@@ -107,6 +110,16 @@ impl From<BTreeMap<String, Value>> for Grants {
 impl Grants {
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
+    }
+
+    /// Lists are joined, and of other settings the added one wins.
+    pub fn add(&mut self, more: Self) {
+        for (name, value) in more.0 {
+            match (self.0.get_mut(&name), value) {
+                (Some(Value::Array(list)), Value::Array(added)) => list.extend(added),
+                (_, value) => _ = self.0.insert(name, value),
+            }
+        }
     }
 
     pub fn access(&self, name: &str) -> Option<Access> {

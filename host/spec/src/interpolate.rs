@@ -44,6 +44,13 @@ pub fn clean(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_")
 }
 
+/// A task's variable. A port's label or a `meta` key may be spelt as the job has it.
+pub fn variable<'a>(vars: &'a Vars, name: &str) -> Option<&'a str> {
+    let cleaned =
+        || vars.get(&clean(name)).filter(|_| name.starts_with("NOMAD_") && !name.contains(":-"));
+    vars.get(name).or_else(cleaned).map(String::as_str)
+}
+
 /// Replaces each `${name}` that `lookup` knows, and leaves the others as they are.
 ///
 /// `${env["name"]}` looks up `name`, and `$${` gives a literal `${`. Values are not searched again.

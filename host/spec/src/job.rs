@@ -7,10 +7,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use super::interpolate::Vars;
-use crate::blocks::{Level, OwnedBlock};
+use crate::blocks::OwnedBlock;
+pub use crate::container::{
+    Bind, Container, Device, NamedVolume, Propagation, RegistryAuth, Tmpfs,
+};
 use crate::id::{GroupName, JobId, JobKey, Namespace, TaskName, VolumeId, VolumeKey};
 use crate::keywords;
-use crate::secret::Secret;
+use crate::network::Network;
+pub use crate::network::Port;
+pub use crate::template::Template;
+
 use crate::volume::{AccessMode, AttachmentMode, MountOptions};
 use crate::wording::quoted;
 
@@ -21,42 +27,6 @@ pub struct Job {
     pub priority: u32,
     pub constraints: Vec<Constraint>,
     pub groups: Vec<Group>,
-}
-
-impl Job {
-    /// The blocks that hooks own, each before those of the levels inside its own.
-    pub fn blocks(&self) -> Vec<PlacedBlock<'_>> {
-        let mut all = Vec::new();
-        let mut add = |blocks, level, group, task| {
-            all.extend(<[_]>::iter(blocks).map(|block| PlacedBlock { block, level, group, task }));
-        };
-        add(&self.header.blocks, Level::Job, None, None);
-        for group in &self.groups {
-            add(&group.blocks, Level::Group, Some(group), None);
-            for task in &group.tasks {
-                add(&task.blocks, Level::Task, Some(group), Some(task));
-                add(&task.resources.blocks, Level::Resources, Some(group), Some(task));
-            }
-        }
-        all
-    }
-}
-
-/// An owned block, with where it stands.
-#[derive(Clone, Copy)]
-pub struct PlacedBlock<'a> {
-    pub block: &'a OwnedBlock,
-    pub level: Level,
-    pub group: Option<&'a Group>,
-    pub task: Option<&'a Task>,
-}
-
-impl PlacedBlock<'_> {
-    /// Whether it stands in this task, or around it.
-    pub fn contains(&self, group: &Group, task: &Task) -> bool {
-        self.group.is_none_or(|own| own.name == group.name)
-            && self.task.is_none_or(|own| own.name == task.name)
-    }
 }
 
 /// The part of a job that its tasks can see. A change to it replaces every allocation.
@@ -134,6 +104,8 @@ pub struct Group {
     pub shutdown_delay: Duration,
     pub ephemeral_disk: EphemeralDisk,
     pub reschedule: ReschedulePolicy,
+    #[serde(default)]
+    pub network: Network,
     pub ports: Vec<Port>,
     /// By the label that `volume_mount` blocks refer to.
     pub volumes: BTreeMap<String, VolumeRequest>,
@@ -164,16 +136,6 @@ pub struct ReschedulePolicy {
 keywords! {
     /// How the reschedule delay grows.
     DelayFunction { Constant = "constant", Exponential = "exponential", Fibonacci = "fibonacci" }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Port {
-    pub label: String,
-    /// `None` asks for a free port from the dynamic range.
-    pub fixed: Option<u16>,
-    /// Whether other allocations may have the same static port.
-    #[serde(default)]
-    pub ignore_collision: bool,
 }
 
 /// A group's `volume` block.
@@ -231,6 +193,13 @@ pub struct Task {
     pub blocks: Vec<OwnedBlock>,
 }
 
+impl Task {
+    /// The user that it runs as, unless that is the agent's or its image's.
+    pub fn runs_as(&self) -> Option<&str> {
+        self.user.as_deref().or((self.driver == DriverKind::Exec).then_some("nobody"))
+    }
+}
+
 keywords! {
     /// A task's `driver`. The last three are one driver under three names.
     DriverKind { RawExec = "raw_exec", Exec = "exec", Docker = "docker", Podman = "podman", Oci = "oci" }
@@ -257,6 +226,9 @@ pub struct TaskConfig {
     /// `None` for the default, and zero for no limit.
     pub pids_limit: Option<u32>,
     pub oom_score_adj: Option<u16>,
+    /// Whether it sees the host's processes.
+    pub host_pid: bool,
+    pub host_ipc: bool,
     pub container: Option<Container>,
     /// Runs the agent's own executable under the name in `command`. No job file can set it.
     pub bundled: bool,
@@ -267,7 +239,13 @@ impl TaskConfig {
     pub fn asks_for_privileges(&self) -> bool {
         !self.cap_add.is_empty()
             || self.security.unconfined
-            || self.container.iter().any(|it| it.privileged || !it.devices.is_empty())
+            || self.host_pid
+            || self.host_ipc
+            || self.container.iter().any(|it| {
+                it.privileged
+                    || !it.devices.is_empty()
+                    || it.host_sysctl(!it.asks_for_hosts_network(), true).is_some()
+            })
     }
 }
 
@@ -309,51 +287,6 @@ impl Security {
     }
 
     pub const SUPPORTED: &str = "use only \"seccomp=unconfined\" and \"no-new-privileges\"";
-}
-
-/// The settings that only a task with an image has.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Container {
-    pub image: String,
-    pub entrypoint: Option<Vec<String>>,
-    pub privileged: bool,
-    pub readonly_rootfs: bool,
-    pub force_pull: bool,
-    pub pull_timeout: Option<Duration>,
-    pub auth: Option<RegistryAuth>,
-    /// Whether to pull without the agent's logins if they cannot be read.
-    pub auth_soft_fail: bool,
-    /// Whether its standard input stays open, instead of being empty.
-    pub interactive: bool,
-    /// Set by `cpu_hard_limit`: `cpu` is then also a cap, over periods of this length.
-    pub cpu_cap_period: Option<Duration>,
-    /// Docker's own form of `memory_max`. The larger of the two counts.
-    pub memory_hard_limit_mb: Option<u64>,
-    /// From both `mount` blocks and `volumes` strings.
-    pub binds: Vec<Bind>,
-    pub devices: Vec<Device>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct RegistryAuth {
-    pub username: String,
-    pub password: Secret,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Bind {
-    /// A host path, or a path relative to the task's directory.
-    pub source: String,
-    pub target: String,
-    pub read_only: bool,
-    pub propagation: Propagation,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Device {
-    pub host_path: String,
-    pub container_path: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -449,11 +382,6 @@ pub fn destination_path(text: &str) -> Result<String, (String, &'static str)> {
     Err((format!("the path {} {cause}", quoted(text)), fix))
 }
 
-keywords! {
-    /// Which way later mounts below a mount point travel.
-    Propagation { Private = "private", HostToTask = "host-to-task", Bidirectional = "bidirectional" }
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CsiPlugin {
     pub id: String,
@@ -466,20 +394,4 @@ pub struct CsiPlugin {
 keywords! {
     /// Which CSI services a plugin's task offers.
     PluginKind { Node = "node", Controller = "controller", Monolith = "monolith" }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Template {
-    /// The template's text, or `None` when `source` names a file in the task's directory.
-    pub data: Option<std::sync::Arc<str>>,
-    pub source: Option<String>,
-    /// Starts with `local/`, `secrets/` or `alloc/`, as `source` does.
-    pub destination: String,
-    pub env: bool,
-    pub perms: u32,
-    pub uid: Option<u32>,
-    pub gid: Option<u32>,
-    pub left_delimiter: String,
-    pub right_delimiter: String,
-    pub error_on_missing_key: bool,
 }

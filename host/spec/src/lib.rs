@@ -4,21 +4,29 @@
 //! and no field is renamed without a migration.
 
 pub mod archive;
+pub mod attachment;
 pub mod blocks;
 pub mod config;
 pub mod constraint;
+pub mod container;
 mod defaults;
 pub mod facts;
 pub mod hook;
 pub mod id;
+pub mod interfaces;
 pub mod interpolate;
 pub mod job;
 mod keywords;
 pub mod manifest;
+pub mod network;
 pub mod patch;
+pub mod placed;
+pub mod rlimit;
 pub mod secret;
 pub mod signal;
+pub mod template;
 pub mod units;
+pub mod variable;
 pub mod version;
 pub mod volume;
 pub mod weight;

@@ -14,11 +14,12 @@ pub struct Manifest {
     pub name: Option<String>,
     pub version: Option<String>,
     pub summary: Option<String>,
-    /// This and the next three are defaults for its `hook` block.
+    /// This and the next four are defaults for its `hook` block.
     pub order: Option<i32>,
     pub on_failure: Option<OnFailure>,
     pub timeout: Option<Duration>,
     pub cleanup_wait: Option<Duration>,
+    pub memory_bytes: Option<u64>,
     /// Advice for the operator. It grants nothing.
     pub wants: Grants,
     pub blocks: Vec<BlockKind>,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{DigitallySignedStruct, Error, SignatureScheme};
@@ -12,8 +13,7 @@ use rustls::{DigitallySignedStruct, Error, SignatureScheme};
 /// With `may_lack_roots`, a machine without certificate authorities gets a config that trusts no
 /// server instead of an error, so that plain HTTP still works there.
 pub fn client_config(may_lack_roots: bool) -> Result<rustls::ClientConfig, rustls::Error> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let builder = rustls::ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?;
     let builder = match rustls_platform_verifier::Verifier::new(provider) {
@@ -24,6 +24,58 @@ pub fn client_config(may_lack_roots: bool) -> Result<rustls::ClientConfig, rustl
         Err(error) => return Err(error),
     };
     Ok(builder.with_no_client_auth())
+}
+
+/// Accepts any server's certificate.
+pub fn unverified_client_config() -> Result<rustls::ClientConfig, rustls::Error> {
+    let provider = provider();
+    let verifier = Arc::new(AnyCertificate(provider.signature_verification_algorithms));
+    let builder = rustls::ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+#[derive(Debug)]
+struct AnyCertificate(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
 }
 
 /// The system's, which also accepts a trusted authority's own certificate as a server's. That is

@@ -138,7 +138,7 @@ fn two_containers(image: &str, first: (&str, &str), main: (&str, &str)) -> Strin
         first.0, first.1
     );
     let task = format!(
-        "task \"first\" {{\ndriver = \"docker\"\nlifecycle {{ hook = \"prestart\" }}\nconfig {{\n{config}\n}}\n}}"
+        "task \"first\" {{\ndriver = \"docker\"\nlifecycle {{ hook = \"prestart\" }}\nconfig {{\nnetwork_mode = \"host\"\n{config}\n}}\n}}"
     );
     container(
         &Job::batch("job", main.0).in_group(&task),

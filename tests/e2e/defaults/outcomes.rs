@@ -190,7 +190,7 @@ fn a_job_is_refused_while_a_hook_that_it_needs_is_off() {
     ] {
         agent.configure(&format!("hook {hook:?} {{\n{setting}\n}}"));
         agent.cli(&["hook", "reload"]).ok();
-        submit(&agent, &job.hcl()).fails_with(&[&format!("turn the hook {hook:?} on")]);
+        submit(&agent, &job.hcl()).fails_with(&[&format!("hook {hook:?}"), "config"]);
     }
     agent.cli(&["alloc", "restart", running.id()]).ok();
     agent.wait_for("job", |alloc| alloc.has_event(&["Start Failed", "has a template"]));

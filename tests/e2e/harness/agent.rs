@@ -224,7 +224,7 @@ impl Agent {
         assert!(volumes.as_array().unwrap().iter().all(unclaimed), "{volumes:#}");
         assert_eq!(
             self.machine.sh(
-                "cd data; find run csi/sock csi/user csi/mnt/* -mindepth 1 2>/dev/null || true"
+                "cd data; find run memos net/*/ csi/sock csi/user csi/mnt/* -mindepth 1 2>/dev/null || true"
             ),
             ""
         );

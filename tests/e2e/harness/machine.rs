@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 use sha2::{Digest, Sha256};
 
-use super::{binary, cache_dir, eventually};
+use super::{binary, cache_dir, eventually, needs_root};
 
 pub struct Machine {
     /// `unshare`, whose child is the namespaces' PID 1 for as long as its stdin is open.
     holder: Child,
     dir: tempfile::TempDir,
+    has_network: bool,
 }
 
 /// A command that has ended.
@@ -49,17 +51,29 @@ impl Ran {
 }
 
 impl Machine {
+    /// It is in the host's network, and so has no CNI plugins.
     pub fn new() -> Self {
+        Self::create(false)
+    }
+
+    /// For CNI plugins and real servers, if the test can go on. This thread moves to a new network
+    /// namespace, and with it all that it starts from now on.
+    pub fn with_network() -> Option<Self> {
+        needs_root("a network of the test's own").then(|| Self::create(true))
+    }
+
+    fn create(has_network: bool) -> Self {
         // Short, for sockets, and open to the users that tasks run as.
         let mut dir = tempfile::Builder::new();
         dir.prefix("piton-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755));
-        Self { holder: boot(), dir: dir.tempdir_in("/tmp").unwrap() }
+        let dir = dir.tempdir_in("/tmp").unwrap();
+        Self { holder: boot(dir.path(), has_network), dir, has_network }
     }
 
     /// Ends every process and mount at once. Files stay.
     pub fn reboot(&mut self) {
         self.halt();
-        self.holder = boot();
+        self.holder = boot(self.dir.path(), self.has_network);
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -99,6 +113,22 @@ impl Machine {
     pub fn piton(&self, args: &[&str]) -> Command {
         let mut command = self.command(binary());
         command.args(args);
+        command
+    }
+
+    /// The binary as an ordinary user runs it, whose state is in `home`.
+    pub fn piton_as_nobody(&self) -> Command {
+        // The checkout may be out of that user's reach.
+        self.sh(&format!(
+            "test -e piton && exit; touch piton; mount --bind {:?} piton; mkdir -p home/cache
+             find {:?} -name '*.cwasm*' -size -8M -exec cp {{}} home/cache \\; || true; chown -R nobody home",
+            binary(),
+            cache_dir()
+        ));
+        let mut command = self.command("setpriv");
+        command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "./piton"]);
+        command.env("XDG_STATE_HOME", self.path("home"));
+        command.env("PITON_CACHE_DIR", self.path("home/cache"));
         command
     }
 
@@ -181,14 +211,28 @@ impl Drop for Machine {
     }
 }
 
-fn boot() -> Child {
+fn boot(dir: &Path, has_network: bool) -> Child {
     let mut unshare = Command::new("unshare");
     if !geteuid().is_root() {
         unshare.arg("--map-root-user");
     }
+    if has_network {
+        // SAFETY: the table of descriptors stays shared.
+        unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
+    }
+    // The plugins keep their addresses under /var/lib, where they outlast a reboot.
+    let network = match has_network {
+        true => {
+            "ip link set lo up && mkdir -p var-lib && mount --bind var-lib /var/lib && mount -t tmpfs run /run"
+        }
+        false => {
+            "for dir in /opt/cni/bin /usr/lib/cni; do ! test -d $dir || mount -t tmpfs none $dir; done"
+        }
+    };
     // While the shell waits for `cat`, it reaps the orphans too.
-    let init = "mount --make-rshared / && echo up && cat -u -; exit";
-    unshare.args(["--mount", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c", init]);
+    let init = format!("{network} && cd / && mount --make-rshared / && echo up && cat -u -; exit");
+    unshare.current_dir(dir);
+    unshare.args(["--mount", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c", &init]);
     let mut holder = unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut line = String::new();
     BufReader::new(holder.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();

@@ -10,6 +10,7 @@
 mod agent;
 mod job;
 mod machine;
+mod peers;
 mod servers;
 
 use std::fmt::Debug;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 pub use agent::{Agent, Alloc};
 pub use job::{Job, volume_file};
 pub use machine::{Machine, Ran};
+pub use peers::{Consul, Vault};
 pub use piton_testing::namespace::skip;
 pub use servers::{VAULT_TOKEN, server, vault};
 
@@ -57,6 +59,16 @@ pub fn needs_root(for_what: &str) -> bool {
         skip(&format!("{for_what} needs root"));
     }
     is_root
+}
+
+/// Whether the test can go on.
+pub fn has_program(name: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_there = std::env::split_paths(&path).any(|dir| dir.join(name).is_file());
+    if !is_there {
+        skip(&format!("there is no {name} on the PATH"));
+    }
+    is_there
 }
 
 /// A path within the checkout.

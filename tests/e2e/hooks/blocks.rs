@@ -78,9 +78,9 @@ fn a_manifest_is_read_without_compiling_and_a_lazy_hook_is_compiled_only_for_its
     agent.restart_within("exec PITON --cache-dir cache");
     let compiled = || agent.machine.sh("ls cache/*.cwasm | wc -l");
     run(&agent, &Job::batch("plain", "true"), "complete");
-    assert_eq!((compiled(), &agent.json(&["hook", "list"])[0]["Calls"]), ("4\n".into(), &json!(0)));
+    assert_eq!((compiled(), &agent.json(&["hook", "list"])[0]["Calls"]), ("3\n".into(), &json!(0)));
     submit(&agent, &Job::batch("b", "true").in_group("snapshot {}")).fails_with(&["no CSI volume"]);
-    assert_eq!(compiled(), "5\n");
+    assert_eq!(compiled(), "4\n");
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn each_shipped_hook_refuses_a_misspelt_setting_wherever_a_config_is_loaded() {
     let before = listed(&agent);
     let hooks = std::fs::read_dir(in_checkout("hooks")).unwrap().map(|entry| entry.unwrap().path());
     let hooks: Vec<_> = hooks.filter(|dir| dir.join("manifest.hcl").exists()).collect();
-    assert!(hooks.len() >= 13);
+    assert!(hooks.len() >= 17);
     for name in hooks.iter().map(|dir| dir.file_name().unwrap().to_str().unwrap()) {
         agent.configure(&format!("hook {name:?} {{\nconfig = {{ misspelt = 1 }}\n}}"));
         let words = [&*format!("hook \"{name}\""), "config.misspelt"];

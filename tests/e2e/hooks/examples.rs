@@ -50,7 +50,7 @@ fn health_follows_a_dynamic_port_into_status() {
     submit(&agent, &job.in_task(&check("http"))).ok();
 
     let alloc = agent.wait_for("web", |alloc| alloc.0["Health"] == "unhealthy");
-    assert!(alloc.0["HealthReports"][0]["Reason"].as_str().unwrap().contains("ConnectionRefused"));
+    assert!(alloc.0["HealthReports"][0]["Reason"].as_str().unwrap().contains("connection refused"));
     let web = TcpListener::bind(format!("127.0.0.1:{}", alloc.0["Ports"]["http"])).unwrap();
     std::thread::spawn(move || {
         for client in web.incoming().flatten() {

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::{IDLE, assert_event, listed, run};
 use crate::harness::{Agent, Job, Machine, Ran, eventually, in_checkout, probe, wait_until};
 
-const DEFAULTS: [&str; 4] = ["csi", "plugin-supervisor", "volume", "template"];
+const DEFAULTS: [&str; 7] =
+    ["csi", "network", "plugin-supervisor", "volume", "artifact", "services", "template"];
 
 fn probe_bytes() -> Vec<u8> {
     std::fs::read(in_checkout("tests/fixtures/probe.wasm")).unwrap()
@@ -62,7 +63,10 @@ fn sighup_reloads_and_a_bad_config_changes_nothing() {
 
     agent.configure(&(versioned("two") + "hook \"template\" { enabled = false }"));
     agent.signal(Signal::HUP);
-    wait_until(|| listed(&agent), |names| names == &[&DEFAULTS[..3], &["versioned"]].concat());
+    wait_until(
+        || listed(&agent),
+        |names| names == &[&DEFAULTS[..4], &["versioned"], &DEFAULTS[4..6]].concat(),
+    );
     assert_eq!(version_seen(&agent, "after"), "two");
 }
 

@@ -96,7 +96,7 @@ fn create_volume(agent: &Agent, id: &str, plugin: &str) {
 
 /// Checks the state file, the log and the listings, for the text and for its base64.
 #[track_caller]
-fn assert_hidden(agent: &Agent, alloc: &Alloc, secret: &str) {
+pub fn assert_hidden(agent: &Agent, alloc: &Alloc, secret: &str) {
     let state = std::fs::read(agent.data("state.redb")).unwrap();
     let mut places = vec![String::from_utf8_lossy(&state).into_owned(), agent.log()];
     assert!(places[0].contains(alloc.id()), "the state file is not plain enough to search");

@@ -53,7 +53,7 @@ fn documents_match_their_schema_and_hold_no_secret() {
         assert_event(&alloc, &[words]);
     }
 
-    let image = "task \"image\" {\ndriver = \"docker\"\nconfig {\nimage = \"127.0.0.1:1/none\"\n\
+    let image = "task \"image\" {\ndriver = \"docker\"\nconfig {\nnetwork_mode = \"host\"\nimage = \"127.0.0.1:1/none\"\n\
         volumes = [\"local:/x\"]\nauth {\nusername = \"u\"\npassword = \"hunter2\"\n}\n}\n}";
     submit(&agent, &Job::batch("d2", "true").in_group(image).in_group("count = 0")).ok();
     let log = agent.log();
@@ -66,7 +66,7 @@ fn documents_match_their_schema_and_hold_no_secret() {
 fn a_patched_job_is_judged_like_a_file() {
     let main = "group.group.task.main";
     let patch = |path: &str, value| json!({ "mutate": [["patch-job", "set", path, value]] });
-    let container = json!({ "driver": "docker", "config": { "image": "x", "privileged": true } });
+    let container = json!({ "driver": "docker", "config": { "image": "x", "privileged": true, "network_mode": "host" } });
     let host_task = json!({ "driver": "raw_exec", "config": { "command": "id" } });
     let secret = json!({ "mutate": [["mark-secret", "hunter2"], ["patch-job", "set", "meta.a", "hunter2"]] });
     let cases = [

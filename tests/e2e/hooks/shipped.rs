@@ -183,8 +183,9 @@ fn policy_refuses_a_job_with_its_reason() {
     let agent = Agent::start(&config);
     let job = || Job::batch("job", "true");
     let container = |line: &str| {
-        let config =
-            format!("driver = \"docker\"\nconfig {{\nimage = \"oci-archive:/none\"\n{line}");
+        let config = format!(
+            "driver = \"docker\"\nconfig {{\nnetwork_mode = \"host\"\nimage = \"oci-archive:/none\"\n{line}"
+        );
         job().in_task("user = \"app\"").hcl().replace("driver = \"exec\"\nconfig {", &config)
     };
     for (job, objection) in [

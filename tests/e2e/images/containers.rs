@@ -172,7 +172,7 @@ fn a_symlink_in_place_of_a_task_directory_leads_neither_hooks_nor_mounts_out() {
 }
 
 #[test]
-fn a_port_works_when_it_is_the_same_inside_and_out() {
+fn in_the_hosts_network_a_port_is_the_same_inside_and_out() {
     let agent = Agent::start("");
     let image = archive(&agent);
     let job = |port: &str| {
@@ -180,8 +180,9 @@ fn a_port_works_when_it_is_the_same_inside_and_out() {
         let network = format!("network {{\nport \"http\" {{\n{port}\n}}\n}}");
         container(&job.in_group(&network), &image, "ports = [\"http\"]")
     };
-    agent.with_file(&["job", "run", "--detach"], &job("to = 80")).fails_with(&["not supported"]);
-    let address = format!("127.0.0.1:{}", agent.run_job(&job(""), "running").0["Ports"]["http"]);
+    assert!(agent.with_file(&["job", "validate"], &job("to = 80")).stderr.contains("is ignored"));
+    let address =
+        format!("127.0.0.1:{}", agent.run_job(&job("to = 80"), "running").0["Ports"]["http"]);
     let get = || Message::request("GET", "/version").send(&address);
     assert_eq!(eventually(get).body, b"1");
 }

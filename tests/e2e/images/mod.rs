@@ -10,8 +10,15 @@ use piton_testing::layer::Layer;
 
 use crate::harness::{Agent, Job};
 
-/// Turns a job's task into a container. Without a script, `config` alone says what it runs.
+/// Turns a job's task into a container in the host's network. A service gets an init, so that a
+/// signal ends it. Without a script, `config` alone says what it runs.
 pub fn container(job: &Job, image: &str, config: &str) -> String {
+    let init = job.hcl().contains("type = \"service\"") && !config.contains("init =");
+    let init = if init { "init = true\n" } else { "" };
+    container_as_written(job, image, &format!("network_mode = \"host\"\n{init}{config}"))
+}
+
+pub fn container_as_written(job: &Job, image: &str, config: &str) -> String {
     let shell = "command = \"/bin/sh\"\nargs = [\"-c\", \"\"]\n";
     let driver = format!("driver = \"docker\"\nconfig {{\nimage = {image:?}\n{config}\n");
     job.hcl().replace(shell, "").replace("driver = \"exec\"\nconfig {\n", &driver)

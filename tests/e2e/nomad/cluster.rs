@@ -6,11 +6,11 @@ use std::process::{Child, Command};
 
 use piton_testing::http::Message;
 use rustix::process::Signal;
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+
 use serde_json::Value;
 
 use super::cgroups::Cgroups;
-use crate::harness::{Machine, Ran, eventually, in_checkout, needs_root, skip, wait_until};
+use crate::harness::{Machine, Ran, eventually, has_program, in_checkout, wait_until};
 
 /// Where the server listens, in the test's network namespace.
 const API: &str = "127.0.0.1:4646";
@@ -23,21 +23,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Moves this thread into a new network namespace, and with it all that it starts from now on.
     pub fn empty() -> Option<Self> {
-        if !needs_root("Nomad") {
-            return None;
-        }
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        if !std::env::split_paths(&path).any(|dir| dir.join("nomad").is_file()) {
-            skip("there is no nomad on the PATH");
-            return None;
-        }
-        // SAFETY: the table of descriptors stays shared.
-        unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
-        let machine = Machine::new();
-        // In /run, Nomad keeps network namespaces and looks for Docker. CNI writes to /var/lib.
-        machine.sh("ip link set lo up; mount -t tmpfs run /run; mount -t tmpfs lib /var/lib");
+        let machine = Machine::with_network().filter(|_| has_program("nomad"))?;
         machine.sh(&format!("mkdir plugins tmp; ln -s {:?} plugins", env!("CARGO_BIN_EXE_piton")));
         Some(Self { agents: BTreeMap::new(), cgroups: Cgroups::confine(&machine), machine })
     }

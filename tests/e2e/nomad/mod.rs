@@ -5,4 +5,5 @@ mod cluster;
 mod example;
 mod fleet;
 mod restarts;
+mod stack;
 mod tasks;

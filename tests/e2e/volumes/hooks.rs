@@ -22,9 +22,9 @@ fn stop_with_wrong_hook(rig: &Rig, steps: &[(&str, Option<&str>)]) {
 
     rig.begin_stop("job");
     let alloc = rig.wait_for("job", |it| it.has_event(&["Hook Failed", "postrun"]));
-    let early = ("unpublish", Some("only after the allocation's processes have exited"));
-    for (step, why) in steps.iter().chain([&early]).filter_map(|(step, why)| Some((step, (*why)?)))
-    {
+    // The retries' events soon take this one's place in the status.
+    assert!(rig.log().contains("only after the allocation's processes have exited"));
+    for (step, why) in steps.iter().filter_map(|(step, why)| Some((step, (*why)?))) {
         assert!(
             alloc.has_event(&[&format!("{step} refused"), why]),
             "{why}: {:#?}",

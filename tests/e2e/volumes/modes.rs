@@ -49,7 +49,7 @@ fn count_2_is_refused_on_a_single_writer_volume_and_runs_on_a_multi_writer_one()
     };
 
     rig.with_file(&["job", "run", "--detach"], &two(SINGLE).hcl())
-        .fails_with(&["cannot share", "per_alloc"]);
+        .fails_with(&["sharing", "per_alloc"]);
     assert_eq!(rig.ids("job"), [PLUGIN]);
     rig.launch(&two(SHARED));
     ["0", "1"].iter().for_each(|file| rig.wait_for_file("data", file));

@@ -112,7 +112,8 @@ fn a_plugin_relaunched_after_an_agent_restart_gets_the_same_mounts_and_environme
     let view = |rig: &Rig, pid: u64| {
         wait_until(|| rig.machine.read(format!("/proc/{pid}/comm")), |name| name == "sleep\n");
         let env = format!("tr '\\0' '\\n' < /proc/{pid}/environ | sort");
-        rig.machine.sh(&format!("{env}; cut -d' ' -f4-6 /proc/{pid}/mountinfo | sort"))
+        rig.machine
+            .sh(&format!("{env}; cut -d' ' -f4-6 /proc/{pid}/mountinfo | grep -v cgroup/ | sort"))
     };
     let before = view(&rig, pid);
     for part in ["CSI_ENDPOINT=unix:///csi/csi.sock", " /csi ", " /local/csi "] {

@@ -67,3 +67,7 @@ pub fn from_base64(alphabet: &GeneralPurpose, value: &Value) -> Result {
 pub fn sha256_hex(bytes: &[u8]) -> Value {
     Value::string(hex::encode(Sha256::digest(bytes)))
 }
+
+pub fn md5_hex(bytes: &[u8]) -> Value {
+    Value::string(hex::encode(md5::Md5::digest(bytes)))
+}

@@ -1,7 +1,5 @@
 //! JSON as Go reads and writes it: every number is read as a float, and keys are written sorted.
 
-use std::rc::Rc;
-
 use serde_json::{Number, Value as Json};
 
 use crate::value::{Map, Result, Value};
@@ -18,6 +16,13 @@ pub fn compact(value: &Value) -> Result<String> {
 
 pub fn pretty(value: &Value) -> Result<String> {
     Ok(escape_separators(format!("{:#}", to_json(value)?)))
+}
+
+pub fn toml(value: &Value) -> Result<String> {
+    Ok(toml::to_string(&to_json(value)?)
+        .map_err(|cause| format!("TOML cannot hold it: {cause}"))?
+        .trim()
+        .into())
 }
 
 /// These characters can stand only inside strings, so the whole text may be searched.
@@ -38,12 +43,12 @@ fn from_json(json: Json) -> Value {
         Json::Array(items) => Value::List(items.into_iter().map(from_json).collect()),
         Json::Object(object) => {
             let entries = object.into_iter().map(|(key, value)| (key, from_json(value))).collect();
-            Value::Map(Rc::new(Map { entries, zero: Value::Nil }))
+            Map::of(entries, Value::Nil)
         }
     }
 }
 
-fn to_json(value: &Value) -> Result<Json> {
+pub fn to_json(value: &Value) -> Result<Json> {
     Ok(match value {
         Value::Nil => Json::Null,
         Value::Bool(value) => Json::Bool(*value),

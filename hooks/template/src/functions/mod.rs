@@ -1,11 +1,14 @@
-//! The functions that a template can call: Go's own, and consul-template's that need no cluster.
+//! The functions that a template can call:  Go's own, and consul-template's.
 
 mod collections;
 mod encoding;
 pub mod format;
+mod grouping;
 mod json;
 mod numbers;
+pub mod sockaddr;
 mod strings;
+mod time;
 
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
@@ -20,8 +23,9 @@ pub enum Function {
     /// It gives the first argument of this truth without evaluating the others, or else the last.
     StopsAt(bool),
     ExecuteTemplate,
-    /// With the end of the sentence that says so.
-    NotSupported(&'static str),
+    /// It reads something that can change.
+    Source,
+    NotSupported,
 }
 
 /// The least and the most arguments.
@@ -42,13 +46,9 @@ impl Arity {
     }
 }
 
-const NEED_A_CLUSTER: &str = "byKey byMeta byPort byTag caLeaf caRoots connect datacenters explode \
-    exportedServices importedServices key keyExists keyOrDefault ls node nodes nomadService \
-    nomadServices nomadVar nomadVarExists nomadVarList nomadVarListSafe partitions peerings pkiCert \
-    safeLs safeTree secret secrets service services tree";
-
-const LEFT_OUT: &str = "call explodeMap file hmacSHA256Hex md5sum mergeMap mergeMapWithOverride parseYAML plugin \
-    scratch sockaddr timestamp toTOML toYAML writeToFile";
+const LEFT_OUT: &str = "byMeta byPort caLeaf caRoots call connect explodeMap exportedServices file \
+    hmacSHA256Hex importedServices mergeMap mergeMapWithOverride parseYAML partitions peerings \
+    pkiCert plugin scratch toYAML writeToFile";
 
 pub fn find(name: &str) -> Option<(Arity, Function)> {
     let is_in = |names: &str| names.split(' ').any(|other| other == name);
@@ -61,12 +61,14 @@ pub fn find(name: &str) -> Option<(Arity, Function)> {
         }
         "envOrDefault" => (Arity(2, 2), Function::Env(env_or_default)),
         "mustEnv" => (Arity(1, 1), Function::Env(must_env)),
-        _ if is_in(NEED_A_CLUSTER) => (
-            Arity(0, ANY),
-            Function::NotSupported(", since it needs Consul, Vault or a Nomad server"),
-        ),
+        "key" | "keyExists" | "ls" | "safeLs" | "tree" | "safeTree" | "secrets" | "nomadVar"
+        | "nomadVarExists" => (Arity(1, 1), Function::Source),
+        "keyOrDefault" => (Arity(2, 2), Function::Source),
+        "services" | "node" | "nodes" | "datacenters" | "nomadServices" | "nomadVarList"
+        | "nomadVarListSafe" => (Arity(0, 1), Function::Source),
+        "service" | "secret" | "nomadService" => (Arity(1, ANY), Function::Source),
         _ if is_in(LEFT_OUT) || name.starts_with("sprig_") || name.starts_with("spew_") => {
-            (Arity(0, ANY), Function::NotSupported(""))
+            (Arity(0, ANY), Function::NotSupported)
         }
         _ => {
             let (least, most, function) = pure(name)?;
@@ -160,6 +162,14 @@ fn pure(name: &str) -> Option<Signature> {
         "base64URLDecode" => (1, 1, |a| encoding::from_base64(&URL_SAFE, &a[0])),
         "sha256Hex" => (1, 1, |a| Ok(encoding::sha256_hex(a[0].bytes()?))),
 
+        "md5sum" => (1, 1, |a| Ok(encoding::md5_hex(a[0].bytes()?))),
+        "toTOML" => (1, 1, |a| json::toml(&a[0]).map(Value::string)),
+
+        "byTag" => (1, 1, |a| grouping::by_tag(a[0].list()?)),
+        "byKey" => (1, 1, |a| grouping::by_key(a[0].list()?)),
+        "explode" => (1, 1, |a| grouping::explode(a[0].list()?)),
+        "timestamp" => (0, 1, |a| time::now(a.first().map(Value::text).transpose()?)),
+        "sockaddr" => (1, 1, |a| sockaddr::of_host(a[0].text()?)),
         _ => return None,
     })
 }

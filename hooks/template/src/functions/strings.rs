@@ -1,7 +1,5 @@
 //! Functions over text.
 
-use std::rc::Rc;
-
 use regex_lite::Regex;
 
 use crate::value::{Map, Result, Value};
@@ -53,7 +51,7 @@ pub fn split(separator: &str, text: &str) -> Value {
 pub fn split_to_map(between: &str, within: &str, text: &str) -> Value {
     let pairs = parts(between, text).filter_map(|part| part.split_once(within));
     let entries = pairs.map(|(key, value)| (key.to_owned(), Value::string(value))).collect();
-    Value::Map(Rc::new(Map { entries, zero: Value::string("") }))
+    Map::of(entries, Value::string(""))
 }
 
 /// Blank text has no parts, and an empty separator stands only between characters.

@@ -203,10 +203,17 @@ impl<'a> Evaluator<'a> {
         arguments.extend(piped);
 
         match function {
-            Function::Pure(function) => function(&arguments).map_err(error),
+            // A cause may quote an argument, in a form that redaction would not know.
+            Function::Pure(function) => {
+                function(&arguments).map_err(|cause| match self.options.world.has_given_secret() {
+                    true => error("it cannot use its arguments, which may be secret".into()),
+                    false => error(cause),
+                })
+            }
+            Function::Source => self.options.world.read(name, &arguments).map_err(error),
             Function::Env(function) => {
                 let name = arguments[0].text().map_err(error)?;
-                function((self.options.env)(name), &arguments).map_err(error)
+                function(self.options.world.env(name).map_err(error)?, &arguments).map_err(error)
             }
             Function::StopsAt(_) => Ok(arguments.pop().unwrap_or(Value::Nil)),
             Function::ExecuteTemplate => {
@@ -215,9 +222,7 @@ impl<'a> Evaluator<'a> {
                 self.template(arguments[0].text().map_err(error)?, dot)?;
                 Ok(Value::string(self.output.split_off(start)))
             }
-            Function::NotSupported(why) => {
-                Err(error(format!("this function is not supported{why}")))
-            }
+            Function::NotSupported => Err(error("this function is not supported".into())),
         }
     }
 
@@ -243,10 +248,14 @@ impl<'a> Evaluator<'a> {
 }
 
 fn field(value: &Value, name: &str, strict: bool) -> value::Result {
+    // An item of a variable is its text here, and in Nomad has that as a field.
+    if let (Value::String(_), "Value") = (value, name) {
+        return Ok(value.clone());
+    }
     let Value::Map(map) = value else {
         return value.unexpected(&format!("a map with the key {name:?}"));
     };
-    match map.entries.get(name) {
+    match map.methods.get(name).or(map.entries.get(name)) {
         Some(value) => Ok(value.clone()),
         None if strict => Err(format!("the map has no key {name:?}")),
         None => Ok(map.zero.clone()),

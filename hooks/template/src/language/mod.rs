@@ -1,5 +1,6 @@
 //! Go's `text/template` language: scanned into tokens, parsed into a tree, and evaluated.
 
+mod calls;
 mod evaluate;
 mod literal;
 mod parse;
@@ -10,6 +11,10 @@ mod tree;
 
 use std::fmt;
 
+pub use calls::Call;
+
+use crate::value::{self, Value};
+
 pub struct Options<'a> {
     /// What opens an action.
     pub open: &'a str,
@@ -17,8 +22,16 @@ pub struct Options<'a> {
     pub close: &'a str,
     /// Whether a missing map key is an error.
     pub strict: bool,
-    /// What `env` reads.
-    pub env: &'a dyn Fn(&str) -> Option<String>,
+    pub world: &'a dyn World,
+}
+
+/// What a template reads.
+pub trait World {
+    fn env(&self, name: &str) -> value::Result<Option<String>>;
+    /// Calls a function that reads something which can change. Its arguments have been counted.
+    fn read(&self, function: &str, arguments: &[Value]) -> value::Result;
+    /// Whether any value so far may be secret.
+    fn has_given_secret(&self) -> bool;
 }
 
 #[derive(Debug, PartialEq)]
@@ -40,7 +53,20 @@ impl fmt::Display for Error {
 }
 
 pub fn render(source: &str, options: &Options) -> Result<Vec<u8>, Error> {
-    let open = if options.open.is_empty() { "{{" } else { options.open };
-    let close = if options.close.is_empty() { "}}" } else { options.close };
-    evaluate::run(&parse::document(scan::tokens(source, open, close)?)?, options)
+    evaluate::run(&document(source, options.open, options.close)?, options)
+}
+
+/// Each call of a function in a template, whether or not a rendering would reach it.
+pub fn calls<'a>(source: &'a str, open: &'a str, close: &'a str) -> Result<Vec<Call<'a>>, Error> {
+    Ok(calls::of(&document(source, open, close)?))
+}
+
+fn document<'a>(
+    source: &'a str,
+    open: &'a str,
+    close: &'a str,
+) -> Result<tree::Document<'a>, Error> {
+    let open = if open.is_empty() { "{{" } else { open };
+    let close = if close.is_empty() { "}}" } else { close };
+    parse::document(scan::tokens(source, open, close)?)
 }

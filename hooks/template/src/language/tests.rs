@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{Error, Options, render};
+use super::{Error, Options, Value, World, render};
 
 const DATA: &str = r#"{"a": {"b": [1, 2.5, "<x>"], "c": null}, "big": 1000000, "ok": true}"#;
 
@@ -15,7 +15,23 @@ fn env(name: &str) -> Option<String> {
     }
 }
 
-const OPTIONS: Options = Options { open: "{{", close: "}}", strict: false, env: &env };
+struct OnlyEnv;
+
+impl World for OnlyEnv {
+    fn env(&self, name: &str) -> crate::value::Result<Option<String>> {
+        Ok(env(name))
+    }
+
+    fn read(&self, _: &str, _: &[Value]) -> crate::value::Result {
+        Err("there is nothing to read".into())
+    }
+
+    fn has_given_secret(&self) -> bool {
+        false
+    }
+}
+
+const OPTIONS: Options = Options { open: "{{", close: "}}", strict: false, world: &OnlyEnv };
 
 fn text(source: &str, options: &Options) -> Result<String, Error> {
     render(source, options).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -169,7 +185,7 @@ fn an_error_names_its_line_and_its_cause() {
         ("{{eq 1 1.0}}", "cannot compare int with float64"),
         (r#"{{index "a" -1}}"#, "out of range"),
         (r#"{{printf "%d" "a"}}"#, "%d cannot print a string"),
-        (r#"{{with nomadVar "a"}}{{.b}}{{end}}"#, "nomadVar: this function is not supported"),
+        (r#"{{with nomadVar "a"}}{{.b}}{{end}}"#, "nomadVar: there is nothing to read"),
         (r#"{{scratch.Set "a" 1}}"#, "scratch: this function is not supported"),
         ("{{sprig_list 1}}", "not supported"),
     ] {

@@ -214,6 +214,36 @@ impl agent_server::Agent for Agent {
         reply(self.write_off(&request.get_ref().id).await)
     }
 
+    async fn put_variable(&self, request: Request<PutVariableRequest>) -> Reply<Variable> {
+        let PutVariableRequest { namespace, path, items, check_index } = request.into_inner();
+        reply(
+            Agent::put_variable(&self.in_namespace(&namespace), path, secrets(items), check_index)
+                .await,
+        )
+    }
+
+    async fn get_variable(&self, request: Request<Ref>) -> Reply<Variable> {
+        let Ref { namespace, id } = request.into_inner();
+        reply(self.in_namespace(&namespace).variable(&id))
+    }
+
+    async fn list_variables(&self, request: Request<ListRequest>) -> Reply<VariableList> {
+        reply(Ok(VariableList {
+            variables: self.in_namespace(&request.get_ref().namespace).variables(),
+        }))
+    }
+
+    async fn purge_variable(&self, request: Request<PurgeVariableRequest>) -> Reply<Empty> {
+        let PurgeVariableRequest { namespace, path, check_index } = request.into_inner();
+        done(Agent::purge_variable(&self.in_namespace(&namespace), path, check_index).await)
+    }
+
+    async fn list_services(&self, request: Request<ListRequest>) -> Reply<ServiceList> {
+        reply(Ok(ServiceList {
+            services: self.in_namespace(&request.get_ref().namespace).services(),
+        }))
+    }
+
     async fn stream_events(&self, request: Request<EventsRequest>) -> Reply<Replies<Event>> {
         let EventsRequest { namespace, job_id, alloc_id } = request.into_inner();
         let events = self.in_namespace(&namespace).events_where(move |event| {

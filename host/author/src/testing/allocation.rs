@@ -54,6 +54,7 @@ impl Allocation {
             host_volumes: host_volumes.collect(),
             condition: Default::default(),
             steps: Default::default(),
+            env: placement.env(facts, config).map_err(AuthorError::Invalid)?,
         });
         let scope = Arc::new(AllocScope {
             id: id.clone(),
@@ -68,9 +69,10 @@ impl Allocation {
             live: staged.clone(),
             background: Default::default(),
         });
-        let shared = placement.env(facts, config);
+
         let tasks = scope.group().task_refs().map(|spec| {
-            let base_env = env::of_task(shared.clone()?, &spec, Some(&scope.dir), facts)?;
+            let base_env =
+                env::of_task(staged.env.clone(), spec.group(), &spec, Some(&scope.dir), facts)?;
             let (name, staged) = (spec.name.clone(), Arc::<StagedTask>::default());
             let task = TaskScope::new(&scope, spec, base_env, &services.wake_book, staged.clone());
             Ok((name, (task, staged)))
@@ -108,6 +110,7 @@ impl Allocation {
             ("/alloc".into(), dir.shared()),
             ("/local".into(), dir.task(task).local()),
             ("/secrets".into(), dir.task(task).secrets()),
+            ("/task".into(), dir.task(task).root().into()),
         ];
         roots.extend(self.scope.group().volumes.iter().filter_map(|(label, it)| {
             Some((Path::new("/volumes").join(label), host_volumes.get(&it.source)?.path.clone()))

@@ -52,6 +52,11 @@ pub async fn make(node: &Node, allocation: &Allocation, call: &Call) -> Result<S
         }
         Argument::Job => Subject::Job(allocation.draft.job.clone()),
         Argument::Node | Argument::Validation | Argument::Debt => Subject::Node,
+        Argument::Question => {
+            return Err(AuthorError::invalid(
+                "a case cannot call `query`; call the point of a hook that asks",
+            ));
+        }
         Argument::StagedVolume => {
             Subject::Staged(staged_volume(allocation, call)?.into(), allocation.scope.clone())
         }

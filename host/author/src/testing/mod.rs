@@ -138,7 +138,7 @@ async fn install_and_read(node: &Node, case: &Case, progress: impl Fn(&str)) -> 
     }
     let draft = case.job.clone().read(node.hooks.owners().owned())?;
     let remarks = check_blocks(&node.hooks, &draft).await;
-    match [remarks.errors, remarks.unserved].concat() {
+    match Vec::from_iter(remarks.errors.iter().chain(&remarks.lacks).map(ToString::to_string)) {
         errors if errors.is_empty() => Ok(draft),
         errors => Err(AuthorError::Invalid(errors.join("\n"))),
     }

@@ -9,7 +9,7 @@ use piton_runtime::{
     Condition, History, LiveAllocation, LiveTask, Outputs, PlacementFacts, Restart,
 };
 use piton_spec::config::HostVolume;
-use piton_spec::job::{Job, Vars};
+use piton_spec::job::{Job, Task, Vars};
 use piton_volumes::Steps;
 
 pub struct StagedAllocation {
@@ -18,6 +18,7 @@ pub struct StagedAllocation {
     pub host_volumes: BTreeMap<String, HostVolume>,
     pub condition: Mutex<Condition>,
     pub steps: Steps,
+    pub env: Vars,
 }
 
 impl LiveAllocation for StagedAllocation {
@@ -39,6 +40,10 @@ impl LiveAllocation for StagedAllocation {
 
     fn steps(&self) -> &Steps {
         &self.steps
+    }
+
+    fn env(&self) -> Vars {
+        self.env.clone()
     }
 }
 
@@ -63,6 +68,10 @@ impl LiveTask for StagedTask {
 
     fn hook_env(&self) -> Vars {
         self.0.lock().hook_env.clone()
+    }
+
+    fn default_env(&self, _: &Task) -> Vars {
+        Vars::new()
     }
 
     fn outputs(&self) -> Outputs {

@@ -31,7 +31,7 @@ const KEEP_IMAGES_FOR: Duration = Duration::from_hours(30 * 24);
   piton run examples/quickstart
   piton run --data-dir ./state --var version=2 data.volume.hcl web.nomad.hcl")]
 pub struct Args {
-    /// Job files, volume files, or folders of them
+    /// Files of jobs, volumes and variables, or folders of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -94,6 +94,9 @@ impl Foreground<'_> {
         let is_plugin = |draft: &JobDraft| {
             draft.job.groups.iter().flat_map(|group| &group.tasks).any(|it| it.csi_plugin.is_some())
         };
+        for variable in plan.variables {
+            self.client.clone().put_variable(variable).await?;
+        }
         let (plugins, jobs): (Vec<_>, Vec<_>) =
             self.read(plan.jobs).await?.into_iter().partition(is_plugin);
         if !Internal(self.agent).allocations().is_empty() || !self.agent.jobs().is_empty() {

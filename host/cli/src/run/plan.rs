@@ -2,16 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
+use piton_api::proto::api::PutVariableRequest;
 use piton_parser::{FileKind, JobInputs, SourceFile, declared_variables, sniff};
 
 use crate::failure::{Failure, Outcome};
 use crate::files::{self, JobFile, Variables, VolumeFile};
+use crate::var;
 
 const EXTENSIONS: [&str; 3] = ["hcl", "nomad", "json"];
 
 #[derive(Default)]
 pub struct Plan {
     pub volumes: Vec<VolumeFile>,
+    pub variables: Vec<PutVariableRequest>,
     pub jobs: Vec<JobFile>,
     /// About files in a folder that will not be used.
     pub warnings: Vec<String>,
@@ -34,6 +37,7 @@ impl Plan {
                 let file = files::read(&path)?;
                 match sniff(&file) {
                     FileKind::Volume => plan.volumes.push(VolumeFile::parse(file, namespace)?),
+                    FileKind::Variable => plan.variables.push(var::of_file(&file, namespace)?),
                     FileKind::Job => jobs.push((path, file)),
                     // The job parser says what is wrong with it.
                     _ if !is_folder => jobs.push((path, file)),

@@ -161,6 +161,10 @@ impl Entrance {
         sys::fork_into(self.unified_dir.as_ref()?.as_fd()).ok()
     }
 
+    pub fn is_unified(&self) -> bool {
+        self.unified_dir.is_some()
+    }
+
     /// Moves this process, which has one thread, into the cgroup.
     pub fn join(&self) -> io::Result<()> {
         self.members.iter().try_for_each(|mut list| list.write_all(b"0")).context("join the cgroup")

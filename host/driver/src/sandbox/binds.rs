@@ -5,14 +5,14 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use piton_os::{self as os, Context};
-use piton_spec::job::Propagation;
+use piton_spec::job::{Propagation, Tmpfs};
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags, unmount};
 
 use super::mount_point::{file_type, is_dir};
 use super::root::SYSTEM_DIRS;
-use super::tree::{NO_DEVICES, READ_ONLY, Tree};
+use super::tree::{DATA_ONLY, NO_DEVICES, NO_SETUID, READ_ONLY, Tree};
 use super::{cover, mount_point};
 use crate::{Authority, Isolation, Mount, Root, StartError};
 
@@ -48,17 +48,21 @@ impl Binds {
         if matches!(isolation.root, Root::HostSystem) {
             let is_real = |dir: &&Path| dir.symlink_metadata().is_ok_and(|dir| dir.is_dir());
             for dir in SYSTEM_DIRS.iter().map(Path::new).filter(is_real) {
-                system.push(gather(&Mount {
-                    source: dir.into(),
-                    subpath: PathBuf::new(),
-                    destination: dir.into(),
-                    read_only: true,
-                    propagation: Propagation::Private,
-                    authority: Authority::Operator,
-                })?);
+                system.push(gather(&read_only(dir, dir))?);
             }
         }
         let mut requested = isolation.mounts.iter().map(gather).collect::<Result<Vec<_>, _>>()?;
+        for tmpfs in &isolation.tmpfs {
+            requested.push(Bind::of_tmpfs(tmpfs)?);
+        }
+        // An image has them in its own root.
+        if matches!(isolation.root, Root::HostSystem) {
+            for (number, (destination, text)) in isolation.files.iter().enumerate() {
+                let source = run_dir.join(format!("file-{number}"));
+                std::fs::write(&source, text).context(format_args!("write {source:?}"))?;
+                requested.insert(0, gather(&read_only(&source, destination))?);
+            }
+        }
         requested.sort_by_key(|bind| bind.destination.components().count());
         let mut left_out: Vec<_> = isolation.hidden.iter().filter_map(|it| real_path(it)).collect();
         left_out.retain(|path| {
@@ -80,35 +84,36 @@ impl Binds {
             if path.is_dir() { cover::mask(path) } else { cover::leave_out(path) }
                 .context(format_args!("hide {path:?}"))?;
         }
-        if !self.system.is_empty() {
-            self.make_room()?;
+        // Those of the system directories come first, so that no stand-in has to copy a mount.
+        let mut stand_ins = Vec::new();
+        let is_in_system = |bind: &&Bind| {
+            self.system.iter().any(|dir| bind.destination.starts_with(&dir.destination))
+        };
+        for bind in self.requested.iter().filter(is_in_system) {
+            stand_ins.extend(bind.make_room()?);
         }
         let mut two_way = Vec::new();
         for bind in &self.requested {
+            if !two_way.iter().any(|outer| bind.destination.starts_with(outer)) {
+                stand_ins.extend(bind.make_room()?);
+            }
             let place = bind.attach(&two_way)?;
             if bind.propagation == Propagation::Bidirectional {
                 two_way.push(place);
             }
         }
-        Ok(())
+        Ok(stand_ins.iter().try_for_each(Tree::make_read_only)?)
     }
+}
 
-    /// Makes the mount points that are missing from the read-only system directories.
-    fn make_room(&self) -> io::Result<()> {
-        let mut stand_ins = Vec::new();
-        for Bind { tree, destination, .. } in &self.requested {
-            let directory = is_dir(tree)?;
-            // Any other failure comes up again when the mount is attached.
-            if let Err(error) = mount_point::create(destination, directory)
-                && error.kind() == io::ErrorKind::ReadOnlyFilesystem
-                && SYSTEM_DIRS.iter().any(|dir| destination.starts_with(dir))
-            {
-                let stand_in = cover::create_in_stand_in(destination, directory);
-                stand_ins
-                    .push(stand_in.context(format_args!("create {destination:?} in the task"))?);
-            }
-        }
-        stand_ins.iter().try_for_each(Tree::make_read_only)
+fn read_only(source: &Path, destination: &Path) -> Mount {
+    Mount {
+        source: source.into(),
+        subpath: PathBuf::new(),
+        destination: destination.into(),
+        read_only: true,
+        propagation: Propagation::Private,
+        authority: Authority::Operator,
     }
 }
 
@@ -145,6 +150,34 @@ impl Bind {
         let hidden =
             hidden.filter(|_| source != private && mount.propagation == Propagation::Private);
         Ok(Self { tree, source, destination, propagation: mount.propagation, hidden })
+    }
+
+    fn of_tmpfs(tmpfs: &Tmpfs) -> io::Result<Self> {
+        let (mode, size) = (format!("{:o}", tmpfs.mode), tmpfs.size_bytes.map(|it| it.to_string()));
+        let options: Vec<_> =
+            [("mode", &*mode)].into_iter().chain(size.as_deref().map(|it| ("size", it))).collect();
+        let mut flags = if tmpfs.allows_programs { NO_DEVICES | NO_SETUID } else { DATA_ONLY };
+        flags.set(READ_ONLY, tmpfs.read_only);
+        Ok(Self {
+            tree: Tree::new("tmpfs", &options, flags)?,
+            source: "tmpfs".into(),
+            destination: Path::new("/").join(&tmpfs.target),
+            propagation: Propagation::Private,
+            hidden: None,
+        })
+    }
+
+    /// Makes a mount point that is missing from a read-only mount, in a stand-in that is returned.
+    fn make_room(&self) -> io::Result<Option<Tree>> {
+        let (destination, directory) = (&self.destination, is_dir(&self.tree)?);
+        match mount_point::create(destination, directory) {
+            Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {
+                let stand_in = cover::create_in_stand_in(destination, directory);
+                stand_in.map(Some).context(format_args!("create {destination:?} in the task"))
+            }
+            // Any other failure comes up again when the mount is attached.
+            _ => Ok(None),
+        }
     }
 
     /// Returns where it really went. `two_way` says that of the bidirectional mounts so far.

@@ -12,7 +12,7 @@ use rustix::mount::MountAttrFlags;
 use super::mount_point::{create, is_dir, open};
 use super::tree::{DATA_ONLY, NO_DEVICES, READ_ONLY, Tree};
 
-/// Makes `path` below a read-only directory of the host's. The nearest directory that exists is
+/// Makes `path` below a read-only directory. The nearest directory that exists is
 /// replaced by a stand-in, which is returned while it is still writable.
 pub fn create_in_stand_in(path: &Path, directory: bool) -> io::Result<Tree> {
     let stand_in = stand_in(path.ancestors().find(|dir| dir.is_dir()).ok_or(Errno::NOENT)?, None)?;

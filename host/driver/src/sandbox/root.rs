@@ -1,6 +1,7 @@
 //! The bottom of a task's file system: an empty root, or an image's layers.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -11,7 +12,7 @@ use rustix::process::{chdir, chroot, fchdir};
 
 use super::mount_point;
 use super::tree::{NO_DEVICES, Tree};
-use crate::Root;
+use crate::{Isolation, Root};
 
 /// What a task on the host's system sees of it. The last two are where `resolv.conf` may lead.
 pub const SYSTEM_DIRS: [&str; 10] = [
@@ -27,8 +28,10 @@ pub const SYSTEM_DIRS: [&str; 10] = [
     "/run/systemd/resolve",
 ];
 
-/// An image shares the host's network, so it gets a copy of these.
+/// An image gets a copy of these, unless it is given others.
 const NETWORK_FILES: [&str; 2] = ["/etc/hosts", "/etc/resolv.conf"];
+
+const MOUNT_TABLE: &str = "/etc/mtab";
 
 /// The most that the kernel takes as one option's value.
 const MAX_OPTION_BYTES: usize = 255;
@@ -38,13 +41,19 @@ pub struct RootMount {
     is_image: bool,
     /// System directories that are symlinks on the host, with their targets.
     links: Vec<(&'static str, PathBuf)>,
-    files: Vec<(&'static str, Vec<u8>)>,
+    files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 impl RootMount {
-    pub fn gather(root: &Root, run_dir: &Path, ids: IdMap, privileged: bool) -> io::Result<Self> {
+    pub fn gather(
+        isolation: &Isolation,
+        run_dir: &Path,
+        ids: IdMap,
+        privileged: bool,
+    ) -> io::Result<Self> {
+        let root = &isolation.root;
         let flags = if privileged { MountAttrFlags::empty() } else { NO_DEVICES };
-        let (mut links, mut files) = (Vec::new(), Vec::new());
+        let (mut links, mut files) = (Vec::new(), BTreeMap::new());
         let tree = match root {
             Root::HostSystem => {
                 links.extend(
@@ -54,7 +63,19 @@ impl RootMount {
             }
             Root::Layers(layers) => {
                 files.extend(
-                    NETWORK_FILES.iter().filter_map(|file| Some((*file, fs::read(file).ok()?))),
+                    NETWORK_FILES
+                        .iter()
+                        .filter_map(|file| Some((file.into(), fs::read(file).ok()?))),
+                );
+                files.insert(
+                    "/etc/hostname".into(),
+                    [rustix::system::uname().nodename().to_bytes(), b"\n"].concat(),
+                );
+                files.extend(
+                    isolation
+                        .files
+                        .iter()
+                        .map(|(path, text)| (path.clone(), text.clone().into_bytes())),
                 );
                 overlay(layers, run_dir, ids, flags)?
             }
@@ -63,7 +84,7 @@ impl RootMount {
     }
 
     /// Covers the template's root. Whoever enters the namespace later lands on this one.
-    pub fn enter(&self) -> io::Result<()> {
+    pub fn enter(&self, isolation: &Isolation) -> io::Result<()> {
         self.tree.attach(mount_point::open("/".as_ref())?).context("mount the task's root")?;
         fchdir(&self.tree)?;
         chroot(".")?;
@@ -74,9 +95,19 @@ impl RootMount {
         for (path, content) in &self.files {
             // What the image has there may be a symlink, or a FIFO that would block the write.
             let _ = fs::remove_file(path);
-            mount_point::create(path.as_ref(), false)
+            mount_point::create(path, false)
                 .and_then(|_| fs::write(path, content))
-                .context(format_args!("write the task's {path}"))?;
+                .context(format_args!("write the task's {}", path.display()))?;
+        }
+        if self.is_image {
+            _ = fs::remove_file(MOUNT_TABLE);
+            _ = symlink("/proc/mounts", MOUNT_TABLE);
+        }
+        for dir in &isolation.writable {
+            // A mount of its own is not affected when the root's becomes read-only.
+            if mount_point::create(dir, true).is_ok() && isolation.read_only_root {
+                Tree::private_copy(dir, MountAttrFlags::empty())?.attach_at(dir)?;
+            }
         }
         Ok(())
     }
@@ -88,6 +119,12 @@ impl RootMount {
         }
         // The root of a task without an image ends with the run, so a write there must not succeed.
         if read_only || !self.is_image { self.tree.make_read_only() } else { Ok(()) }
+    }
+}
+
+impl AsFd for RootMount {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.tree.as_fd()
     }
 }
 

@@ -17,7 +17,7 @@ use super::user::User;
 use crate::cgroup::Entrance;
 use crate::sandbox::{self, Sandbox, Shield};
 use crate::wire::Channel;
-use crate::{Launch, Output, StartError, WindowSize, rlimit, sys};
+use crate::{Launch, Output, Privileges, StartError, WindowSize, rlimit, sys};
 
 /// The usual soft limit. Programs that use `select` break above it, and others raise it themselves.
 const OPEN_FILES: u64 = 1024;
@@ -27,7 +27,7 @@ pub struct Surroundings<'a> {
     pub ids: IdMap,
     pub cgroup: Option<Entrance>,
     pub network: Option<BorrowedFd<'a>>,
-    pub sandbox: Option<Sandbox>,
+    pub sandbox: Option<Sandbox<'a>>,
     /// `None` for a task on the host, which keeps whatever its user has.
     pub privileges: Option<Granted>,
     pub shield: &'a Result<Shield, String>,
@@ -83,6 +83,11 @@ impl Surroundings<'_> {
         if launch.has_image() {
             let found = User::in_image(wanted.unwrap_or("0"))?;
             env.entry("HOME".into()).or_insert_with(|| found.home.clone());
+            let hostname = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+            env.entry("HOSTNAME".into()).or_insert_with(hostname);
+            if launch.tty {
+                env.entry("TERM".into()).or_insert_with(|| "xterm".into());
+            }
             user = wanted.map(|_| found);
         }
         let owner = user.as_ref().filter(|_| self.ids != IdMap::Single);
@@ -121,34 +126,49 @@ impl Surroundings<'_> {
     }
 
     /// Moves into the task's cgroup and namespaces, and lets go of everything of the supervisor's.
-    fn enter(&self, stdio: &Stdio, cgroup: Option<&Entrance>, report: &Channel) -> io::Result<()> {
+    fn enter(
+        &self,
+        stdio: &Stdio,
+        cgroup: Option<&Entrance>,
+        report: &Channel,
+    ) -> Result<(), StartError> {
         if let Some(score) = self.launch.oom_score_adj {
             std::fs::write("/proc/self/oom_score_adj", score.to_string())
                 .context("set oom_score_adj")?;
         }
         // The task can see this process already, and must not reach the host through it.
-        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-        process::setsid()?;
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(io::Error::from)?;
+        process::setsid().map_err(io::Error::from)?;
         cgroup.map(Entrance::join).transpose()?;
         self.network.map(sandbox::join_network).transpose()?;
         self.sandbox.as_ref().map(Sandbox::enter).transpose()?;
+        let is_confined = self
+            .launch
+            .isolation
+            .as_ref()
+            .is_some_and(|it| !matches!(it.privileges, Privileges::Full));
+        // As in Docker. Programs find a version 1 cgroup by its mount alone.
+        if is_confined && self.cgroup.as_ref().is_some_and(Entrance::is_unified) {
+            sandbox::hide_outer_cgroups()?;
+        }
         if let Stdio::Files(files) = stdio {
             redirect(files.each_ref())?;
         }
         let Rlimit { maximum, .. } = process::getrlimit(Resource::Nofile);
         let current = Some(maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
-        process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
+        process::setrlimit(Resource::Nofile, Rlimit { current, maximum })
+            .map_err(io::Error::from)?;
         let kept: Vec<_> = self.shield.iter().map(AsFd::as_fd).chain([report.as_fd()]).collect();
         // Otherwise a program's path that starts with /proc/self/fd could lead out of the sandbox.
         // SAFETY: this process executes a program or exits, and drops nothing of the supervisor's.
-        unsafe { sys::close_all_but(&kept) }
+        Ok(unsafe { sys::close_all_but(&kept) }?)
     }
 }
 
 /// Sets the variables that say who the task is, unless it has them.
 fn introduce(user: &User, env: &mut Vars) {
-    for (name, value) in [("HOME", &user.home), ("USER", &user.name), ("LOGNAME", &user.name)] {
-        env.entry(name.into()).or_insert_with(|| value.clone());
+    for (name, value) in user.variables() {
+        env.entry(name).or_insert(value);
     }
 }
 

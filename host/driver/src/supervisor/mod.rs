@@ -25,11 +25,13 @@ pub use user::User;
 use super::cgroup::Cgroup;
 use super::procfs::{self, ProcessId};
 use super::record::{Begun, Outcome, Prepared, Record, Started};
-use super::sandbox::{Inherited, Sandbox};
+use super::sandbox::{Inherited, Plan, Sandbox};
 use super::sys::{self, Signals, Title};
 use super::title::{GUARD_NAME, SUPERVISOR_NAME, title_of};
 use super::wire::{Channel, PROTOCOL, Reply};
-use super::{Exit, Launch, StartError, Usage};
+use super::{Exit, Launch, Processes, StartError, Usage, WindowSize};
+
+const TERMINAL: WindowSize = WindowSize { rows: 24, cols: 80 };
 
 /// What the agent hands to a new supervisor.
 #[derive(Serialize, Deserialize)]
@@ -82,7 +84,7 @@ fn begin(record: &Record, mut file: File, inherited: &Inherited) -> io::Result<(
 
     process::setsid()?;
     sys::reap_automatically(false);
-    if order.launch.isolation.is_none() {
+    if order.launch.isolation.as_ref().is_none_or(|it| it.processes == Processes::Host) {
         leave_guard_behind(inherited.title, &run_dir).context("create the task's supervisor")?;
     }
     inherited.title.set(SUPERVISOR_NAME, &run_dir);
@@ -124,7 +126,18 @@ fn supervise(
         .map(|path| File::open(path).context(format_args!("open the network namespace {path:?}")));
     let network = network.transpose()?;
     let network = network.as_ref().map(AsFd::as_fd);
-    let sandbox = Sandbox::begin(launch, network, inherited)?;
+    let limits = cgroup.as_ref().zip(launch.limits.as_ref());
+    let entrance = limits.map(|(cgroup, limits)| cgroup.create(limits)).transpose()?;
+    let cgroup = limits.map(|(cgroup, _)| cgroup);
+    let plan = launch.isolation.as_ref().map(|isolation| Plan {
+        launch,
+        isolation,
+        network,
+        cgroup,
+        inherited,
+    });
+    let mut sandbox = plan.map(Sandbox::begin).transpose()?;
+
     // Init builds the mounts meanwhile.
     let privileges = launch.isolation.as_ref().map(capabilities::Granted::new).transpose()?;
     let [stdout, stderr] = output::open(&launch.output, &mut server.output)?;
@@ -133,21 +146,28 @@ fn supervise(
         true => sys::pipe().map(|(reader, writer)| (reader, Some(writer)))?,
         false => (output::null()?, None),
     };
-    let stdio = [stdin, stdout, stderr];
-    let limits = cgroup.as_ref().zip(launch.limits.as_ref());
-    let cgroup = limits.map(|(cgroup, limits)| cgroup.create(limits)).transpose()?;
-    let sandbox = sandbox.map(Sandbox::finish).transpose()?;
-    let init = sandbox.as_ref().map(|sandbox| ProcessId::of(sandbox.init));
+    let stdio =
+        if launch.tty { Stdio::Terminal(TERMINAL) } else { Stdio::Files([stdin, stdout, stderr]) };
+    sandbox.iter_mut().filter(|it| it.init.is_some()).try_for_each(Sandbox::finish)?;
+    let init = sandbox.as_ref().and_then(|sandbox| sandbox.init).map(ProcessId::of);
     let Inherited { ids, shield, .. } = inherited;
-    let surroundings =
-        Surroundings { launch, ids: *ids, cgroup, network, sandbox, privileges, shield };
+    let mut surroundings =
+        Surroundings { launch, ids: *ids, cgroup: entrance, network, sandbox, privileges, shield };
 
     let (report, theirs) = Channel::pair()?;
-    let task = surroundings.spawn(&launch.program, &launch.argv, Stdio::Files(stdio), &theirs)?;
+    let task = surroundings.spawn(&launch.program, &launch.argv, stdio, &theirs)?;
     drop(theirs);
     let started =
         Started { task: ProcessId::of(task), init, at: SystemTime::now(), protocol: PROTOCOL };
-    report.receive_report()?;
+    while let Some(mut fds) = report.receive_report()? {
+        server
+            .output
+            .first_mut()
+            .zip(fds.pop())
+            .into_iter()
+            .for_each(|(pump, terminal)| pump.read_from(terminal));
+    }
+    surroundings.sandbox.iter_mut().filter(|it| it.init.is_none()).try_for_each(Sandbox::finish)?;
     // The task runs now, so nothing may be reported as a failure to start any more.
     let _ = record.write(&started);
     let status = server.serve(task, &started, &surroundings);

@@ -77,6 +77,11 @@ fn append_to(path: &Path) -> io::Result<OwnedFd> {
 }
 
 impl Pump {
+    /// Copies from a terminal in place of its pipe.
+    pub fn read_from(&mut self, terminal: OwnedFd) {
+        self.pipe = Some(terminal);
+    }
+
     /// What to wait on, unless the stream has ended or the task must wait for its reader.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         self.pipe.as_ref().filter(|_| !self.log.awaits_reader()).map(AsFd::as_fd)

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use piton_os::IdMap;
+use piton_spec::job::Vars;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
@@ -23,7 +24,7 @@ pub struct User {
     /// Its number, if it has no entry.
     pub name: String,
     pub uid: Uid,
-    gid: Gid,
+    pub gid: Gid,
     groups: Vec<Gid>,
     pub home: String,
 }
@@ -79,6 +80,12 @@ impl User {
             groups,
             home: home.into(),
         })
+    }
+
+    /// Those that say who a process is.
+    pub fn variables(&self) -> Vars {
+        let pairs = [("HOME", &self.home), ("USER", &self.name), ("LOGNAME", &self.name)];
+        pairs.into_iter().map(|(name, value)| (name.into(), value.clone())).collect()
     }
 
     pub fn is_root(&self) -> bool {

@@ -97,7 +97,7 @@ fn a_version_2_cgroup_holds_its_task_even_without_controllers() {
             let bench = Bench::new();
             let layout = Layout(Cgroup::V2 { dir: unified.point, controllers: Vec::new() });
             assert!(bench.driver.cgroups.set(Ok(layout)).is_ok());
-            let launch = bench.isolated("grep ^0::.*/piton/ /proc/self/cgroup", Vec::new());
+            let launch = bench.isolated("grep -x 0::/ /proc/self/cgroup && grep -x $$ /sys/fs/cgroup/cgroup.procs && test $(wc -l < /sys/fs/cgroup/cgroup.procs) -lt 5", Vec::new());
             bench.output_of(Launch { limits: Some(limits(64)), ..launch }).await;
             assert_cgroup_catches_orphans(&bench).await;
         }

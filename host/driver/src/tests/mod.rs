@@ -69,6 +69,7 @@ impl Bench {
             rlimits: Default::default(),
             oom_score_adj: None,
             interactive: false,
+            tty: false,
             output: Output::Rotated {
                 dir: self.dir.join("logs"),
                 name: number,
@@ -89,6 +90,7 @@ impl Bench {
             privileges,
             data_dir: self.dir.clone(),
             hidden: Vec::new(),
+            ..Isolation::default()
         };
         Launch { isolation: Some(isolation), ..self.raw(script) }
     }

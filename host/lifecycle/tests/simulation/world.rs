@@ -169,6 +169,7 @@ impl World {
             claims: Arc::new(LocalClaims),
             clock: clock::now,
             boot_epoch: self.boots.to_string(),
+            is_offline: false,
             other_placer: None,
         };
         let assemble = Node::assemble(parts, Saved::take(&mut contents).unwrap());

@@ -2,7 +2,7 @@
 
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body, Structure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::eval::Evaluator;
 use super::{Content, Item, MAX_LABELS, position, value};
@@ -10,6 +10,7 @@ use crate::error::{Problem, Result, one_of, quoted, refuse};
 
 /// What a block counts for in the budget, with the task or group that it may become.
 const BLOCK_BYTES: usize = 1024;
+const MAX_FAILURES: usize = 1000;
 
 impl Evaluator<'_> {
     pub fn body(&mut self, body: &Body) -> Result<Vec<Item>> {
@@ -19,7 +20,8 @@ impl Evaluator<'_> {
             match structure {
                 Structure::Attribute(attribute) => {
                     self.budget.spend(at, size_of::<Item>() + attribute.key.len())?;
-                    let value = self.eval(&attribute.value)?;
+                    let value =
+                        self.eval(&attribute.value).or_else(|problem| self.go_on(at, problem))?;
                     items.push(Item::attribute(attribute.key.as_str(), at, value));
                 }
                 Structure::Block(block) if block.has_ident("dynamic") => {
@@ -29,6 +31,18 @@ impl Evaluator<'_> {
             }
         }
         Ok(items)
+    }
+
+    /// Leaves a job's setting without a value, so that the rest of the file is still checked.
+    fn go_on(&mut self, at: usize, problem: Problem) -> Result<Value> {
+        if !self.keeps_references
+            || self.budget.spend(at, 1).is_err()
+            || self.failures.len() >= MAX_FAILURES
+        {
+            return Err(problem);
+        }
+        self.failures.push((at, problem));
+        Ok(Value::Null)
     }
 
     pub fn block(&mut self, block: &Block) -> Result<Item> {

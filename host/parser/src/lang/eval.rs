@@ -10,7 +10,7 @@ use super::budget::{Budget, NODE_BYTES};
 use super::parts::PART_KEY;
 use super::value::{self, Mismatch, Object};
 use super::{Files, position};
-use crate::error::{Problem, Result, quoted, refuse};
+use crate::error::{Problem, Result, refuse};
 
 /// How deeply evaluation may recurse, through locals that refer to other locals.
 const MAX_DEPTH: usize = 512;
@@ -18,6 +18,8 @@ const MAX_DEPTH: usize = 512;
 /// Evaluates the expressions of one file.
 pub struct Evaluator<'a> {
     pub files: Files<'a>,
+    /// Each setting of a job whose expression failed, by the setting's place.
+    pub failures: Vec<(usize, Problem)>,
     /// Whether a name that nothing defines is left as `${name}`, for when the task starts.
     pub(super) keeps_references: bool,
     pub(super) variables: BTreeMap<String, Variable>,
@@ -48,6 +50,7 @@ impl<'a> Evaluator<'a> {
     pub(super) fn constant() -> Self {
         Self {
             files: Files::default(),
+            failures: Vec::new(),
             keeps_references: false,
             variables: BTreeMap::new(),
             locals: BTreeMap::new(),
@@ -123,14 +126,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn join_part(&mut self, part: &Expression, whole: &mut Object) -> Result<()> {
-        let at = position(part);
-        let Value::Object(items) = self.term(part, at)? else { return Ok(()) };
-        for (key, item) in items {
-            if whole.contains_key(&key) {
-                let key = quoted(&key);
-                refuse!(at, "the key {key} is set twice", "remove one of them");
-            }
-            whole.insert(key, item);
+        if let Value::Object(items) = self.term(part, position(part))? {
+            whole.extend(items);
         }
         Ok(())
     }

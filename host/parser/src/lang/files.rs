@@ -47,6 +47,28 @@ impl Files<'_> {
         Ok(exists)
     }
 
+    /// `abspath()` or `pathexpand()`. The answer is recorded like a file, since it depends on the
+    /// machine that the job is submitted from.
+    pub(super) fn whole_path(&mut self, function: &str, path: &str) -> Result<String, String> {
+        let given = self.given.ok_or("only a job file can use this function")?;
+        let call = format!("\0{function} {path}");
+        let in_home =
+            path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        let whole = match (given.get(&call), function, in_home) {
+            (Some(whole), ..) => return Ok(self.used.entry(call).or_insert(whole.clone()).clone()),
+            (_, "pathexpand", None) => return Ok(path.into()),
+            _ if self.base_dir.is_none() && !path.starts_with('/') => None,
+            (_, "pathexpand", Some(rest)) => {
+                std::env::home_dir().map(|home| home.join(rest.trim_start_matches('/')))
+            }
+            _ => std::path::absolute(self.on_disk(path).unwrap_or(path.into())).ok(),
+        };
+        let whole = whole.ok_or("the path was not sent along with the job")?;
+        let whole = whole.components().collect::<PathBuf>().display().to_string();
+        self.used.insert(call, whole.clone());
+        Ok(whole)
+    }
+
     fn on_disk(&self, path: &str) -> Option<PathBuf> {
         self.base_dir.map(|dir| dir.join(path))
     }

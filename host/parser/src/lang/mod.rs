@@ -53,6 +53,12 @@ impl Item {
         Self { name: name.into(), labels: Vec::new(), at, content: Content::Value(value) }
     }
 
+    /// Whether it, or anything inside it, starts at one of these places.
+    pub fn holds_any(&self, places: &std::collections::BTreeSet<usize>) -> bool {
+        places.contains(&self.at)
+            || matches!(&self.content, Content::Body(items) if items.iter().any(|it| it.holds_any(places)))
+    }
+
     /// One item for each map, if it is a list of maps and so stands for several blocks.
     pub fn spread(self) -> Vec<Self> {
         match self.content {

@@ -1,5 +1,8 @@
-//! Cuts a long object into parts before it is parsed, since `hcl-edit` compares each of an object's
-//! keys with all the others. The evaluator joins the parts again. No line moves.
+//! Cuts an object into parts before it is parsed, since `hcl-edit` compares each of an object's keys
+//! with all the others, and refuses one that is repeated. The evaluator joins the parts again, and
+//! the last value of a key wins. No line moves.
+
+use std::collections::BTreeSet;
 
 /// Begins the key under which a part is nested.
 pub const PART_KEY: &str = "piton__part_";
@@ -15,8 +18,12 @@ enum Within {
 
 pub fn split_long_objects(text: &str) -> String {
     let mut insertions = Vec::new();
-    for (items, end) in objects(text).into_iter().filter(|it| it.0.len() > ITEMS_PER_PART) {
-        for (number, at) in items.into_iter().step_by(ITEMS_PER_PART).enumerate() {
+    for (items, end) in objects(text) {
+        let starts = part_starts(text, &items, end);
+        if starts.len() < 2 {
+            continue;
+        }
+        for (number, at) in starts.into_iter().enumerate() {
             let close = if number > 0 { "}," } else { "" };
             insertions.push((at, format!("{close}{PART_KEY}{number}={{")));
         }
@@ -29,6 +36,21 @@ pub fn split_long_objects(text: &str) -> String {
         done = *at;
     }
     split + &text[done..]
+}
+
+/// A part ends when it is full, or before a key that it has already.
+fn part_starts(text: &str, items: &[usize], end: usize) -> Vec<usize> {
+    let (mut starts, mut keys) = (Vec::from_iter(items.first().copied()), BTreeSet::new());
+    for (at, next) in items.iter().zip(items.iter().skip(1).chain([&end])) {
+        let key =
+            text[*at..*next].split(['=', ':']).next().unwrap_or_default().trim().trim_matches('"');
+        if keys.len() == ITEMS_PER_PART || keys.contains(key) {
+            starts.push(*at);
+            keys.clear();
+        }
+        keys.insert(key);
+    }
+    starts
 }
 
 /// The offsets of each object's items and of its closing brace.

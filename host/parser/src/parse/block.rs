@@ -1,21 +1,23 @@
 //! Reads a block setting by setting, and refuses whatever nobody asked for.
+//!
+//! Reading goes on after a problem, so that one run reports them all: a bad value counts as unset,
+//! and an inner block that cannot be read is left out.
 
 use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use piton_spec::blocks::BlockKind;
 use serde_json::Value;
 
 use super::convert::{FromValue, Invalid};
-use crate::error::{FileError, Problem, Result, quoted, refuse, suggest, typo_distance};
+use super::tally::Tally;
+use crate::error::{
+    FileError, MAX_PROBLEMS, Problem, Result, quoted, refuse, suggest, typo_distance,
+};
 use crate::lang::{Content, Item, loose};
 use crate::{Parsed, SourceFile};
-
-/// A `dynamic` block could otherwise bury the reader in them.
-pub const MAX_WARNINGS: usize = 100;
 
 /// The items of one block that have not been read yet.
 pub struct Block<'w> {
@@ -26,49 +28,9 @@ pub struct Block<'w> {
     items: Vec<Item>,
     /// Each name that was asked for, and where it was found.
     asked: Vec<(Cow<'static, str>, Option<usize>)>,
+    /// Set once something in it could not be read. What seems wrong after that may only follow.
+    is_damaged: Cell<bool>,
     pub tally: &'w Tally,
-}
-
-/// Which blocks are kept for hooks. Any other unknown block is an error.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Owned {
-    Only(Vec<BlockKind>),
-    /// For a first look at a job, before its hooks are known.
-    All,
-}
-
-impl Owned {
-    fn levels_of(&self, name: &str) -> Vec<String> {
-        let Self::Only(kinds) = self else { return Vec::new() };
-        let levels = kinds.iter().filter(|kind| kind.name == name).map(|kind| kind.level);
-        BTreeSet::from_iter(levels).iter().map(ToString::to_string).collect()
-    }
-}
-
-impl Default for Owned {
-    fn default() -> Self {
-        Self::Only(Vec::new())
-    }
-}
-
-/// What the blocks of one file add up to.
-#[derive(Default)]
-pub struct Tally {
-    warnings: RefCell<Vec<Problem>>,
-    pub patterns: Cell<usize>,
-    owned: Owned,
-    /// The owned blocks that were found.
-    pub written: RefCell<Vec<Item>>,
-}
-
-impl Tally {
-    pub fn keeping(owned: Owned) -> Self {
-        Self { owned, ..Self::default() }
-    }
-
-    pub fn owned(&self) -> &Owned {
-        &self.owned
-    }
 }
 
 /// Reads the top level of a file.
@@ -77,29 +39,58 @@ pub fn read_file<T>(
     items: Vec<Item>,
     read: impl FnOnce(&mut Block) -> Result<T>,
 ) -> Result<Parsed<T>, FileError> {
-    read_items(file, items, &Tally::default(), read).map_err(|problem| file.error(problem))
+    let tally = Tally::default();
+    let value = read_items(items, &tally, read);
+    let (problems, warnings) = tally.into_remarks(file);
+    FileError::check(problems)?;
+    Ok(Parsed { value: value.ok_or_else(|| unreadable(file))?, warnings })
 }
 
+/// The problems are left in `tally`. There is at least one if this gives nothing.
 pub fn read_items<T>(
-    file: &SourceFile,
     items: Vec<Item>,
     tally: &Tally,
     read: impl FnOnce(&mut Block) -> Result<T>,
-) -> Result<Parsed<T>> {
-    let (what, labels, asked) = ("the file".into(), Vec::new(), Vec::new());
-    let top = Block { at: 0, what, labels, items, asked, tally };
-    let value = top.read(read)?;
-    let mut warnings = tally.warnings.take();
-    warnings.sort_by_key(|warning| warning.at);
-    let warnings = warnings.into_iter().map(|warning| file.locate(warning).to_string()).collect();
-    Ok(Parsed { value, warnings })
+) -> Option<T> {
+    Block::new("the file", 0, Vec::new(), items, tally).read(read)
 }
 
-impl Block<'_> {
-    fn read<T>(mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let value = read(&mut self)?;
-        self.finish()?;
-        Ok(value)
+pub fn unreadable(file: &SourceFile) -> FileError {
+    FileError::whole(&file.name, "the file could not be read", "please report this as a bug")
+}
+
+impl<'w> Block<'w> {
+    fn new(what: &str, at: usize, labels: Vec<String>, items: Vec<Item>, tally: &'w Tally) -> Self {
+        let is_damaged = items.iter().any(|item| tally.unevaluated.contains(&item.at)).into();
+        let (what, asked) = (what.into(), Vec::new());
+        Self { at, what, labels, items, asked, is_damaged, tally }
+    }
+
+    fn read<T>(mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
+        let outcome = read(&mut self).and_then(|value| self.finish().map(|()| value));
+        if outcome.is_err() {
+            self.tally.leave_out(&self.what);
+        }
+        outcome.map_err(|problem| self.object(problem)).ok()
+    }
+
+    /// Reports what a check across settings has found, unless an earlier problem may be its cause.
+    pub fn object(&self, problem: Problem) {
+        if !self.is_damaged.get() {
+            self.tally.report(problem);
+        }
+    }
+
+    /// Reports why something could not be read, and goes on without it.
+    pub fn or_report<T>(&self, outcome: Result<T>) -> Option<T> {
+        self.is_damaged.set(self.is_damaged.get() || outcome.is_err());
+        outcome.map_err(|problem| self.tally.report(problem)).ok()
+    }
+
+    fn read_inner<T>(&self, inner: Self, read: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
+        let value = inner.read(read);
+        self.is_damaged.set(self.is_damaged.get() || value.is_none());
+        value
     }
 
     pub fn take(&mut self, name: impl Into<Cow<'static, str>>) -> Vec<Item> {
@@ -113,6 +104,11 @@ impl Block<'_> {
     pub fn take_blocks(&mut self, is_wanted: impl Fn(&str) -> bool) -> Vec<Item> {
         let is_block = |item: &Item| matches!(item.content, Content::Body(_));
         self.items.extract_if(.., |item| is_block(item) && is_wanted(&item.name)).collect()
+    }
+
+    pub fn is_list_of_texts(&self, name: &str) -> bool {
+        let mut named = self.items.iter().filter(|item| item.name == name);
+        named.any(|item| matches!(&item.content, Content::Value(Value::Array(list)) if list.iter().any(Value::is_string)))
     }
 
     pub fn take_one(&mut self, name: &'static str) -> Result<Option<Item>> {
@@ -143,7 +139,8 @@ impl Block<'_> {
     }
 
     pub fn get<T: FromValue>(&mut self, name: &'static str) -> Result<Option<T>> {
-        self.take_one(name)?.map(convert).transpose()
+        let value = self.take_one(name).and_then(|item| item.map(convert).transpose());
+        Ok(self.or_report(value).flatten())
     }
 
     pub fn or_default<T: FromValue + Default>(&mut self, name: &'static str) -> Result<T> {
@@ -170,10 +167,15 @@ impl Block<'_> {
     {
         let Some(number) = self.get::<i64>(name)? else { return Ok(None) };
         let (min, max) = (range.start(), range.end());
-        match T::try_from(number) {
-            Ok(number) if range.contains(&number) => Ok(Some(number)),
-            _ => refuse!(self.place(name), "`{name}` is out of range", "use {min} to {max}"),
-        }
+        let within = T::try_from(number).ok().filter(|number| range.contains(number));
+        let out_of_range = || {
+            Problem::new(
+                self.place(name),
+                format!("`{name}` is out of range"),
+                format!("use {min} to {max}"),
+            )
+        };
+        Ok(self.or_report(within.ok_or_else(out_of_range)))
     }
 
     /// The error for something required. A misspelling of it is the likelier mistake.
@@ -190,7 +192,9 @@ impl Block<'_> {
         name: &'static str,
         mut read: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<Vec<T>> {
-        self.children(name)?.into_iter().map(|block| block.read(&mut read)).collect()
+        let blocks = self.children(name);
+        let blocks = self.or_report(blocks).unwrap_or_default();
+        Ok(blocks.into_iter().filter_map(|block| self.read_inner(block, &mut read)).collect())
     }
 
     pub fn one<T>(
@@ -198,8 +202,8 @@ impl Block<'_> {
         name: &'static str,
         read: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Option<T>> {
-        let block = only_one(name, self.children(name)?, |block| block.at)?;
-        block.map(|block| block.read(read)).transpose()
+        let block = self.children(name).and_then(|all| only_one(name, all, |block| block.at));
+        Ok(self.or_report(block).flatten().and_then(|block| self.read_inner(block, read)))
     }
 
     /// Reads each labelled block of this name, in order. No two may share a label.
@@ -236,14 +240,8 @@ impl Block<'_> {
                 }
                 Content::Value(value) => vec![as_items(value)?],
             };
-            children.extend(bodies.into_iter().map(|items| Self {
-                at,
-                what: name.into(),
-                labels: labels.clone(),
-                items,
-                asked: Vec::new(),
-                tally: self.tally,
-            }));
+            let block = |items| Self::new(name, at, labels.clone(), items, self.tally);
+            children.extend(bodies.into_iter().map(block));
         }
         Ok(children)
     }
@@ -255,7 +253,8 @@ impl Block<'_> {
             for item in std::mem::take(&mut block.items) {
                 let (key, at) = (item.name.clone(), item.at);
                 if item.content != Content::Value(Value::Null)
-                    && map.insert(key.clone(), convert(item)?).is_some()
+                    && let Some(value) = block.or_report(convert(item))
+                    && map.insert(key.clone(), value).is_some()
                 {
                     let key = quoted(&key);
                     refuse!(at, "`{name}` sets {key} twice", "remove one of them");
@@ -272,11 +271,7 @@ impl Block<'_> {
     }
 
     pub fn warn(&self, at: usize, cause: impl Into<String>, why: impl Into<String>) {
-        let (warning, mut warnings) =
-            (Problem::new(at, cause, why), self.tally.warnings.borrow_mut());
-        if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
+        self.tally.warn(Problem::new(at, cause, why));
     }
 
     /// Warns about each of these, which are valid in Nomad and safe to do without.
@@ -293,7 +288,7 @@ impl Block<'_> {
         for name in names {
             let is_off = |item: &Item| item.content == Content::Value(false.into());
             if let Some(item) = self.take(*name).iter().find(|item| !is_off(item)) {
-                return Err(Problem::unsupported(item.at, format!("`{name}`"), fix));
+                self.tally.report(Problem::unsupported(item.at, format!("`{name}`"), fix));
             }
         }
         Ok(())
@@ -301,38 +296,46 @@ impl Block<'_> {
 
     /// Refuses a setting unless it has one of the values that describe what Piton does anyway.
     pub fn only_as(&mut self, name: &'static str, allowed: &[&str], fix: &str) -> Result<()> {
-        match self.get::<String>(name)? {
-            Some(value) if !value.is_empty() && !allowed.contains(&value.as_str()) => {
-                let what = format!("`{name} = {}`", quoted(&value));
-                Err(Problem::unsupported(self.place(name), what, fix))
-            }
-            _ => Ok(()),
+        if let Some(value) = self.get::<String>(name)?
+            && !value.is_empty()
+            && !allowed.contains(&value.as_str())
+        {
+            let what = format!("`{name} = {}`", quoted(&value));
+            self.tally.report(Problem::unsupported(self.place(name), what, fix));
         }
+        Ok(())
     }
 
     /// Refuses what is left. It runs by itself at the end; call it sooner, before checks across
     /// settings, so that a misspelling is reported in place of its consequence.
-    pub fn finish(&self) -> Result<()> {
+    pub fn finish(&mut self) -> Result<()> {
         self.check_all_but(None)
     }
 
     /// Like [`finish`](Self::finish), when the blocks of one name are still to be read.
-    pub fn check_all_but(&self, last: Option<&str>) -> Result<()> {
+    pub fn check_all_but(&mut self, last: Option<&str>) -> Result<()> {
         if !self.labels.is_empty() {
             let what = &self.what;
             refuse!(self.at, "a {what} block takes no name", "write `{what} {{ … }}`");
         }
-        self.items.iter().find(|item| Some(&*item.name) != last).map_or(Ok(()), |item| {
+        let unknown: Vec<_> = self.items.extract_if(.., |item| Some(&*item.name) != last).collect();
+        for item in unknown.iter().take(MAX_PROBLEMS) {
             let known = self.asked.iter().map(|(name, _)| &**name).chain(last);
-            let levels = self.tally.owned().levels_of(&item.name);
+            let levels = self.tally.owned.levels_of(&item.name);
             let fix = match levels.is_empty() {
                 true => {
                     suggest(&item.name, known, "remove it, or move it to the block it belongs in")
                 }
                 false => format!("move it into a {} block", levels.join(" or ")),
             };
-            Err(self.unknown(item, fix))
-        })
+            self.or_report::<()>(Err(self.unknown(item, fix)));
+            if let Some((meant, _)) =
+                self.asked.iter().find(|(name, _)| typo_distance(&item.name, name).is_some())
+            {
+                self.tally.leave_out(meant);
+            }
+        }
+        Ok(())
     }
 
     fn unknown(&self, item: &Item, fix: String) -> Problem {

@@ -5,17 +5,17 @@ use crate::error::{Problem, Result};
 
 pub const ONE_NODE: &str = "there is only one node to choose from";
 pub const NO_ROLLOUT: &str = "a changed job replaces its allocations at once";
-pub const NO_VAULT: &str = "remove it, and fetch secrets with the `secrets` hook";
+pub const NO_SECRET_BLOCK: &str = "remove it, and read the secret in a template";
 
-/// The blocks for a cluster's scheduler and service discovery, which groups and tasks both take.
+/// The blocks for a cluster's scheduler and Consul, which groups and tasks both take.
 pub fn blocks(block: &mut Block) -> Result<()> {
     block.ignore(&["affinity"], ONE_NODE);
     block.ignore(&["scaling"], "there is no autoscaler");
-    block.ignore(&["consul"], "Consul is not used, and tasks get no token for it");
-    block.each("service", |service| {
-        service.unsupported(&["connect"], "remove it, and reach services by their host ports")?;
-        service.rest();
-        service.warn(service.at, "`service` is ignored", "nothing is registered or health-checked");
+    block.one("consul", |block| {
+        for name in ["namespace", "partition", "cluster"] {
+            block.only_as(name, &["default"], "remove it; the agent's config names one Consul")?;
+        }
+        block.warn(block.at, "`consul` is ignored", "tasks get no token for Consul");
         Ok(())
     })?;
     Ok(())

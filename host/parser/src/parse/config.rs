@@ -3,12 +3,13 @@
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use piton_spec::config::{Config, HostVolume, ImageConfig, NodeConfig, TaskPolicy};
+use piton_spec::config::{CniConfig, Config, HostVolume, ImageConfig, NodeConfig, TaskPolicy};
 use piton_spec::hook::GrantSyntax;
 use piton_spec::id::VolumeId;
+use piton_spec::interfaces::HostNetwork;
 
 use super::block::{Block, read_file};
-use super::checked::{path, period, size};
+use super::checked::{path, period, resolve, size};
 use super::convert::Strings;
 use super::hook;
 use crate::error::{FileError, Result, refuse};
@@ -63,6 +64,10 @@ fn config(block: &mut Block, base_dir: &Path, grants: &[GrantSyntax]) -> Result<
         block.set("keep_for", &mut gc.keep_for)
     })?;
     block.one("images", |block| images(block, image_config, base_dir))?;
+    block.one("cni", |block| cni(block, &mut config.cni, base_dir))?;
+    config
+        .host_networks
+        .extend(block.labelled("host_network", |name, block| Ok((name, host_network(block)?)))?);
     config.host_volumes.extend(block.labelled("host_volume", |name: VolumeId, block| {
         let path = path(block, "path", base_dir)?;
         let path = path.ok_or_else(|| block.missing("path", "add `path = \"/…\"`"))?;
@@ -78,7 +83,7 @@ fn node(block: &mut Block, node: &mut NodeConfig) -> Result<()> {
     block.set("class", &mut node.class)?;
     block.set("pool", &mut node.pool)?;
     node.meta = block.map("meta")?;
-    block.set("address", &mut node.address)?;
+    node.address = block.get("address")?;
     if let Some(text) = block.get::<String>("dynamic_ports")? {
         let Some(ports) = port_range(&text) else {
             let at = block.place("dynamic_ports");
@@ -91,6 +96,26 @@ fn node(block: &mut Block, node: &mut NodeConfig) -> Result<()> {
         node.dynamic_ports = ports;
     }
     Ok(())
+}
+
+fn cni(block: &mut Block, cni: &mut CniConfig, base_dir: &Path) -> Result<()> {
+    if let Some(Strings(texts)) = block.get("path")? {
+        let dirs = texts.iter().flat_map(|text| text.split(':'));
+        cni.path = dirs.map(|dir| resolve(dir, base_dir, block, "path")).collect::<Result<_>>()?;
+    }
+    if let Some(dir) = path(block, "config_dir", base_dir)? {
+        cni.config_dir = dir;
+    }
+    Ok(())
+}
+
+fn host_network(block: &mut Block) -> Result<HostNetwork> {
+    let network = HostNetwork { interface: block.get("interface")?, cidr: block.get("cidr")? };
+    block.finish()?;
+    if network.interface.is_none() && network.cidr.is_none() {
+        return Err(block.missing("cidr", "add `cidr = \"10.0.0.0/8\"`, or `interface = \"NAME\"`"));
+    }
+    Ok(network)
 }
 
 fn task_policy(block: &mut Block, tasks: &mut TaskPolicy) -> Result<()> {

@@ -3,60 +3,44 @@
 use std::time::Duration;
 
 use piton_spec::archive::Format;
-use piton_spec::job::{Bind, Container, DEFAULT_CPU_PERIOD, Device, Propagation, RegistryAuth};
+use piton_spec::job::{Container, DEFAULT_CPU_PERIOD, Device, DriverKind, RegistryAuth, Vars};
+use piton_spec::network::{ContainerNetwork, NetworkMode};
+use piton_spec::rlimit::{Rlimit, Rlimits};
 
 use super::block::Block;
 use super::checked::{MAX_MB, destination, period};
+use super::container_mounts::{self, DockerSize};
 use super::convert::Strings;
-use super::mounts::NO_SELINUX;
-use super::network::{HOST_NETWORK, Network};
-use crate::error::{Problem, Result, quoted, refuse};
+use super::network::{TaskPorts, dns};
+use crate::error::{Problem, Result, object, one_of, quoted};
 
-const NETWORK_SETTINGS: &[&str] = &[
-    "port_map",
-    "hostname",
-    "extra_hosts",
-    "dns_servers",
-    "dns_search_domains",
-    "dns_options",
-    "network_aliases",
-    "ipv4_address",
-    "ipv6_address",
-    "mac_address",
-    "static_ips",
-    "static_mac",
-];
-
+const OF_DOCKER_NETWORKS: &[&str] =
+    &["network_aliases", "ipv4_address", "ipv6_address", "mac_address", "static_ips", "static_mac"];
 const OTHER_SETTINGS: &[&str] = &[
     "apparmor_profile",
     "arch",
-    "cgroupns",
     "cpuset_cpus",
     "group_add",
     "init_path",
     "isolation",
     "load",
     "os",
-    "runtime",
     "selinux_opts",
-    "shm_size",
     "socket",
     "storage_opt",
-    "sysctl",
-    "tmpfs",
-    "tty",
-    "ulimit",
-    "userns",
-    "userns_mode",
     "uts_mode",
     "variant",
-    "volume_driver",
 ];
+const USE_CNI: &str = "put the group in a CNI network, with `mode = \"cni/NAME\"`";
 
-pub fn read(block: &mut Block, network: &Network) -> Result<Container> {
-    block.only_as("network_mode", &["host"], HOST_NETWORK)?;
-    block.unsupported(NETWORK_SETTINGS, HOST_NETWORK)?;
+pub fn read(block: &mut Block, driver: DriverKind, ports: &mut TaskPorts) -> Result<Container> {
+    block.unsupported(OF_DOCKER_NETWORKS, USE_CNI)?;
     block.unsupported(OTHER_SETTINGS, "remove it")?;
+    block.only_as("runtime", &["runc", "crun"], "remove it, since Piton runs containers itself")?;
+    block.only_as("cgroupns", &["private"], "remove it")?;
+    for name in ["userns", "userns_mode"] {
+        block.only_as(name, &["host"], "remove it, and set the task's `user`")?;
+    }
     block.unsupported(
         &["memory_reservation", "memory_swap"],
         "use `memory` and `memory_max` in `resources`; tasks get no swap",
@@ -66,36 +50,9 @@ pub fn read(block: &mut Block, network: &Network) -> Result<Container> {
         &["labels", "healthchecks", "container_exists_attempts"],
         "there is no container daemon to read it",
     );
-    block.ignore(&["advertise_ipv6_address"], "no service is advertised");
+    block.unsupported(&["advertise_ipv6_address"], "remove it")?;
     block.one("logging", logging)?;
-    if block.get("init")? == Some(false) {
-        block.warn(block.place("init"), "`init = false` is ignored", "an init is always PID 1");
-    }
-    for label in block.or_default::<Vec<String>>("ports")? {
-        network.check_published(&label, block.place("ports"))?;
-    }
-
-    let image: String = block.require("image")?;
-    let image = image.strip_prefix("docker://").unwrap_or(&image).to_owned();
-    if image.is_empty() {
-        refuse!(block.place("image"), "`image` is empty", "name one, such as \"busybox:1\"");
-    }
-    if let Some((_, path)) = Format::of(&image)
-        && !path.to_string_lossy().starts_with(['/', '$'])
-    {
-        refuse!(
-            block.place("image"),
-            "an archive's path is relative",
-            "write its whole path, from `/`"
-        );
-    }
-    let mut binds = block.each("mount", mount)?;
-    binds.extend(block.each("mounts", mount)?);
-    for text in block.or_default::<Vec<String>>("volumes")? {
-        binds.push(volume(&text, block)?);
-    }
-    Ok(Container {
-        image,
+    let mut container = Container {
         entrypoint: block.get("entrypoint")?.map(|Strings(words)| words),
         privileged: block.or_default("privileged")?,
         readonly_rootfs: block.or_default("readonly_rootfs")?,
@@ -104,11 +61,101 @@ pub fn read(block: &mut Block, network: &Network) -> Result<Container> {
         auth: block.one("auth", auth)?.flatten(),
         auth_soft_fail: block.or_default("auth_soft_fail")?,
         interactive: block.or_default("interactive")?,
+        tty: block.or_default("tty")?,
+        init: block.or_default("init")?,
         cpu_cap_period: cpu_cap_period(block)?,
         memory_hard_limit_mb: block.number("memory_hard_limit", 0..=MAX_MB)?.filter(|mb| *mb > 0),
-        binds,
-        devices: block.each("devices", device)?,
+        shm_bytes: block.get("shm_size")?.and_then(|DockerSize(bytes)| bytes),
+        ulimits: ulimits(block)?,
+        sysctls: sysctls(block)?,
+        network: network(block, ports)?,
+        devices: devices(block)?,
+        ..Container::default()
+    };
+    container_mounts::read(block, driver, &mut container)?;
+    container.image = image(block)?;
+    Ok(container)
+}
+
+fn image(block: &mut Block) -> Result<String> {
+    let image: String = block.require("image")?;
+    let image = image.strip_prefix("docker://").unwrap_or(&image).to_owned();
+    let at = block.place("image");
+    if image.is_empty() {
+        object!(block, at, "`image` is empty", "name one, such as \"busybox:1\"");
+    } else if Format::of(&image)
+        .is_some_and(|(_, path)| !path.to_string_lossy().starts_with(['/', '$']))
+    {
+        object!(block, at, "an archive's path is relative", "write its whole path, from `/`");
+    }
+    Ok(image)
+}
+
+fn network(block: &mut Block, ports: &mut TaskPorts) -> Result<ContainerNetwork> {
+    let mode = match block.or_default::<String>("network_mode")?.as_str() {
+        "" | "default" => None,
+        "host" => Some(NetworkMode::Host),
+        "bridge" => Some(NetworkMode::Bridge),
+        "none" => Some(NetworkMode::None),
+        other => {
+            let what = format!("`network_mode = {}`", quoted(other));
+            let fix = format!("use \"bridge\", \"host\" or \"none\", or {USE_CNI}");
+            block.tally.report(Problem::unsupported(block.place("network_mode"), what, fix));
+            None
+        }
+    };
+    let mut dns = dns(block, ["dns_servers", "dns_search_domains", "dns_options"])?;
+    // The podman driver's name for it.
+    dns.servers.extend(block.or_default::<Vec<String>>("dns")?);
+    Ok(ContainerNetwork {
+        mode,
+        ports: ports.published(block)?,
+        hostname: block.get("hostname")?.filter(|name: &String| !name.is_empty()),
+        dns,
+        extra_hosts: block.or_default("extra_hosts")?,
     })
+}
+
+fn ulimits(block: &mut Block) -> Result<Rlimits> {
+    let (written, at): (Vars, _) = (block.map("ulimit")?, block.place("ulimit"));
+    let read = |(name, text): (String, String)| {
+        let shown = quoted(&name);
+        let limit = match Rlimit::parse(&text) {
+            _ if !Rlimit::names().contains(&name.as_str()) => Err(Problem::unsupported(
+                at,
+                format!("the ulimit {shown}"),
+                one_of(&name, &Rlimit::names()),
+            )),
+            Some(limit) => Ok((name, limit)),
+            None => Err(Problem::new(
+                at,
+                format!("the ulimit {shown} is malformed"),
+                "write \"SOFT:HARD\" with HARD no lower, or one number; -1 is no limit",
+            )),
+        };
+        block.or_report(limit)
+    };
+    Ok(written.into_iter().filter_map(read).collect())
+}
+
+fn sysctls(block: &mut Block) -> Result<Vars> {
+    let sysctls: Vars = block.map("sysctl")?;
+    let is_part = |part: &str| {
+        !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    };
+    if let Some(name) = sysctls
+        .keys()
+        .find(|name| !name.contains('.') || !name.split('.').all(is_part))
+        .map(|it| quoted(it))
+    {
+        object!(
+            block,
+            block.place("sysctl"),
+            "{name} is not a sysctl's name",
+            "write it as in \"net.core.somaxconn\""
+        );
+    }
+    Ok(sysctls)
 }
 
 /// A driver that only keeps the daemon's own copy changes nothing. One that ships logs would.
@@ -142,66 +189,32 @@ fn auth(block: &mut Block) -> Result<Option<RegistryAuth>> {
     }
 }
 
-fn mount(block: &mut Block) -> Result<Bind> {
-    let kind = block.get("type")?.unwrap_or_else(|| String::from("volume"));
-    if kind != "bind" {
-        let what = format!("a mount of type {}", quoted(&kind));
-        let fix = "set `type = \"bind\"`, or use `volume_mount`";
-        return Err(Problem::unsupported(block.place("type"), what, fix));
+/// Blocks, or the podman driver's `HOST[:CONTAINER][:PERMISSIONS]`.
+fn devices(block: &mut Block) -> Result<Vec<Device>> {
+    if !block.is_list_of_texts("devices") {
+        return block.each("devices", device);
     }
-    let options = block.one("bind_options", |block| {
-        let Some(word) = block.get::<String>("propagation")? else { return Ok(None) };
-        let (at, shown) = (block.place("propagation"), quoted(&word));
-        match propagation(&word) {
-            None => refuse!(at, "{shown} is not a propagation", "use rprivate, rslave or rshared"),
-            known => Ok(known),
-        }
-    })?;
-    let target = block.require("target")?;
-    Ok(Bind {
-        source: block.require("source")?,
-        target: destination(target, block, "target")?,
-        read_only: block.or_default("readonly")?,
-        propagation: options.flatten().unwrap_or(Propagation::Private),
-    })
-}
-
-/// `SOURCE:TARGET[:OPTION,…]`. It is never repeated in a message, since it may hold mount flags.
-fn volume(text: &str, block: &Block) -> Result<Bind> {
-    let at = block.place("volumes");
-    let (source, target, options) = match text.split(':').collect::<Vec<_>>()[..] {
-        [source, target] if !source.is_empty() => (source, target, ""),
-        [source, target, options] if !source.is_empty() => (source, target, options),
-        _ => refuse!(at, "an entry of `volumes` is malformed", "write \"SOURCE:TARGET[:ro]\""),
-    };
-    let mut bind = Bind {
-        source: source.into(),
-        target: destination(target.into(), block, "volumes")?,
-        read_only: false,
-        propagation: Propagation::Private,
-    };
-    for option in options.split(',') {
-        match (option, propagation(option)) {
-            (_, Some(propagation)) => bind.propagation = propagation,
-            ("" | "rw", _) => {}
-            ("ro", _) => bind.read_only = true,
-            ("z" | "Z", _) => block.warn(at, "an SELinux option is ignored", NO_SELINUX),
-            _ => {
-                let fix = "use only ro, rw, rprivate, rslave and rshared";
-                return Err(Problem::unsupported(at, "an option in `volumes`", fix));
+    let entries: Vec<String> = block.or_default("devices")?;
+    let read = |text: &String| {
+        let mut parts: Vec<_> = text.split(':').collect();
+        parts.pop_if(|last| ["rw", "rwm"].contains(last));
+        match parts[..] {
+            [host_path @ inside] | [host_path, inside]
+                if host_path.starts_with('/') && inside.starts_with('/') =>
+            {
+                Ok(Device {
+                    host_path: host_path.into(),
+                    container_path: destination(inside.into(), block, "devices")?,
+                })
             }
+            _ => Err(Problem::unsupported(
+                block.place("devices"),
+                format!("the device {}", quoted(text)),
+                "write \"/HOST[:/CONTAINER][:rw]\"",
+            )),
         }
-    }
-    Ok(bind)
-}
-
-fn propagation(word: &str) -> Option<Propagation> {
-    match word.strip_prefix('r').unwrap_or(word) {
-        "private" => Some(Propagation::Private),
-        "slave" => Some(Propagation::HostToTask),
-        "shared" => Some(Propagation::Bidirectional),
-        _ => None,
-    }
+    };
+    Ok(entries.iter().filter_map(|text| block.or_report(read(text))).collect())
 }
 
 fn device(block: &mut Block) -> Result<Device> {

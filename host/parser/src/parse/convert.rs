@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use piton_spec::id::{
     ExternalId, GroupName, HookName, InvalidId, JobId, Namespace, PluginId, TaskName, VolumeId,
 };
@@ -99,7 +100,7 @@ pub trait Keyword: FromStr + VariantNames {}
 impl<K: Keyword> FromValue for K {
     fn from_value(value: &Value) -> Result<Self, Invalid> {
         let word = String::from_value(value)?;
-        let cause = || format!("{} is not known", quoted(&word));
+        let cause = || format!("{} is not supported", quoted(&word));
         word.parse().map_err(|_| Invalid::new(cause(), one_of(&word, K::VARIANTS)))
     }
 
@@ -158,6 +159,7 @@ from_text! {
     Bytes: |text| Ok(Bytes(units::parse_bytes(&text)?));
     Signal: |text| signal::parse(&text).map(Signal).map_err(|_| not_a("a signal", &text, signal::FIX));
     IpAddr: |text| text.parse().map_err(|_| not_a("an IP address", &text, "write it as in \"10.0.0.5\""));
+    IpNet: |text| text.parse().map_err(|_| not_a("a range of addresses", &text, "write it as in \"10.0.0.0/8\""));
     SocketAddr: |text| text.parse().map_err(|_| {
         not_a("an IP address and port", &text, "write it as in \"127.0.0.1:9464\"")
     });

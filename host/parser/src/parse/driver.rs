@@ -6,22 +6,24 @@ use strum::VariantNames;
 use super::block::Block;
 use super::container;
 use super::convert::Strings;
-use super::network::Network;
+use super::network::TaskPorts;
 use crate::error::{Problem, Result, one_of, quoted};
 
 const MAX_OOM_SCORE: u16 = 1000;
 
-pub fn kind(task: &mut Block) -> Result<DriverKind> {
+/// Reports a driver that is missing or not known.
+pub fn kind(task: &mut Block) -> Result<Option<DriverKind>> {
     let Some(word) = task.get::<String>("driver")? else {
-        return Err(task.missing("driver", one_of("", DriverKind::VARIANTS)));
+        task.object(task.missing("driver", one_of("", DriverKind::VARIANTS)));
+        return Ok(None);
     };
-    word.parse::<DriverKind>().map_err(|_| {
+    Ok(task.or_report(word.parse::<DriverKind>().map_err(|_| {
         let fix = one_of(&word, DriverKind::VARIANTS);
         Problem::unsupported(task.place("driver"), format!("the driver {}", quoted(&word)), fix)
-    })
+    })))
 }
 
-pub fn config(block: &mut Block, driver: DriverKind, network: &Network) -> Result<TaskConfig> {
+pub fn config(block: &mut Block, driver: DriverKind, ports: &mut TaskPorts) -> Result<TaskConfig> {
     let mut config = TaskConfig {
         command: block.get("command")?.filter(|command: &String| !command.is_empty()),
         args: block.or_default("args")?,
@@ -33,14 +35,14 @@ pub fn config(block: &mut Block, driver: DriverKind, network: &Network) -> Resul
         config.cap_add = block.or_default("cap_add")?;
         config.cap_drop = block.or_default("cap_drop")?;
         let Strings(options) = block.or_default("security_opt")?;
-        config.security = Security::parse(&options).map_err(|option| {
+        let security = Security::parse(&options).map_err(|option| {
             let what = format!("the `security_opt` {}", quoted(option));
             Problem::unsupported(block.place("security_opt"), what, Security::SUPPORTED)
-        })?;
+        });
+        config.security = block.or_report(security).unwrap_or_default();
         config.pids_limit = block.number("pids_limit", -1..=MAX_PIDS)?.and_then(pids_limit);
-        for namespace in ["pid_mode", "ipc_mode"] {
-            block.only_as(namespace, &["private"], "remove it, or use the raw_exec driver")?;
-        }
+        config.host_pid = is_hosts(block, "pid_mode")?;
+        config.host_ipc = is_hosts(block, "ipc_mode")?;
     }
     match driver {
         DriverKind::RawExec => {
@@ -53,11 +55,25 @@ pub fn config(block: &mut Block, driver: DriverKind, network: &Network) -> Resul
         DriverKind::Exec => {}
         DriverKind::Docker | DriverKind::Podman | DriverKind::Oci => {
             config.work_dir = config.work_dir.or(block.get("working_dir")?);
-            config.container = Some(container::read(block, network)?);
+            config.container = Some(container::read(block, driver, ports)?);
         }
     }
     if config.command.is_none() && config.container.is_none() {
         return Err(block.missing("command", "add `command = \"…\"`"));
     }
     Ok(config)
+}
+
+/// Whether a setting asks for the host's namespace, in place of the task's own.
+fn is_hosts(block: &mut Block, name: &'static str) -> Result<bool> {
+    let mode: String = block.or_default(name)?;
+    if !["", "private", "shareable", "host"].contains(&mode.as_str()) {
+        let what = format!("`{name} = {}`", quoted(&mode));
+        block.tally.report(Problem::unsupported(
+            block.place(name),
+            what,
+            "use \"private\" or \"host\"",
+        ));
+    }
+    Ok(mode == "host")
 }

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use piton_spec::blocks::Level;
 use piton_spec::id::{GroupName, TaskName};
-use piton_spec::job::{Group, JobKind, ReschedulePolicy, RestartPolicy};
+use piton_spec::job::{Group, JobKind, Lifecycle, LifecycleHook, ReschedulePolicy, RestartPolicy};
 
 use super::block::Block;
 use super::checked::MAX_MB;
-use super::cluster::{self, NO_ROLLOUT, NO_VAULT, ONE_NODE};
+use super::cluster::{self, NO_ROLLOUT, NO_SECRET_BLOCK, ONE_NODE};
 use super::convert::Invalid;
-use super::network::{self, Network};
+use super::network::Network;
 use super::task::{self, Surroundings};
 use super::{constraint, mounts, owned, retry};
-use crate::error::{Result, refuse};
+use crate::error::{Problem, Result, object};
 
 /// The most allocations that one job may ask for.
 pub const MAX_ALLOCATIONS: u32 = 10_000;
@@ -26,7 +26,7 @@ pub struct Inherited {
 
 pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group> {
     let (kind, blocks) = (job.kind, owned::take(block, Level::Group)?);
-    block.unsupported(&["vault", "secret"], NO_VAULT)?;
+    block.unsupported(&["secret"], NO_SECRET_BLOCK)?;
     block.unsupported(&["max_run_duration"], "remove it, and run the command under `timeout`")?;
     block.ignore(&["update", "migrate"], NO_ROLLOUT);
     block.ignore(&["spread", "prevent_reschedule_on_lost"], ONE_NODE);
@@ -39,7 +39,12 @@ pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group
     let mut group = Group { blocks, ..Group::minimal(name, kind, Vec::new()) };
     group.count = block.number("count", 0..=MAX_ALLOCATIONS)?.unwrap_or(group.count);
     if kind.is_system() && group.count > 1 {
-        refuse!(block.place("count"), "a {kind} job runs once on each node", "remove `count`");
+        object!(
+            block,
+            block.place("count"),
+            "a {kind} job runs once on each node",
+            "remove `count`"
+        );
     }
     group.meta = block.map("meta")?;
     group.constraints = block.each("constraint", constraint::read)?;
@@ -52,22 +57,26 @@ pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group
     })?;
     group.reschedule = retry::reschedule(block, kind, job.reschedule.clone())?;
     let restart = retry::restart(block, RestartPolicy::default_for(kind))?;
-    let network = block.one("network", |block| network::read(block, group.count))?;
-    let network = network.unwrap_or_default();
+    let mut network = Network::default();
+    block.one("network", |block| network.read(block))?;
     group.volumes = mounts::requests(block, kind, group.count)?;
 
-    let around = Surroundings { kind, restart, network: &network, volumes: &group.volumes };
+    let mut around = Surroundings { kind, restart, network: &mut network, volumes: &group.volumes };
     let mut has_leader = false;
     block.check_all_but(Some("task"))?;
     group.tasks = block.labelled("task", |name, block| {
-        let task = task::read(name, block, &around)?;
+        let task = task::read(name, block, &mut around)?;
         if task.leader && std::mem::replace(&mut has_leader, true) {
-            refuse!(block.place("leader"), "the group already has a leader", "keep one of them");
+            object!(
+                block,
+                block.place("leader"),
+                "the group already has a leader",
+                "keep one of them"
+            );
         }
         Ok(task)
     })?;
-    network.warn_of_mappings(block);
-    group.ports = network.ports;
+    network.finish(&mut group, block);
     if group.tasks.is_empty() {
         return Err(block.missing("task", "add `task \"NAME\" { … }`"));
     }
@@ -77,16 +86,20 @@ pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group
 /// A task directly under the job gets a group of the same name.
 pub fn of_one_task(name: TaskName, block: &mut Block, job: &Inherited) -> Result<Group> {
     let (kind, restart) = (job.kind, RestartPolicy::default_for(job.kind));
-    let around =
-        Surroundings { kind, restart, network: &Network::default(), volumes: &BTreeMap::new() };
+    let mut network = Network::default();
+    let mut around =
+        Surroundings { kind, restart, network: &mut network, volumes: &BTreeMap::new() };
     let group_name = GroupName::new(&*name).map_err(|e| Invalid::from(e).at(block.at, "task"))?;
-    let group = Group::minimal(group_name, kind, vec![task::read(name, block, &around)?]);
+    let mut group = Group::minimal(group_name, kind, vec![task::read(name, block, &mut around)?]);
+    network.finish(&mut group, block);
     needs_main_task(Group { reschedule: job.reschedule.clone(), ..group }, block)
 }
 
 fn needs_main_task(group: Group, block: &Block) -> Result<Group> {
-    if group.tasks.iter().all(|task| task.lifecycle.is_some()) {
-        refuse!(block.at, "the group has no main task", "leave one task without a `lifecycle`");
+    let only_accompanies = |it: Lifecycle| it.sidecar || it.hook == LifecycleHook::Poststop;
+    if group.tasks.iter().all(|task| task.lifecycle.is_some_and(only_accompanies)) {
+        let what = "a group of only sidecars and poststop tasks";
+        block.object(Problem::unsupported(block.at, what, "leave one task without a `lifecycle`"));
     }
     Ok(group)
 }

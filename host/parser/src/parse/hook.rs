@@ -40,6 +40,8 @@ pub fn read(
     hook.background = block.get("background")?;
     hook.select = block.one("select", select)?.unwrap_or_default();
     hook.grants = block.one("grant", |block| grants(block, base_dir, syntax))?;
+    hook.added_grants =
+        block.one("add_grant", |block| grants(block, base_dir, syntax))?.unwrap_or_default();
     hook.config = block.one("config", |block| Ok(block.rest()))?.unwrap_or(hook.config);
     hook.secrets
         .extend(block.labelled("secret", |name, block| Ok((name, secret(block, base_dir)?)))?);

@@ -8,13 +8,14 @@ use piton_spec::id::{JobId, Namespace};
 use piton_spec::job::{Job, JobHeader, JobKind, ReschedulePolicy};
 use piton_spec::weight;
 
-use super::block::{Block, MAX_WARNINGS, Owned, Tally, read_items};
-use super::cluster::{NO_ROLLOUT, NO_VAULT, ONE_NODE};
+use super::block::{Block, read_items};
+use super::cluster::{NO_ROLLOUT, NO_SECRET_BLOCK, ONE_NODE};
 use super::group::{self, Inherited, MAX_ALLOCATIONS};
-use super::{constraint, owned, retry};
-use crate::error::{FileError, Problem, Result, quoted, refuse};
+use super::tally::{MAX_WARNINGS, Tally};
+use super::{constraint, nomad_json, owned, retry};
+use crate::SourceFile;
+use crate::error::{FileError, Problem, Result, object, quoted, refuse};
 use crate::lang::{self, Assignments, Content, Evaluator, Files, Item, loose};
-use crate::{Parsed, SourceFile};
 
 /// Everything outside a job file that its meaning depends on.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -47,6 +48,8 @@ pub struct Evaluated {
     /// Its `job` blocks.
     pub items: Vec<Item>,
     pub warnings: Vec<String>,
+    /// Each setting whose expression failed, by its place.
+    pub failures: Vec<(usize, Problem)>,
     /// What `file()` read.
     pub files: BTreeMap<String, String>,
 }
@@ -55,7 +58,16 @@ pub fn evaluate_job(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, 
     let file = lang::in_parts(file);
     let located = |problem| file.error(problem);
     if lang::is_json(&file.text) {
-        return Err(located(Problem::unsupported(0, "a job in JSON", "write it in HCL")));
+        let items = vec![nomad_json::job(&file.text).map_err(located)?];
+        if !inputs.vars.is_empty() || !inputs.var_files.is_empty() {
+            return Err(FileError::whole(
+                &file.name,
+                "a job in JSON has no variables",
+                "leave out -var and -var-file",
+            ));
+        }
+        let (warnings, failures, files) = Default::default();
+        return Ok(Evaluated { file, items, warnings, failures, files });
     }
     let body = lang::parse(&file.text).map_err(located)?;
     if body.get_blocks("job").next().is_none() && body.has_attribute("plugin_id") {
@@ -67,22 +79,21 @@ pub fn evaluate_job(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, 
     let warnings = declare(&mut evaluator, &body, &file, inputs)?;
     let items = body.get_blocks("job").map(|block| evaluator.block(block));
     let items = items.collect::<Result<_>>().map_err(located)?;
-    Ok(Evaluated { file, items, warnings, files: evaluator.files.used })
+    Ok(Evaluated {
+        file,
+        items,
+        warnings,
+        failures: evaluator.failures,
+        files: evaluator.files.used,
+    })
 }
 
-/// Also returns the job's owned blocks as they were written.
-pub fn read_job(
-    file: &SourceFile,
-    items: Vec<Item>,
-    namespace: &Namespace,
-    owned: Owned,
-) -> Result<(Parsed<Job>, Vec<Item>)> {
-    let tally = Tally::keeping(owned);
-    let parsed = read_items(file, items, &tally, |top| {
+/// As much of the job as can be read. Its problems are left in `tally`.
+pub fn read_job(items: Vec<Item>, namespace: &Namespace, tally: &Tally) -> Option<Job> {
+    read_items(items, tally, |top| {
         top.one("job", |block| job(block, namespace))?
             .ok_or_else(|| top.missing("job", "add `job \"NAME\" { … }`"))
-    })?;
-    Ok((parsed, tally.written.take()))
+    })
 }
 
 /// Returns warnings. Only `-var` must name a declared variable, since jobs may share the rest.
@@ -131,14 +142,12 @@ fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
     block.unsupported(&["periodic"], "remove it, and submit the job from a timer")?;
     block.unsupported(&["parameterized"], "remove it, and pass variables with -var")?;
     block.unsupported(&["multiregion"], "remove it")?;
-    block.unsupported(&["vault", "secret"], NO_VAULT)?;
+    block.unsupported(&["secret"], NO_SECRET_BLOCK)?;
     block.ignore(&["affinity", "spread", "all_at_once", "node_pool", "region"], ONE_NODE);
     block.ignore(&["update", "migrate"], NO_ROLLOUT);
     block.ignore(&["ui"], "there is no web UI");
-    block.ignore(
-        &["consul_token", "consul_namespace", "vault_token", "vault_namespace"],
-        "neither Consul nor Vault is used",
-    );
+    block.ignore(&["consul_token", "vault_token"], "the agent uses the tokens in its own config");
+    block.unsupported(&["consul_namespace", "vault_namespace"], "remove it")?;
 
     let id: JobId = block.get("id")?.unwrap_or(label);
     let header = JobHeader {
@@ -150,7 +159,12 @@ fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
         blocks,
     };
     if header.name.chars().any(char::is_control) {
-        refuse!(block.place("name"), "the job's name holds a control character", "remove it");
+        object!(
+            block,
+            block.place("name"),
+            "the job's name holds a control character",
+            "remove it"
+        );
     }
     let datacenters = block.get("datacenters")?.filter(|list: &Vec<_>| !list.is_empty());
     let priority = block.number("priority", 1..=100)?.unwrap_or(50);

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use piton_spec::blocks::{BlockKind, Level};
+use piton_spec::blocks::{BlockKind, Level, is_parsers};
 use piton_spec::hook::GrantSyntax;
 use piton_spec::manifest::Manifest;
 
 use super::block::{Block, read_file};
-use super::checked::period;
+use super::checked::{period, size};
 use super::convert::Keyword;
 use super::{hook, owned};
 use crate::SourceFile;
@@ -33,6 +33,7 @@ fn manifest(block: &mut Block, grants: &[GrantSyntax]) -> Result<Manifest> {
         on_failure: block.get("on_failure")?,
         timeout: period(block, "timeout")?,
         cleanup_wait: block.get("cleanup_wait")?,
+        memory_bytes: size(block, "memory")?,
         wants: wants.unwrap_or_default(),
         blocks: block.labelled("block", kinds)?.concat(),
         only_with_blocks: block.or_default("only_with_blocks")?,
@@ -65,7 +66,10 @@ fn kinds(name: String, block: &mut Block) -> Result<Vec<BlockKind>> {
     if levels.is_empty() {
         refuse!(block.place("levels"), "`levels` is empty", "name one, such as \"group\"");
     }
-    if let Some(level) = levels.iter().find(|level| owned::is_reserved(**level, &name)) {
+    if let Some(level) = levels
+        .iter()
+        .find(|level| owned::is_reserved(**level, &name) && !is_parsers(**level, &name))
+    {
         refuse!(at, "Piton itself reads {shown} in a {level} block", "choose another name");
     }
     Ok(levels.into_iter().map(|level| BlockKind { name: name.clone(), level }).collect())

@@ -87,11 +87,12 @@ fn request(block: &mut Block, count: u32) -> Result<VolumeRequest> {
     let one_writer = access_mode == AccessMode::MultiNodeSingleWriter && !request.read_only;
     let shared = count > 1 && !request.per_alloc && !has_reference(&request.source);
     if shared && (access_mode.is_exclusive() || one_writer) {
-        refuse!(
+        let what = format!("sharing a {access_mode} volume among {count} allocations");
+        return Err(Problem::unsupported(
             at,
-            "{count} allocations cannot share a {access_mode} volume",
+            what,
             "set `per_alloc = true`, lower `count`, or use a mode that admits them all",
-        );
+        ));
     }
     request.csi = Some(CsiRequest { access_mode, attachment_mode, mount_options });
     Ok(request)
@@ -105,15 +106,12 @@ pub fn volume_mounts(
     let mut taken = BTreeSet::new();
     task.each("volume_mount", |block| {
         if !driver.is_isolated() {
-            refuse!(
-                block.at,
-                "a {driver} task cannot mount volumes",
-                "use the exec or docker driver"
-            );
+            let what = format!("mounting a volume in a {driver} task");
+            return Err(Problem::unsupported(block.at, what, "use the exec or docker driver"));
         }
         block.ignore(&["selinux_label"], NO_SELINUX);
         let volume: String = block.require("volume")?;
-        if !volumes.contains_key(&volume) {
+        if !volumes.contains_key(&volume) && !block.tally.may_hold("volume", &volume, &[]) {
             let known = volumes.keys().map(String::as_str);
             let fix = suggest(&volume, known, "add a `volume` block of that name to the group");
             let cause = format!("the group has no volume {}", quoted(&volume));

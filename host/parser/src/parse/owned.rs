@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use piton_spec::blocks::{LABELS_KEY, Level, OwnedBlock};
+use piton_spec::blocks::{LABELS_KEY, Level, OwnedBlock, is_parsers};
 use serde_json::Value;
 
-use super::block::{Block, Owned};
+use super::block::Block;
+use super::tally::Owned;
 use crate::error::{Result, refuse};
 use crate::lang::{Content, Item, loose};
 
 /// A stored job must be read again within the JSON decoder's own limit.
 const MAX_DEPTH: usize = 32;
 
-/// Whether Piton itself acts on this name, so that no hook can own it.
+/// Whether the parser reads this name itself.
 pub fn is_reserved(level: Level, name: &str) -> bool {
     let names = match level {
         Level::Job => {
@@ -25,17 +26,20 @@ pub fn is_reserved(level: Level, name: &str) -> bool {
             "config constraint csi_plugin driver env kill_signal kill_timeout leader lifecycle logs \
              meta resources restart shutdown_delay template user volume_mount"
         }
-        Level::Resources => "cores cpu memory memory_max secrets",
+        Level::Resources => "cores cpu memory memory_max network secrets",
     };
     name == "dynamic" || names.split(' ').any(|reserved| reserved == name)
 }
 
-/// Takes the owned blocks out of `parent`. Calls come in the order of [`piton_spec::job::Job::blocks`].
+/// Takes the owned blocks out of `parent`.
 pub fn take(parent: &mut Block, level: Level) -> Result<Vec<OwnedBlock>> {
     let tally = parent.tally;
-    let items = match tally.owned() {
+    let items = match &tally.owned {
         Owned::Only(kinds) => {
-            let names = kinds.iter().filter(|kind| kind.level == level).map(|kind| &kind.name);
+            let names = kinds
+                .iter()
+                .filter(|kind| kind.level == level && !is_parsers(level, &kind.name))
+                .map(|kind| &kind.name);
             names.flat_map(|name| parent.take(name.clone())).collect()
         }
         Owned::All => parent.take_blocks(|name| !is_reserved(level, name)),
@@ -43,8 +47,8 @@ pub fn take(parent: &mut Block, level: Level) -> Result<Vec<OwnedBlock>> {
     let mut items: Vec<_> = items.into_iter().flat_map(Item::spread).collect();
     // A job must not differ by the order in which hooks were loaded.
     items.sort_by(|one, other| one.name.cmp(&other.name));
-    tally.written.borrow_mut().extend(items.clone());
-    items.into_iter().map(read).collect()
+    items.retain(|item| !item.holds_any(&tally.unevaluated));
+    Ok(items.into_iter().filter_map(|item| parent.or_report(read(item))).collect())
 }
 
 fn read(Item { name, mut labels, at, content }: Item) -> Result<OwnedBlock> {
@@ -54,6 +58,7 @@ fn read(Item { name, mut labels, at, content }: Item) -> Result<OwnedBlock> {
     let Value::Object(mut body) = loose::to_value(content) else {
         refuse!(at, "`{name}` must be a block", "write `{name} {{ … }}`");
     };
+    body.retain(|_, value| !value.is_null());
     match body.remove(LABELS_KEY).map(serde_json::from_value::<Vec<String>>) {
         Some(Ok(more)) => labels.extend(more),
         Some(Err(_)) => refuse!(at, "`{LABELS_KEY}` is not a list of strings", "make it one"),

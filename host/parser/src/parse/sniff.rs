@@ -9,12 +9,16 @@ pub enum FileKind {
     Job,
     Volume,
     Config,
+    /// Values for a job file's variables.
     Vars,
+    /// What `piton var put` stores.
+    Variable,
     Unknown,
 }
 
 const CONFIG_SETTINGS: [&str; 3] = ["data_dir", "log_format", "metrics_address"];
-const CONFIG_BLOCKS: [&str; 7] = ["node", "tasks", "host_volume", "csi", "gc", "images", "hook"];
+const CONFIG_BLOCKS: [&str; 9] =
+    ["node", "tasks", "host_volume", "host_network", "cni", "csi", "gc", "images", "hook"];
 
 /// Judges by the names at the top level. A broken file is judged by how its lines start, so that
 /// its own parser gets to report the error.
@@ -47,8 +51,13 @@ fn kind(file: &SourceFile) -> FileKind {
     };
     let has = |wanted: &str| names.iter().any(|(name, _)| name == wanted);
     let has_block = |wanted: &str| names.iter().any(|(name, is_block)| name == wanted && *is_block);
-    if has_block("job") || has_block("Job") {
+    if has_block("job") || has_block("Job") || (is_json && has("TaskGroups")) {
         FileKind::Job
+    } else if (has("path") && has_block("items"))
+        || has_block("Items")
+        || file_name.contains(".nv.")
+    {
+        FileKind::Variable
     } else if has_block("capability") || (has("type") && has("plugin_id")) {
         FileKind::Volume
     } else if is_json {

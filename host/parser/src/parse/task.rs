@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use piton_spec::blocks::Level;
 use piton_spec::id::TaskName;
 use piton_spec::job::{
-    JobKind, Lifecycle, Logs, Resources, RestartPolicy, Stated, Task, Vars, VolumeRequest,
+    DriverKind, JobKind, Lifecycle, Logs, Resources, RestartPolicy, Stated, Task, TaskConfig, Vars,
+    VolumeRequest,
 };
 
 use super::block::Block;
 use super::checked::MAX_MB;
-use super::cluster::{self, NO_VAULT};
+use super::cluster::{self, NO_SECRET_BLOCK};
 use super::convert::Signal;
-use super::network::Network;
+use super::network::{Network, TaskPorts};
 use super::{constraint, driver, mounts, owned, retry, template};
-use crate::error::{Problem, Result, refuse};
+use crate::error::{Problem, Result, object, refuse};
 
 const MIN_MEMORY_MB: u64 = 10;
 const MAX_CPU_MHZ: u32 = 100_000_000;
@@ -25,24 +26,37 @@ const MAX_LOG_FILES: u32 = 10_000;
 pub struct Surroundings<'a> {
     pub kind: JobKind,
     pub restart: RestartPolicy,
-    pub network: &'a Network,
+    pub network: &'a mut Network,
     pub volumes: &'a BTreeMap<String, VolumeRequest>,
 }
 
-pub fn read(name: TaskName, block: &mut Block, around: &Surroundings) -> Result<Task> {
+pub fn read(name: TaskName, block: &mut Block, around: &mut Surroundings) -> Result<Task> {
     let blocks = owned::take(block, Level::Task)?;
-    block.unsupported(&["vault", "secret"], NO_VAULT)?;
-    block.unsupported(&["artifact"], "fetch it in a prestart task, or put it in an image")?;
+    block.unsupported(&["secret"], NO_SECRET_BLOCK)?;
     block.unsupported(&["dispatch_payload", "schedule", "kind"], "remove it")?;
     block.ignore(&["action"], "run its command with `piton alloc exec`");
     block.each("identity", cluster::identity)?;
     cluster::blocks(block)?;
 
-    let driver = driver::kind(block)?;
+    let known_driver = driver::kind(block)?;
+    // The rest of a task with another driver is checked as a container's would be.
+    let driver = known_driver.unwrap_or(DriverKind::Docker);
     let mut task = Task { blocks, ..Task::minimal(name, driver, around.kind) };
-    let config = block.one("config", |block| driver::config(block, driver, around.network))?;
-    task.config = config
-        .ok_or_else(|| block.missing("config", "add `config { … }` with a command or an image"))?;
+    let mut ports = around.network.of_task(&task.name);
+    block.one("resources", |block| resources(block, &mut task.resources, &mut ports))?;
+    block.tally.is_in_config.set(true);
+    let config = block.one("config", |block| match known_driver {
+        Some(driver) => driver::config(block, driver, &mut ports),
+        None => {
+            block.rest();
+            Ok(TaskConfig::default())
+        }
+    })?;
+    if config.is_none() {
+        block.object(block.missing("config", "add `config { … }` with a command or an image"));
+    }
+    block.tally.is_in_config.set(false);
+    task.config = config.unwrap_or_default();
     task.env = env(block)?;
     task.meta = block.map("meta")?;
     task.user = block.get("user")?.filter(|user: &String| !user.is_empty());
@@ -55,18 +69,26 @@ pub fn read(name: TaskName, block: &mut Block, around: &Surroundings) -> Result<
     block.set("kill_timeout", &mut task.kill_timeout)?;
     task.kill_signal = block.get("kill_signal")?.map(|Signal(number)| number);
     block.set("shutdown_delay", &mut task.shutdown_delay)?;
-    block.one("resources", |block| resources(block, &mut task.resources))?;
+
     let hard_limit = task.config.container.as_ref().and_then(|it| it.memory_hard_limit_mb);
     if hard_limit.is_some_and(|limit| limit < task.resources.memory_mb) {
         let memory = task.resources.memory_mb;
         let at = block.place("config");
-        refuse!(
+        object!(
+            block,
             at,
             "`memory_hard_limit` is below `memory`",
             "use {memory} or more, or lower `memory`"
         );
     }
     block.one("logs", |block| logs(block, &mut task.logs))?;
+    if task.logs.disabled && task.config.container.as_ref().is_some_and(|it| it.tty) {
+        block.object(Problem::unsupported(
+            block.place("logs"),
+            "`tty` with disabled logs",
+            "remove one of them",
+        ));
+    }
     task.volume_mounts = mounts::volume_mounts(block, driver, around.volumes)?;
     task.csi_plugin = block.one("csi_plugin", mounts::csi_plugin)?;
     task.templates = template::all(block)?;
@@ -76,14 +98,19 @@ pub fn read(name: TaskName, block: &mut Block, around: &Surroundings) -> Result<
 fn env(task: &mut Block) -> Result<Vars> {
     let env: Vars = task.map("env")?;
     if env.keys().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
-        refuse!(task.place("env"), "a name in `env` is empty or holds `=`", "write `NAME = VALUE`");
+        object!(
+            task,
+            task.place("env"),
+            "a name in `env` is empty or holds `=`",
+            "write `NAME = VALUE`"
+        );
     }
     Ok(env)
 }
 
-fn resources(block: &mut Block, resources: &mut Resources) -> Result<()> {
+fn resources(block: &mut Block, resources: &mut Resources, ports: &mut TaskPorts) -> Result<()> {
     resources.blocks = owned::take(block, Level::Resources)?;
-    block.unsupported(&["network"], "move it to the group")?;
+    block.one("network", |block| ports.read(block))?;
     block.ignore(&["disk", "iops"], "Nomad ignores it too");
     block.one("numa", |block| {
         block.only_as("affinity", &["none", "prefer"], "remove it, since no cores are reserved")?;
@@ -94,7 +121,7 @@ fn resources(block: &mut Block, resources: &mut Resources) -> Result<()> {
     let cpu_mhz = block.number("cpu", 0..=MAX_CPU_MHZ)?.filter(|mhz| *mhz > 0);
     resources.cores = block.number("cores", 0..=MAX_CORES)?.filter(|cores| *cores > 0);
     if cpu_mhz.is_some() && resources.cores.is_some() {
-        refuse!(block.place("cores"), "both `cpu` and `cores` are set", "keep one of them");
+        object!(block, block.place("cores"), "both `cpu` and `cores` are set", "keep one of them");
     }
     resources.cpu_mhz = cpu_mhz.unwrap_or(resources.cpu_mhz);
     let stated_memory = block.number("memory", MIN_MEMORY_MB..=MAX_MB)?;

@@ -3,27 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use piton_spec::job::Template;
-use piton_spec::keywords;
+use piton_spec::template::{ChangeMode, ChangeScript, OnChange, Template};
 
 use super::block::Block;
-use super::convert::Signal;
-use crate::error::{Problem, Result, quoted, refuse};
-
-keywords! {
-    /// What Nomad does when a template's result changes. Here none changes while its task runs.
-    ChangeMode { Noop = "noop", Restart = "restart", Signal = "signal", Script = "script" }
-}
+use super::convert::{FromValue, Signal};
+use crate::error::{Problem, Result, object, quoted, refuse};
 
 impl super::convert::Keyword for ChangeMode {}
 
-/// Each directory that a template may use, and the ways that job files spell it.
-const DIRECTORIES: [(&str, &[&str]); 3] = [
-    ("local", &["local", "${NOMAD_TASK_DIR}"]),
-    ("secrets", &["secrets", "${NOMAD_SECRETS_DIR}"]),
-    ("alloc", &["alloc", "../alloc", "${NOMAD_ALLOC_DIR}"]),
-];
-
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The highest user or group id. The one above it means "no change" to the kernel.
 const MAX_OWNER: u32 = u32::MAX - 1;
 
@@ -33,28 +21,13 @@ pub fn all(task: &mut Block) -> Result<Vec<Template>> {
         let template = read(block)?;
         if !taken.insert(template.destination.clone()) {
             let (at, shown) = (block.place("destination"), quoted(&template.destination));
-            refuse!(at, "two templates write {shown}", "give each its own destination");
+            object!(block, at, "two templates write {shown}", "give each its own destination");
         }
         Ok(template)
     })
 }
 
 fn read(block: &mut Block) -> Result<Template> {
-    // These say how to react to a change, so with no changes they are all kept to.
-    block.get::<ChangeMode>("change_mode")?;
-    block.get::<Signal>("change_signal")?;
-    block.get::<Duration>("splay")?;
-    block.get::<Duration>("vault_grace")?;
-    block.get::<bool>("once")?;
-    block.one("wait", |block| Ok(block.rest()))?;
-    block.one("change_script", |block| {
-        if block.or_default("run_on_first_render")? {
-            let at = block.place("run_on_first_render");
-            return Err(Problem::unsupported(at, "`run_on_first_render`", "use a poststart task"));
-        }
-        Ok(block.rest())
-    })?;
-
     let mut delimiter = |name, default: &str| -> Result<String> {
         Ok(block.get(name)?.filter(|text: &String| !text.is_empty()).unwrap_or(default.into()))
     };
@@ -62,19 +35,69 @@ fn read(block: &mut Block) -> Result<Template> {
         left_delimiter: delimiter("left_delimiter", "{{")?,
         right_delimiter: delimiter("right_delimiter", "}}")?,
         data: block.get::<String>("data")?.map(Into::into),
-        source: block.get("source")?.map(|text| path(text, block, "source")).transpose()?,
-        destination: path(block.require("destination")?, block, "destination")?,
+        source: block
+            .get("source")?
+            .filter(|text: &String| !text.is_empty())
+            .map(|text| path(text, block, "source")),
+        destination: path(block.require("destination")?, block, "destination"),
         env: block.or_default("env")?,
         perms: perms(block)?,
         uid: block.number("uid", 0..=MAX_OWNER)?,
         gid: block.number("gid", 0..=MAX_OWNER)?,
         error_on_missing_key: block.or_default("error_on_missing_key")?,
+        on_change: on_change(block)?,
     };
     block.finish()?;
     if template.data.is_some() == template.source.is_some() {
-        refuse!(block.at, "a template needs either `data` or `source`", "set exactly one of them");
+        object!(
+            block,
+            block.at,
+            "a template needs either `data` or `source`",
+            "set exactly one of them"
+        );
     }
     Ok(template)
+}
+
+fn on_change(block: &mut Block) -> Result<OnChange> {
+    block.ignore(&["vault_grace"], "Nomad ignores it too");
+    let mut change = OnChange::default();
+    block.set("change_mode", &mut change.mode)?;
+    block.set("splay", &mut change.splay)?;
+    block.set("once", &mut change.once)?;
+    let signal = block.get("change_signal")?.filter(|name: &String| !name.is_empty());
+    let signal = signal.map(|name| {
+        Signal::from_value(&name.into())
+            .map_err(|it| it.at(block.place("change_signal"), "change_signal"))
+    });
+    change.signal = signal.and_then(|signal| block.or_report(signal)).map(|Signal(number)| number);
+    change.script = block.one("change_script", |block| {
+        Ok(ChangeScript {
+            command: block.require("command")?,
+            args: block.or_default("args")?,
+            timeout: block
+                .get("timeout")?
+                .filter(|it: &Duration| !it.is_zero())
+                .unwrap_or(SCRIPT_TIMEOUT),
+            fail_on_error: block.or_default("fail_on_error")?,
+            run_on_first_render: block.or_default("run_on_first_render")?,
+        })
+    })?;
+    block.one("wait", |block| {
+        // The file is written `min` after a change, which is never later than `max`.
+        block.get::<Duration>("max")?;
+        block.set("min", &mut change.wait)
+    })?;
+    match change.mode {
+        ChangeMode::Signal if change.signal.is_none() => {
+            block.object(block.missing("change_signal", "add one, such as \"SIGHUP\""))
+        }
+        ChangeMode::Script if change.script.is_none() => {
+            block.object(block.missing("change_script", "add `change_script { command = \"…\" }`"))
+        }
+        _ => {}
+    }
+    Ok(change)
 }
 
 fn perms(block: &mut Block) -> Result<u32> {
@@ -85,18 +108,46 @@ fn perms(block: &mut Block) -> Result<u32> {
     }
 }
 
-/// Respells a path so that it starts with `local/`, `secrets/` or `alloc/`.
-fn path(text: String, block: &Block, name: &str) -> Result<String> {
-    let at = block.place(name);
-    let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    let tidy = parts.join("/");
-    let inside = DIRECTORIES.iter().find_map(|(directory, spellings)| {
-        let rest =
-            spellings.iter().find_map(|start| tidy.strip_prefix(start)?.strip_prefix('/'))?;
-        (!rest.split('/').any(|part| part == "..")).then(|| format!("{directory}/{rest}"))
+/// Respells a path so that it starts from the task's directory, where `alloc/` is the shared one.
+fn path(text: String, block: &Block, name: &str) -> String {
+    // These start from the allocation's directory.
+    const TASK: &str = "\0task";
+    let mut written = text.split('/').filter(|part| !matches!(*part, "" | ".")).peekable();
+    let start = written.next_if(|part| part.starts_with("${NOMAD_") && part.ends_with("_DIR}"));
+    let mut parts = Some(match start {
+        Some("${NOMAD_TASK_DIR}") => vec![TASK, "local"],
+        Some("${NOMAD_SECRETS_DIR}") => vec![TASK, "secrets"],
+        Some("${NOMAD_ALLOC_DIR}") => vec!["alloc"],
+        other => [TASK].into_iter().chain(other).collect(),
     });
-    inside.ok_or_else(|| {
+    for part in written {
+        parts = parts.and_then(|mut parts| {
+            if part == ".." {
+                parts.pop()?;
+            } else {
+                parts.push(part);
+            }
+            Some(parts)
+        });
+    }
+    let inside = match parts.as_deref() {
+        Some([TASK, "local" | "secrets" | "alloc", _, ..]) => {
+            parts.map(|parts| parts[1..].join("/"))
+        }
+        Some(whole @ ["alloc", _, ..]) => Some(whole.join("/")),
+        Some([TASK, "local" | "secrets" | "alloc"]) => None,
+        // Nomad reads such a source from the host.
+        Some([TASK, _, ..]) if name == "source" && text.starts_with('/') => None,
+        Some([TASK, rest @ ..]) if !rest.is_empty() => Some(rest.join("/")),
+        _ => None,
+    };
+    let inside = inside.ok_or_else(|| {
         let what = format!("the template {name} {}", quoted(&text));
-        Problem::unsupported(at, what, "name a file under local/, secrets/ or alloc/, without `..`")
-    })
+        Problem::unsupported(
+            block.place(name),
+            what,
+            "name a file in the task's directory, or under alloc/",
+        )
+    });
+    block.or_report(inside).unwrap_or(text)
 }

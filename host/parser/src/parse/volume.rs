@@ -42,7 +42,7 @@ fn volume(block: &mut Block, namespace: &Namespace) -> Result<VolumeSpec> {
         Ok((topologies(block, "required")?, topologies(block, "preferred")?))
     })?;
     let (required_topologies, preferred_topologies) = topologies.unwrap_or_default();
-    let spec = VolumeSpec {
+    let mut spec = VolumeSpec {
         id: block.require("id")?,
         namespace: optional(block, "namespace")?.unwrap_or_else(|| namespace.clone()),
         name: optional(block, "name")?,
@@ -74,7 +74,8 @@ fn volume(block: &mut Block, namespace: &Namespace) -> Result<VolumeSpec> {
     let mounted = spec.capabilities.iter().any(|c| c.attachment_mode == AttachmentMode::FileSystem);
     if !mounted && spec.mount_options != MountOptions::default() {
         let at = block.place("mount_options");
-        refuse!(at, "a block device takes no `mount_options`", "remove them");
+        block.warn(at, "`mount_options` is ignored", "a block device is not mounted");
+        spec.mount_options = MountOptions::default();
     }
     Ok(spec)
 }

@@ -98,13 +98,13 @@ fn dynamic_blocks_nest_and_take_labels() {
 #[test]
 fn blocks_for_a_cluster_warn() {
     let text = format!(
-        "job \"j\" {{\nupdate {{}}\ngroup \"g\" {{\n  service {{ port = 1 }}\n{TASK}\n}}\n}}"
+        "job \"j\" {{\nupdate {{}}\ngroup \"g\" {{\n  scaling {{ max = 1 }}\n{TASK}\n}}\n}}"
     );
     assert_eq!(
         job(&text).unwrap().warnings,
         [
             "f.hcl:2:1: `update` is ignored; a changed job replaces its allocations at once",
-            "f.hcl:4:3: `service` is ignored; nothing is registered or health-checked"
+            "f.hcl:4:3: `scaling` is ignored; there is no autoscaler"
         ]
     );
 }
@@ -117,7 +117,7 @@ fn datacenters_and_constraints_are_judged_against_the_node() {
             "job \"j\" {{\n{in_job}\ngroup \"a\" {{\n{TASK}\n}}\ngroup \"b\" {{\n{in_group}\n{TASK}\n}}\n}}"
         );
         let job = job(&text).unwrap().value;
-        NodeFacts::detect(config, &NodeId::random()).unmet(&job, &job.groups[1])
+        NodeFacts::detect(config, &NodeId::random(), "/".as_ref()).unmet(&job, &job.groups[1])
     };
     let equals =
         |name, value| format!("constraint {{\nattribute = {name}\nvalue = \"{value}\"\n}}");

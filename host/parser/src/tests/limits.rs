@@ -109,7 +109,10 @@ fn a_damaged_file_is_accepted_or_gets_a_place_and_printable_text() {
         };
         if let Some(error) = error {
             let shown = error.to_string();
-            assert!(error.line > 0 && !shown.contains(char::is_control), "{shown}\n{text}");
+            assert!(
+                error.line > 0 && !shown.replace('\n', "").contains(char::is_control),
+                "{shown}\n{text}"
+            );
             assert!(!shown.contains("\"hunter2"), "{shown}\n{text}");
         }
     }
@@ -151,5 +154,10 @@ fn a_long_map_has_the_value_that_it_would_have_in_one_piece() {
     );
     let whole = format!("a = {}", map(0..1000));
     assert_eq!(crate::lang::split_long_objects(&whole).matches("piton__part_").count(), 8);
-    refused(eval(&map(0..1000).replace("k999 ", "k4 ")), "set twice");
+    let repeated = eval(&map(0..1000).replace("k999 ", "k0 ")).unwrap();
+    assert!(repeated.starts_with(r#"{"k0":1,"#) && !repeated.contains("k999"), "{repeated}");
+    assert_eq!(
+        eval(r#"{ k = "first", "k" = "second", j = 1, k = "last" }"#).unwrap(),
+        r#"{"j":1,"k":"last"}"#
+    );
 }

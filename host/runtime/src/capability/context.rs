@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use piton_spec::facts::NodeFacts;
-use piton_spec::interpolate::Room;
+use piton_spec::interpolate::{Room, Vars};
 use piton_spec::secret::Secret;
 use piton_volumes::{SecretsRequest, StagedVolume};
 use wasmtime::component::{Linker, Resource};
@@ -58,6 +58,15 @@ pub struct Task {
     pub history: History,
 }
 
+fn expand(facts: &NodeFacts, text: &str, env: &Vars) -> wasmtime::Result<String> {
+    // The result is built in the agent's memory, which the guest's limit does not cover.
+    let longest = env.values().map(String::len).max().unwrap_or(0);
+    if text.matches("${").count().saturating_mul(longest) > MAX_ARGUMENT_BYTES {
+        wasmtime::bail!("it asked to expand text that could pass {MAX_ARGUMENT_BYTES} bytes");
+    }
+    facts.expand(text, env, &mut Room::default()).map_err(wasmtime::Error::msg)
+}
+
 impl wit::Host for HookCall {}
 
 impl wit::HostAllocation for HookCall {
@@ -69,6 +78,23 @@ impl wit::HostAllocation for HookCall {
         replaced -> bool = alloc.live.condition().replaced;
         failure -> Option<String> = alloc.live.condition().failure.clone();
     });
+
+    fn task(
+        &mut self,
+        alloc: Resource<Alloc>,
+        name: String,
+    ) -> wasmtime::Result<Option<Resource<Task>>> {
+        let scope =
+            self.table.get(&alloc)?.task_scopes().into_iter().find(|it| *it.spec.name == *name);
+        Ok(self
+            .hand_over_all(scope.map(|scope| Task { history: scope.live.history(), scope }))?
+            .pop())
+    }
+
+    fn expand(&mut self, alloc: Resource<Alloc>, text: String) -> wasmtime::Result<String> {
+        let alloc = self.table.get(&alloc)?;
+        expand(&alloc.facts, &text, &alloc.live.env())
+    }
 
     fn job(&mut self, alloc: Resource<Alloc>) -> wasmtime::Result<Resource<JobRef>> {
         let job = self.table.get(&alloc)?.live.job();
@@ -104,13 +130,7 @@ impl wit::HostTask for HookCall {
 
     fn expand(&mut self, task: Resource<Task>, text: String) -> wasmtime::Result<String> {
         let task = &self.table.get(&task)?.scope;
-        let env = task.env();
-        // The result is built in the agent's memory, which the guest's limit does not cover.
-        let longest = env.values().map(String::len).max().unwrap_or(0);
-        if text.matches("${").count().saturating_mul(longest) > MAX_ARGUMENT_BYTES {
-            wasmtime::bail!("it asked to expand text that could pass {MAX_ARGUMENT_BYTES} bytes");
-        }
-        task.alloc.facts.expand(&text, &env, &mut Room::default()).map_err(wasmtime::Error::msg)
+        expand(&task.alloc.facts, &text, &task.env())
     }
 
     fn last_exit(&mut self, task: Resource<Task>) -> wasmtime::Result<Option<Resource<LastExit>>> {

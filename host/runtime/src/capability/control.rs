@@ -24,7 +24,7 @@ const RESTART: Grant = Grant {
     form: GrantForm::Flag,
     allows: "restart the task",
     needed: "to restart the task",
-    imports: &[("piton:hook/task-control", &["restart"])],
+    imports: &[("piton:hook/task-control", &["restart", "restart-task"])],
 };
 
 bindings! {
@@ -56,14 +56,22 @@ async fn send_signal(call: &mut HookCall, name: &str) -> Result<(), Error> {
     Ok(())
 }
 
-fn ask_restart(call: &mut HookCall, reason: &str, failure: bool) -> Result<(), Error> {
+fn ask_restart(
+    call: &mut HookCall,
+    task: Option<&str>,
+    reason: &str,
+    failure: bool,
+) -> Result<(), Error> {
     call.require(&RESTART)?;
     let reason = format!("hook \"{}\": {}", call.hook.name, call.presentable(reason));
-    call.task()?
-        .live
-        .request_restart(Restart { reason, failure })
-        .then_some(())
-        .ok_or_else(not_running)
+    match task {
+        Some(name) => call.task_named(name)?,
+        None => call.task()?,
+    }
+    .live
+    .request_restart(Restart { reason, failure })
+    .then_some(())
+    .ok_or_else(not_running)
 }
 
 impl wit::Host for HookCall {
@@ -72,6 +80,10 @@ impl wit::Host for HookCall {
     }
 
     async fn restart(&mut self, reason: String, failure: bool) -> Reply<()> {
-        Ok(ask_restart(self, &reason, failure))
+        Ok(ask_restart(self, None, &reason, failure))
+    }
+
+    async fn restart_task(&mut self, task: String, reason: String, failure: bool) -> Reply<()> {
+        Ok(ask_restart(self, Some(&task), &reason, failure))
     }
 }

@@ -1,6 +1,6 @@
 //! `documents`: the job, the allocation, the launch and the node as JSON, and the hook's own blocks.
 
-use piton_spec::job::PlacedBlock;
+use piton_spec::placed::{Block, PlacedBlock};
 use wasmtime::component::Linker;
 
 use super::{Capability, bindings};
@@ -24,11 +24,14 @@ impl Capability for Documents {
 
 pub fn block(placed: PlacedBlock) -> wit::Block {
     wit::Block {
-        name: placed.block.name.clone(),
-        labels: placed.block.labels.clone(),
+        name: placed.name().into(),
+        labels: match placed.block {
+            Block::Owned(block) => block.labels.clone(),
+            _ => Vec::new(),
+        },
         group: placed.group.map(|group| group.name.to_string()),
         task: placed.task.map(|task| task.name.to_string()),
-        body: placed.block.body.to_string(),
+        body: document::body(placed).to_string(),
     }
 }
 
@@ -60,8 +63,7 @@ impl wit::Host for HookCall {
 
     fn launch(&mut self) -> Reply<String> {
         Ok(self.starting_task().map(|task| {
-            let patch = self.effects.outputs.launch.clone().or_else(|| task.live.outputs().launch);
-            document::launch(&task, &patch.unwrap_or_default()).to_string()
+            document::launch(&task, &super::patches::launch_so_far(self, &task)).to_string()
         }))
     }
 

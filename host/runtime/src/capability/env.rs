@@ -1,5 +1,7 @@
 //! `task-env`: the variables of the task that is about to start.
 
+use std::collections::BTreeMap;
+
 use piton_spec::hook::GrantForm;
 use piton_spec::secret::Secret;
 use wasmtime::component::Linker;
@@ -15,7 +17,15 @@ const GRANT: Grant = Grant {
     form: GrantForm::Flag,
     allows: "set variables",
     needed: "to set variables",
-    imports: &[("piton:hook/task-env", &[])],
+    imports: &[("piton:hook/task-env", &["set", "set-secret"])],
+};
+
+const SECRETS: Grant = Grant {
+    name: "secret_env",
+    form: GrantForm::Flag,
+    allows: "read secret variables",
+    needed: "only to read the secret variables that other hooks set",
+    imports: &[("piton:hook/task-env", &["read"])],
 };
 
 const MAX_KEY_BYTES: usize = 256;
@@ -34,7 +44,7 @@ pub struct Env;
 
 impl Capability for Env {
     fn grants(&self) -> &'static [Grant] {
-        &[GRANT]
+        &[GRANT, SECRETS]
     }
 
     fn link(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
@@ -80,6 +90,27 @@ fn set_variable(call: &mut HookCall, name: String, text: String, is_secret: bool
 }
 
 impl wit::Host for HookCall {
+    fn read(&mut self) -> Reply<Vec<wit::Variable>> {
+        let task = match self.starting_task() {
+            Ok(task) => task,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let plain = task.live.default_env(&task.spec).into_iter().chain(task.base_env.clone());
+        let mut all: BTreeMap<_, _> =
+            plain.map(|(name, text)| (name, EnvValue::Plain(text))).collect();
+        let of_hooks = task.live.outputs().env.into_iter().chain(self.effects.outputs.env.clone());
+        all.extend(of_hooks.map(|(name, (_, value))| (name, value)));
+        let mut variables = Vec::new();
+        for (name, value) in all {
+            let secret = matches!(value, EnvValue::Secret(_));
+            let value =
+                (!secret || SECRETS.is_in(self.grants())).then(|| value.expose().to_owned());
+            value.iter().filter(|_| secret).try_for_each(|text| self.hide(text))?;
+            variables.push(wit::Variable { name, value, secret });
+        }
+        Ok(Ok(variables))
+    }
+
     fn set(&mut self, name: String, value: String) -> Reply<()> {
         set_variable(self, name, value, false)
     }

@@ -8,7 +8,7 @@ use piton_spec::units::format_duration;
 use wasmtime::component::{Linker, Resource};
 
 use super::{Capability, bindings};
-use crate::call::{HookCall, Reply};
+use crate::call::{HookCall, Reply, not_running};
 use crate::grant::Grant;
 use crate::types::Error;
 
@@ -17,7 +17,7 @@ const GRANT: Grant = Grant {
     form: GrantForm::Flag,
     allows: "run commands in the task",
     needed: "to run commands in the task",
-    imports: &[("piton:hook/task-exec", &["run"])],
+    imports: &[("piton:hook/task-exec", &["run", "run-in"])],
 };
 
 /// What is kept of each of a command's streams.
@@ -25,7 +25,7 @@ const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 
 bindings! {
     task_exec = "import piton:hook/task-exec@1.0.0;",
-    imports: { "piton:hook/task-exec.run": async | trappable, default: trappable },
+    imports: { "piton:hook/task-exec.run": async | trappable, "piton:hook/task-exec.run-in": async | trappable, default: trappable },
     with: {
         "piton:hook/types": crate::types::wit,
         "piton:hook/task-exec.output": super::CommandOutput,
@@ -56,11 +56,15 @@ pub struct CommandOutput {
 
 async fn run_command(
     call: &mut HookCall,
+    task: Option<String>,
     argv: Vec<String>,
     timeout: Duration,
 ) -> Result<CommandOutput, Error> {
     call.require(&GRANT)?;
-    let process = call.process()?;
+    let process = match task {
+        Some(name) => call.task_named(&name)?.live.process().ok_or_else(not_running)?,
+        None => call.process()?,
+    };
     call.states.get::<RanCommand>();
     let run = async {
         let session = process.exec(ExecRequest { argv, tty: None }).await;
@@ -76,7 +80,18 @@ async fn run_command(
 
 impl wit::Host for HookCall {
     async fn run(&mut self, argv: Vec<String>, timeout_ms: u32) -> Reply<Resource<CommandOutput>> {
-        let output = run_command(self, argv, Duration::from_millis(timeout_ms.into())).await;
+        let output = run_command(self, None, argv, Duration::from_millis(timeout_ms.into())).await;
+        self.hand_over_heavy(output)
+    }
+
+    async fn run_in(
+        &mut self,
+        task: String,
+        argv: Vec<String>,
+        timeout_ms: u32,
+    ) -> Reply<Resource<CommandOutput>> {
+        let output =
+            run_command(self, Some(task), argv, Duration::from_millis(timeout_ms.into())).await;
         self.hand_over_heavy(output)
     }
 }

@@ -25,7 +25,7 @@ const FILES: Grant = Grant {
     name: "files",
     form: GrantForm::Access,
     allows: "use the task's files",
-    needed: "for /local, /secrets and /alloc",
+    needed: "for /task, /local, /secrets and /alloc",
     imports: IMPORTS,
 };
 
@@ -38,7 +38,7 @@ const VOLUMES: Grant = Grant {
 };
 
 const VOLUMES_DIR: &str = "/volumes/";
-const TASK_DIRS: [&str; 3] = ["/local", "/secrets", "/alloc"];
+const TASK_DIRS: [&str; 4] = ["/task", "/local", "/secrets", "/alloc"];
 
 const MAX_RANDOM_BYTES: u64 = 64 << 10;
 
@@ -147,6 +147,15 @@ fn granted_roots(call: &HookCall) -> Vec<Root> {
         if let Some(task) = subject.task_name().map(|name| alloc.dir.task(name)) {
             add(task.root(), "local");
             add(task.root(), "secrets");
+            // Another placer keeps files of its own there.
+            if call.services.other_placer.is_none() {
+                roots.push(Root {
+                    guest: "/task".into(),
+                    access,
+                    base: task.root().into(),
+                    subpath: ".",
+                });
+            }
         }
     }
     if let Some(granted) = call.grants().access(VOLUMES.name) {

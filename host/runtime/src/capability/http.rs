@@ -1,40 +1,22 @@
-//! Outgoing `wasi:http`, to the addresses of the `http` grant and to the allocation's own ports.
+//! Outgoing `wasi:http`, to the addresses that the call's [`Gate`] lets pass.
 //!
 //! No redirect is followed and no proxy is used, so each request that leaves has been checked.
 
 use std::sync::{Arc, OnceLock};
 
 use futures::{StreamExt, stream};
+use http::header::{HOST, HeaderValue};
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use piton_os::sync::blocking;
-use piton_spec::hook::GrantForm;
-use piton_spec::job::Port;
 use wasmtime::component::Linker;
 use wasmtime_wasi_http::{
     Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
 };
 
 use super::Capability;
+use super::gate::{Barred, Gate, Passage};
 use crate::call::HookCall;
-use crate::definition::Definition;
-use crate::grant::Grant;
-use crate::subject::AllocScope;
-
-const GRANT: Grant = Grant {
-    name: "http",
-    form: GrantForm::Names { example: "HOST:PORT", check: check_host },
-    allows: "call that address",
-    needed: "for each host that it calls",
-    imports: &[("wasi:http/outgoing-handler", &[])],
-};
-
-const OWN_PORTS: Grant = Grant {
-    name: "own_ports",
-    form: GrantForm::Flag,
-    allows: "call its allocation's ports",
-    needed: "to call its allocation's ports",
-    imports: GRANT.imports,
-};
 
 /// A body of unknown length is sent whole up to this size, since simple servers do not read chunks.
 const MAX_WHOLE_BODY_BYTES: usize = 1 << 20;
@@ -43,52 +25,30 @@ const MAX_HTTP_REQUESTS: u32 = 64;
 pub struct Http;
 
 impl Capability for Http {
-    fn grants(&self) -> &'static [Grant] {
-        &[GRANT, OWN_PORTS]
-    }
-
     fn link(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)
     }
 
     fn finish(&self, call: &mut HookCall) {
-        let refusals = call.states.find::<State>().map(|state| &mut state.outgoing.refusals);
-        for why in refusals.map(std::mem::take).unwrap_or_default() {
+        let refusals = call
+            .states
+            .find::<State>()
+            .map(|state| std::mem::take(&mut *state.outgoing.refusals.lock()));
+        for why in refusals.unwrap_or_default() {
             call.refusal(why);
         }
     }
-}
 
-fn check_host(entry: &str) -> Result<(), (&'static str, &'static str)> {
-    if entry.is_empty() || entry.contains(['/', '@', ' ']) {
-        return Err((
-            "is not a host",
-            "write \"HOST\" or \"HOST:PORT\", without a scheme or a path",
-        ));
+    /// WASI has no words for why a request was denied.
+    fn explain(&self, call: &mut HookCall, cause: &str, _: &str) -> Option<String> {
+        call.last_refusal()
+            .filter(|why| cause.contains("was denied") && why.contains(", so it may not"))
+            .map(String::from)
     }
-    Ok(())
 }
 
-/// An entry is `host:port`, or a bare host for ports 80 and 443. `*.` stands for any subdomain.
-fn allows(entry: &str, host: &str, port: u16) -> bool {
-    let with_port =
-        entry.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
-    let (pattern, ports) = with_port.map_or((entry, [80, 443]), |(host, port)| (host, [port; 2]));
-    let (pattern, host) = (pattern.to_ascii_lowercase(), host.to_ascii_lowercase());
-    let subdomains = pattern.strip_prefix('*').filter(|suffix| suffix.starts_with('.'));
-    ports.contains(&port) && subdomains.map_or(host == pattern, |suffix| host.ends_with(suffix))
-}
-
-/// A port that others may share is not the allocation's alone, and nor is any once it has ended.
-fn is_own_port(alloc: &AllocScope, host: &str, port: u16) -> bool {
-    let (ports, host) = (alloc.live.placement().ports, host.trim_matches(['[', ']']));
-    let is_it = |it: &Port| ports.get(&it.label) == Some(&port) && !it.ignore_collision;
-    [alloc.facts.address(), "127.0.0.1"].contains(&host)
-        && alloc.group().ports.iter().any(is_it)
-        && !alloc.live.condition().ended
-}
-
-type SharedClient = Arc<OnceLock<Result<reqwest::Client, String>>>;
+/// Made on first use, since loading the certificates takes time and memory.
+type SharedTls = Arc<OnceLock<Result<rustls::ClientConfig, String>>>;
 type Io = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
 struct State {
@@ -96,40 +56,74 @@ struct State {
     outgoing: Outgoing,
 }
 
+/// What a call has asked for its later requests.
+#[derive(Clone, Default)]
+pub struct Options {
+    pub skips_verification: bool,
+    pub host_header: Option<String>,
+}
+
+#[derive(Clone)]
 struct Outgoing {
-    hook: Arc<Definition>,
-    alloc: Option<Arc<AllocScope>>,
-    /// Made on first use, since loading the certificates takes time and memory.
-    client: SharedClient,
+    gate: Gate,
+    tls: SharedTls,
+    options: Options,
     requests: u32,
-    refusals: Vec<String>,
+    refusals: Arc<Mutex<Vec<String>>>,
 }
 
 impl Outgoing {
-    /// The URL that will be fetched, which is also the one that is checked.
-    fn permit(&mut self, uri: &http::Uri) -> Result<reqwest::Url, Error> {
-        let url =
-            reqwest::Url::parse(&uri.to_string()).map_err(|_| Error::HttpRequestUriInvalid)?;
-        let address = url.host_str().zip(url.port_or_known_default());
-        let (host, port) = address.ok_or(Error::HttpRequestUriInvalid)?;
-        self.requests = self.requests.saturating_add(1);
-        if self.requests > MAX_HTTP_REQUESTS {
-            if self.requests == MAX_HTTP_REQUESTS + 1 {
-                self.refusals
-                    .push(format!("a call makes at most {MAX_HTTP_REQUESTS} HTTP requests"));
+    fn deny<T>(&self, why: String) -> Result<T, Error> {
+        self.refusals.lock().push(why);
+        Err(Error::HttpRequestDenied)
+    }
+
+    async fn send(
+        self,
+        request: http::Request<WasiBody>,
+    ) -> Result<http::Response<WasiBody>, Error> {
+        // The URL that is checked is the one that is fetched.
+        let url = reqwest::Url::parse(&request.uri().to_string())
+            .map_err(|_| Error::HttpRequestUriInvalid)?;
+        let (host, port) =
+            url.host_str().zip(url.port_or_known_default()).ok_or(Error::HttpRequestUriInvalid)?;
+        let mut client =
+            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
+        match self.gate.pass(host, port).await {
+            Ok(Passage::Named) if self.options.host_header.is_some() => {
+                return self
+                    .deny("a host that its grant names is called by that name alone".into());
             }
-            return Err(Error::HttpRequestDenied);
+            Ok(Passage::Named) => {}
+            Ok(Passage::To(addresses)) => client = client.resolve_to_addrs(host, &addresses),
+            Err(Barred::Unresolved(error)) => {
+                return Err(Error::InternalError(Some(error.to_string())));
+            }
+            Err(Barred::Refused(why)) => return self.deny(why),
         }
-        let (grants, covers) = (&self.hook.grants, |entry: &str| allows(entry, host, port));
-        let granted = GRANT.check_entry(grants, &format!("{host}:{port}"), covers).or_else(|why| {
-            let is_own = self.alloc.as_ref().is_some_and(|alloc| is_own_port(alloc, host, port));
-            if is_own { OWN_PORTS.check(grants) } else { Err(why) }
+        let tls = match (url.scheme(), self.options.skips_verification) {
+            ("https", false) => {
+                let load = || piton_tls::client_config(true).map_err(|it| it.to_string());
+                blocking(move || self.tls.get_or_init(load).clone()).await
+            }
+            _ => piton_tls::unverified_client_config().map_err(|it| it.to_string()),
+        };
+        let client = tls.and_then(|tls| {
+            client.tls_backend_preconfigured(tls).build().map_err(|it| it.to_string())
         });
-        if let Err(why) = granted {
-            self.refusals.push(why);
-            return Err(Error::HttpRequestDenied);
+        let client = client.map_err(|cause| Error::InternalError(Some(cause)))?;
+
+        let (mut head, body) = request.into_parts();
+        if let Some(name) = self.options.host_header {
+            head.headers
+                .insert(HOST, HeaderValue::try_from(name).map_err(|_| Error::HttpProtocolError)?);
         }
-        Ok(url)
+        let has_length = head.headers.contains_key(http::header::CONTENT_LENGTH);
+        let body = outgoing_body(body, has_length).await?;
+        let response =
+            client.request(head.method, url).headers(head.headers).body(body).send().await;
+        let response = http::Response::from(response.map_err(|error| classify(&error))?);
+        Ok(response.map(|body| body.map_err(|error| classify(&error)).boxed_unsync()))
     }
 }
 
@@ -140,32 +134,23 @@ impl WasiHttpHooks for Outgoing {
         options: Option<RequestOptions>,
         _: Io,
     ) -> Box<dyn Future<Output = Result<(http::Response<WasiBody>, Io), Error>> + Send> {
-        let (url, client) = (self.permit(request.uri()), self.client.clone());
+        self.requests = self.requests.saturating_add(1);
+        let this = self.clone();
         Box::new(async move {
-            let response = send(client, url?, request);
+            if this.requests == MAX_HTTP_REQUESTS + 1 {
+                return this
+                    .deny(format!("a call makes at most {MAX_HTTP_REQUESTS} HTTP requests"));
+            } else if this.requests > MAX_HTTP_REQUESTS {
+                return Err(Error::HttpRequestDenied);
+            }
             let response = match options.and_then(|options| options.first_byte_timeout) {
-                Some(limit) => tokio::time::timeout(limit, response).await,
-                None => Ok(response.await),
+                Some(limit) => tokio::time::timeout(limit, this.send(request)).await,
+                None => Ok(this.send(request).await),
             };
             let response = response.map_err(|_| Error::ConnectionReadTimeout)??;
             Ok((response, Box::new(async { Ok(()) }) as Io))
         })
     }
-}
-
-async fn send(
-    client: SharedClient,
-    url: reqwest::Url,
-    request: http::Request<WasiBody>,
-) -> Result<http::Response<WasiBody>, Error> {
-    let client = blocking(move || client.get_or_init(new_client).clone()).await;
-    let client = client.map_err(|cause| Error::InternalError(Some(cause)))?;
-    let (head, body) = request.into_parts();
-    let has_length = head.headers.contains_key(http::header::CONTENT_LENGTH);
-    let body = outgoing_body(body, has_length).await?;
-    let response = client.request(head.method, url).headers(head.headers).body(body).send().await;
-    let response = http::Response::from(response.map_err(|error| classify(&error))?);
-    Ok(response.map(|body| body.map_err(|error| classify(&error)).boxed_unsync()))
 }
 
 async fn outgoing_body(body: WasiBody, has_length: bool) -> Result<reqwest::Body, Error> {
@@ -180,15 +165,6 @@ async fn outgoing_body(body: WasiBody, has_length: bool) -> Result<reqwest::Body
     Ok(reqwest::Body::wrap_stream(stream::iter([Ok(start.into())]).chain(rest)))
 }
 
-fn new_client() -> Result<reqwest::Client, String> {
-    let client = reqwest::Client::builder()
-        .tls_backend_preconfigured(piton_tls::client_config(true).map_err(|it| it.to_string())?)
-        .redirect(reqwest::redirect::Policy::none())
-        .no_proxy()
-        .pool_max_idle_per_host(0);
-    client.build().map_err(|error| error.to_string())
-}
-
 /// The cause without the URL, which may hold a secret.
 fn classify(error: &reqwest::Error) -> Error {
     let causes = std::iter::successors(std::error::Error::source(error), |it| it.source());
@@ -200,37 +176,24 @@ fn classify(error: &reqwest::Error) -> Error {
     }
 }
 
-impl WasiHttpView for HookCall {
-    fn http(&mut self) -> WasiHttpCtxView<'_> {
-        let State { wasi, outgoing } = self.states.get_or(|| {
-            let client = self.services.shared.lock().get::<SharedClient>().clone();
-            let alloc = self.request.subject.alloc().cloned();
-            let outgoing = Outgoing {
-                hook: self.hook.clone(),
-                alloc,
-                client,
-                requests: 0,
-                refusals: Vec::new(),
-            };
-            State { wasi: WasiHttpCtx::new(), outgoing }
-        });
-        WasiHttpCtxView { ctx: wasi, hooks: outgoing, table: &mut self.table }
+fn prepare(call: &mut HookCall) {
+    if call.states.find::<State>().is_none() {
+        let tls = call.services.shared.lock().get::<SharedTls>().clone();
+        let (options, refusals) = Default::default();
+        let outgoing = Outgoing { gate: Gate::of(call), tls, options, requests: 0, refusals };
+        call.states.get_or(|| State { wasi: WasiHttpCtx::new(), outgoing });
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::allows;
+pub fn options(call: &mut HookCall) -> &mut Options {
+    prepare(call);
+    &mut call.states.find::<State>().expect("it has just been added").outgoing.options
+}
 
-    #[test]
-    fn an_http_grant_covers_only_its_host_and_port() {
-        assert!(allows("vault.test:8200", "Vault.test", 8200));
-        assert!(!allows("vault.test:8200", "vault.test", 443));
-        assert!(allows("vault.test", "vault.test", 443));
-        assert!(!allows("vault.test", "vault.test", 8200));
-        assert!(allows("*.corp.test", "a.corp.test", 80));
-        assert!(!allows("*.corp.test", "evilcorp.test", 80));
-        assert!(allows("[::1]:8200", "[::1]", 8200));
-        assert!(allows("[::1]", "[::1]", 80));
+impl WasiHttpView for HookCall {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        prepare(self);
+        let State { wasi, outgoing } = self.states.find().expect("it has just been added");
+        WasiHttpCtxView { ctx: wasi, hooks: outgoing, table: &mut self.table }
     }
 }

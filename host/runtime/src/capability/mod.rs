@@ -1,6 +1,7 @@
 //! What hooks can call back. Each module is one capability: its grants with their syntax and
 //! refusals, its limits, its state within a call, its WIT bindings and their linking.
 
+mod connections;
 mod context;
 mod control;
 pub mod csi;
@@ -10,18 +11,22 @@ mod env;
 mod exec;
 pub(crate) mod extension;
 mod files;
+mod gate;
 mod http;
 pub mod mounts;
+mod networks;
 pub(crate) mod overrides;
 mod own;
 mod ownership;
 mod patches;
 pub mod plugins;
 mod programs;
+mod questions;
 mod resources;
 mod spec;
 mod storage;
 mod validations;
+mod variables;
 mod wake;
 
 use std::collections::BTreeMap;
@@ -31,6 +36,7 @@ use serde::Serialize;
 use wasmtime::component::Linker;
 
 pub(crate) use self::context::{Staged as StagedHandle, Task as TaskHandle};
+
 use crate::call::HookCall;
 use crate::grant::Grant;
 use crate::limits::MAX_CALLS_PER_HOOK;
@@ -49,15 +55,19 @@ pub(crate) const ALL: &[&dyn Capability] = &[
     &files::Files,
     &ownership::Ownership,
     &http::Http,
+    &connections::Connections,
     &exec::Exec,
     &control::Control,
     &resources::HookResources,
+    &variables::Variables,
+    &questions::Questions,
     &wake::Waking,
     &debts::Debts,
     &csi::Csi,
     &plugins::Plugins,
     &storage::Storage,
     &programs::Programs,
+    &networks::Networks,
     &extension::Extensions,
 ];
 

@@ -1,4 +1,4 @@
-//! `call`: the hook's own config, secrets, log and private state.
+//! `call`: the hook's own config, secrets, log, private state and memos.
 
 use piton_spec::hook::SecretSource;
 use piton_state::report::EventKind;
@@ -8,6 +8,8 @@ use super::{Capability, bindings};
 use crate::call::{HookCall, Reply};
 use crate::resources::MAX_VALUE_BYTES;
 use crate::types::Error;
+
+const MAX_MEMO_BYTES: usize = 4 << 20;
 
 bindings! {
     call = "import piton:hook/call@1.0.0;",
@@ -82,6 +84,30 @@ impl wit::Host for HookCall {
         let saved =
             || self.subject().alloc()?.resources.state(&self.hook.name, self.subject().task_name());
         Ok(self.effects.state.clone().unwrap_or_else(saved).map(Vec::from))
+    }
+
+    fn memo(&mut self, name: String) -> Reply<Option<Vec<u8>>> {
+        Ok(self.alloc().and_then(|alloc| {
+            let memos = self.services.data_dir.memos(&alloc.id);
+            memos
+                .read(&self.hook.name, &name)
+                .map_err(|error| Error::Recoverable(error.to_string()))
+        }))
+    }
+
+    fn set_memo(&mut self, name: String, value: Option<Vec<u8>>) -> Reply<()> {
+        if value.as_ref().is_some_and(|value| value.len() > MAX_MEMO_BYTES) {
+            return Ok(self.refuse(format_args!("a memo holds at most {MAX_MEMO_BYTES} bytes")));
+        }
+        Ok(self.alloc().and_then(|alloc| {
+            if alloc.live.condition().ended {
+                return Ok(());
+            }
+            let memos = self.services.data_dir.memos(&alloc.id);
+            let written =
+                memos.write(&self.hook.name, &name, value.as_deref(), !self.services.is_offline);
+            written.map_err(|error| Error::Recoverable(format!("cannot keep a memo: {error}")))
+        }))
     }
 
     fn set_state(&mut self, state: Option<Vec<u8>>) -> Reply<()> {

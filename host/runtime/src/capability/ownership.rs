@@ -5,11 +5,14 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use cap_std::fs::{OpenOptions, OpenOptionsExt};
-use piton_os::fd_path;
+use piton_driver::User;
 use piton_os::sync::blocking;
+use piton_os::{IdMap, fd_path};
 use piton_spec::hook::Access;
+use piton_spec::interpolate::Room;
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
+use rustix::process::{getegid, geteuid};
 use tokio_util::sync::CancellationToken;
 use wasmtime::component::Linker;
 
@@ -108,6 +111,24 @@ impl wit::Host for HookCall {
             change_owner(file, owner)
         };
         Ok(with_file(self, &path, Access::Write, change).await)
+    }
+
+    async fn task_user(&mut self) -> Reply<(u32, u32)> {
+        Ok(self.task().and_then(|task| {
+            let name = task
+                .spec
+                .runs_as()
+                .map(|name| task.alloc.facts.expand(name, &task.env(), &mut Room::default()));
+            let Some(name) = name
+                .transpose()
+                .map_err(Error::Failed)?
+                .filter(|_| IdMap::current() != IdMap::Single)
+            else {
+                return Ok((geteuid().as_raw(), getegid().as_raw()));
+            };
+            let user = User::on_host(&name).map_err(|error| Error::Failed(error.to_string()))?;
+            Ok((user.uid.as_raw(), user.gid.as_raw()))
+        }))
     }
 
     async fn set_mode(&mut self, path: String, mode: u32) -> Reply<()> {

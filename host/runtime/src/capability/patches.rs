@@ -3,10 +3,10 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
-use piton_driver::Rlimit;
 use piton_spec::hook::GrantForm;
 use piton_spec::job::check_destination;
 use piton_spec::patch::{Change, Operation};
+use piton_spec::rlimit::Rlimit;
 use piton_spec::wording::one_of;
 use serde_json::Value;
 use wasmtime::component::Linker;
@@ -32,7 +32,7 @@ const LAUNCH: Grant = Grant {
     name: "patch_launch",
     form: GrantForm::Names { example: "rlimits", check: check_launch_pattern },
     allows: "change that part of the launch",
-    needed: "to change argv or rlimits",
+    needed: "to change argv, rlimits, the hostname or files",
     imports: &[("piton:hook/patches", &["launch"])],
 };
 
@@ -82,13 +82,14 @@ fn check_pattern(entry: &str) -> Result<(), (&'static str, &'static str)> {
 
 fn check_launch_pattern(entry: &str) -> Result<(), (&'static str, &'static str)> {
     let limit = entry.strip_prefix("rlimits.");
-    match ["argv", "rlimits"].contains(&entry)
+    match ["argv", "rlimits", "hostname", "files"].contains(&entry)
         || limit.is_some_and(|it| Rlimit::names().contains(&it))
     {
         true => Ok(()),
-        false => {
-            Err(("is not known", "use \"argv\", \"rlimits\", or one such as \"rlimits.nofile\""))
-        }
+        false => Err((
+            "is not known",
+            "use \"argv\", \"hostname\", \"files\", \"rlimits\", or one such as \"rlimits.nofile\"",
+        )),
     }
 }
 
@@ -165,14 +166,18 @@ fn patch_job(call: &mut HookCall, change: Change, value: Value) -> Result<bool, 
     Ok(changed)
 }
 
+/// With what earlier hooks and this call have done.
+pub fn launch_so_far(call: &HookCall, task: &TaskScope) -> Box<LaunchPatch> {
+    call.effects.outputs.launch.clone().or_else(|| task.live.outputs().launch).unwrap_or_default()
+}
+
 fn patch_launch(
     call: &mut HookCall,
     task: &TaskScope,
     change: Change,
     value: Value,
 ) -> Result<bool, String> {
-    let earlier = call.effects.outputs.launch.clone().or_else(|| task.live.outputs().launch);
-    let mut patch: Box<LaunchPatch> = earlier.unwrap_or_default();
+    let mut patch = launch_so_far(call, task);
     let path: Vec<_> = change.path.iter().map(String::as_str).collect();
     if path.first() != Some(&"devices") {
         check_path(call, &LAUNCH, &change.path)?;
@@ -201,7 +206,27 @@ fn patch_launch(
                 device(call, &value)
             })?
         }
-        _ => return Err("a launch has the paths argv, rlimits.NAME and devices.PATH".into()),
+        ["hostname"] | ["files", _] if !task.spec.driver.is_isolated() => {
+            return Err("a raw_exec task has the host's name and files".into());
+        }
+        ["hostname"] => {
+            let mut slot =
+                std::collections::BTreeMap::from_iter(patch.hostname.take().map(|name| ((), name)));
+            let changed = edit(&mut slot, (), change.operation, || hostname(&value))?;
+            patch.hostname = slot.remove(&());
+            changed
+        }
+        ["files", inside] => {
+            edit(&mut patch.files, check_destination(inside)?, change.operation, || {
+                value.as_str().map(String::from).ok_or_else(|| "a file's value is its text".into())
+            })?
+        }
+        _ => {
+            return Err(
+                "a launch has the paths argv, rlimits.NAME, hostname, files.PATH and devices.PATH"
+                    .into(),
+            );
+        }
     };
     if changed {
         overrides::check_change(&change, &patch.changes, call.grants())?;
@@ -226,6 +251,16 @@ fn edit<K: Ord, V>(
         Operation::Remove => Ok(map.remove(&key).is_some()),
         Operation::Prepend | Operation::Append => Err(format!("only a list takes {operation}")),
     }
+}
+
+fn hostname(value: &Value) -> Result<String, String> {
+    let is_name =
+        |name: &&str| (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_graphic());
+    Ok(value
+        .as_str()
+        .filter(is_name)
+        .ok_or("a hostname has 1 to 64 ASCII characters, and no space")?
+        .into())
 }
 
 fn rlimit(value: &Value) -> Result<Rlimit, String> {

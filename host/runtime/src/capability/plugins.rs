@@ -72,7 +72,10 @@ fn open_plugin(call: &mut HookCall) -> Result<PluginTask, Error> {
     let key = InstanceKey { alloc: task.alloc.id.clone(), task: task.spec.name.clone() };
     let in_task = |path: &str| task.spec.driver.is_isolated().then(|| Path::new("/").join(path));
     let (catalog, spans) = (call.services.catalog.clone(), call.spans.clone());
-    let base_dir = in_task(&plugin.stage_publish_base_dir);
+    // One that binds the host's root runs the host's own programs, which know only the host's paths.
+    let uses_hosts_paths =
+        task.spec.config.container.as_ref().is_some_and(|it| it.binds_hosts_root());
+    let base_dir = in_task(&plugin.stage_publish_base_dir).filter(|_| !uses_hosts_paths);
     Ok(PluginTask {
         candidate: Candidate::new(catalog, id, plugin.kind, key, base_dir, spans),
         socket_dir_in_task: in_task(&plugin.mount_dir),

@@ -151,7 +151,11 @@ async fn execute(argv: &[String], input: Vec<u8>) -> io::Result<wit::Output> {
     // The next agent repeats the call, and must not find the program still at work.
     // SAFETY: this makes one system call, and touches no memory.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-    let mut child = command.spawn()?;
+    outcome(command.spawn()?, input).await
+}
+
+/// `child` leads a process group, which ends with it or with this future.
+pub async fn outcome(mut child: tokio::process::Child, input: Vec<u8>) -> io::Result<wit::Output> {
     let group = Group(child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())));
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let feed = async {

@@ -17,6 +17,7 @@ use crate::resources::{
     Commit, CommitError, Entry, MAX_KEY_BYTES, Resources, SavedResources, owner,
 };
 use crate::types::Error;
+use crate::variables::StoredVariable;
 
 const GRANT: Grant = Grant {
     name: "resources",
@@ -53,17 +54,39 @@ impl Capability for HookResources {
     }
 }
 
-/// One scope's map.
+/// Whether a call may read a key, or else why not.
+pub type MayRead = fn(&HookCall, &str) -> Result<(), String>;
+
+/// One scope's map, or one namespace's variables.
 #[derive(Clone)]
 struct Map {
     resources: Arc<Resources>,
     task: Option<TaskName>,
+    /// What the keys of those variables start with, which the hook does not see.
+    variables_under: Option<String>,
+    may_read: MayRead,
+}
+
+impl Map {
+    fn whole_key(&self, key: &str) -> String {
+        format!("{}{key}", self.variables_under.as_deref().unwrap_or_default())
+    }
 }
 
 #[derive(Clone)]
 pub struct Snapshot {
     of: Map,
     seen: Arc<SavedResources>,
+}
+
+impl Snapshot {
+    pub fn of_variables(resources: Arc<Resources>, namespace: &str, may_read: MayRead) -> Self {
+        let variables_under = Some(format!("{namespace}/"));
+        Self {
+            seen: resources.snapshot(),
+            of: Map { resources, task: None, variables_under, may_read },
+        }
+    }
 }
 
 /// Refuses a scope that the call's point does not have.
@@ -77,10 +100,20 @@ pub fn scope_of(call: &mut HookCall, scope: wit::Scope) -> Result<Scope, Error> 
 
 fn map_at(call: &mut HookCall, scope: wit::Scope) -> Result<Map, Error> {
     Ok(match scope_of(call, scope)? {
-        Scope::Node => Map { resources: call.services.node_resources.clone(), task: None },
+        Scope::Node => Map {
+            resources: call.services.node_resources.clone(),
+            task: None,
+            variables_under: None,
+            may_read: check_readable,
+        },
         scope => {
             let task = call.subject().task_name().filter(|_| scope == Scope::Task).cloned();
-            Map { resources: call.alloc()?.resources.clone(), task }
+            Map {
+                resources: call.alloc()?.resources.clone(),
+                task,
+                variables_under: None,
+                may_read: check_readable,
+            }
         }
     })
 }
@@ -104,7 +137,7 @@ async fn commit_if(
     changes: Vec<wit::Change>,
     is_lease: bool,
 ) -> Result<bool, Error> {
-    let Map { resources, task } = map_at(call, scope)?;
+    let Map { resources, task, .. } = map_at(call, scope)?;
     call.require_lasting()?;
     let lessee = is_lease.then(|| call.alloc()).transpose()?;
     // A version tells something of a key, so expecting one counts as reading it.
@@ -150,23 +183,32 @@ fn announce_health(call: &HookCall, before: &[health::Report], now: &SavedResour
 }
 
 fn entry(call: &mut HookCall, snapshot: &Resource<Snapshot>, key: &str) -> Reply<Option<Entry>> {
-    let readable = require_readable(call, key);
-    let Snapshot { of, seen } = call.table.get(snapshot)?;
-    Ok(readable.map(|()| seen.of(of.task.as_ref()).get(key).cloned()))
+    let Snapshot { of, seen } = call.table.get(snapshot)?.clone();
+    if let Err(why) = (of.may_read)(call, key) {
+        return Ok(call.refuse(why));
+    }
+    let entry = seen.of(of.task.as_ref()).get(&of.whole_key(key)).cloned();
+    if let Some(variable) = of.variables_under.and(entry.as_ref()).and_then(StoredVariable::of) {
+        variable.items.values().try_for_each(|item| call.hide(item.expose()))?;
+    }
+    Ok(Ok(entry))
 }
 
 fn watch(call: &mut HookCall, Snapshot { of, seen }: Snapshot, key: String) -> Result<(), Error> {
-    if owner(&key).is_none() || key.len() > MAX_KEY_BYTES {
+    if (owner(&key).is_none() && of.variables_under.is_none()) || key.len() > MAX_KEY_BYTES {
         return call.refuse(format_args!(
             "a key to watch starts with `<hook>/`, and has at most {MAX_KEY_BYTES} bytes"
         ));
     }
-    require_readable(call, &key)?;
+    // Being woken tells nothing of which variable changed.
+    if of.variables_under.is_none() {
+        require_readable(call, &key)?;
+    }
     if call.wakes.len() >= MAX_WAKES {
         return call
             .refuse(format_args!("a call watches at most {MAX_WAKES} keys; end one with `*`"));
     }
-    let changed = || of.resources.watch(&seen, of.task.clone(), key.clone());
+    let changed = || of.resources.watch(&seen, of.task.clone(), of.whole_key(&key));
     call.wake_on([changed()]);
     let (scope, tick) = match (call.subject().task(), call.subject().alloc()) {
         (Some(_), _) => (Scope::Task, Point::Tick),
@@ -233,9 +275,10 @@ impl wit::HostSnapshot for HookCall {
     }
 
     fn keys(&mut self, snapshot: Resource<Snapshot>) -> wasmtime::Result<Vec<String>> {
-        let readable = |key: &&String| check_readable(self, key).is_ok();
         let Snapshot { of, seen } = self.table.get(&snapshot)?;
-        Ok(seen.of(of.task.as_ref()).keys().filter(readable).cloned().collect())
+        let start = of.whole_key("");
+        let keys = seen.of(of.task.as_ref()).keys().filter_map(|key| key.strip_prefix(&start));
+        Ok(keys.filter(|key| (of.may_read)(self, key).is_ok()).map(String::from).collect())
     }
 
     fn drop(&mut self, snapshot: Resource<Snapshot>) -> wasmtime::Result<()> {

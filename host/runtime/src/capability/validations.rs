@@ -8,6 +8,7 @@ use wasmtime::component::{Linker, Resource};
 
 use super::{Capability, bindings, documents};
 use crate::call::{HookCall, Reply};
+use crate::submission::Findings;
 use crate::types::Error;
 
 bindings! {
@@ -31,6 +32,19 @@ impl Capability for Validations {
 pub type Validation = Arc<crate::submission::Validation>;
 type Handle = Resource<Validation>;
 
+fn note(
+    call: &mut HookCall,
+    validation: &Handle,
+    path: Vec<String>,
+    message: &str,
+    list: fn(&mut Findings) -> &mut Vec<(Vec<String>, String)>,
+) -> wasmtime::Result<()> {
+    call.output.charge(message.len() + path.iter().map(|it| it.len() + 1).sum::<usize>())?;
+    let message = call.presentable(message);
+    list(&mut call.table.get(validation)?.findings.lock()).push((path, message));
+    Ok(())
+}
+
 impl wit::Host for HookCall {}
 
 impl wit::HostValidation for HookCall {
@@ -44,16 +58,31 @@ impl wit::HostValidation for HookCall {
         Ok(())
     }
 
+    fn add_error(
+        &mut self,
+        validation: Handle,
+        path: Vec<String>,
+        message: String,
+    ) -> wasmtime::Result<()> {
+        note(self, &validation, path, &message, |findings| &mut findings.errors)
+    }
+
+    fn add_lack(
+        &mut self,
+        validation: Handle,
+        path: Vec<String>,
+        message: String,
+    ) -> wasmtime::Result<()> {
+        note(self, &validation, path, &message, |findings| &mut findings.lacks)
+    }
+
     fn warn(
         &mut self,
         validation: Handle,
         path: Vec<String>,
         message: String,
     ) -> wasmtime::Result<()> {
-        self.output.charge(message.len() + path.iter().map(|it| it.len() + 1).sum::<usize>())?;
-        let message = self.presentable(&message);
-        self.table.get(&validation)?.findings.lock().warnings.push((path, message));
-        Ok(())
+        note(self, &validation, path, &message, |findings| &mut findings.warnings)
     }
 
     fn require_grant(&mut self, _: Handle, name: String) -> Reply<()> {

@@ -95,7 +95,7 @@ impl AllocDir {
             make_dir(&task.root, STICKY)?;
             make_dir(&task.local(), ANY_USER)?;
             make_dir(&task.tmp(), STICKY)?;
-            mount_secrets(&task.secrets(), *secrets_mib)?;
+            mount_memory(&task.secrets(), *secrets_mib, ANY_USER)?;
         }
         Ok(())
     }
@@ -119,16 +119,7 @@ impl AllocDir {
 
     /// Discards the secrets, and keeps logs and data.
     pub fn release(&self) -> io::Result<()> {
-        for secrets in self.tasks()?.iter().map(TaskDir::secrets) {
-            if os::is_mount_point(&secrets)? {
-                match mount::unmount(&secrets, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
-                    // Another call got there first.
-                    Err(Errno::INVAL | Errno::NOENT) => {}
-                    result => result.context(format_args!("unmount {secrets:?}"))?,
-                }
-            }
-        }
-        Ok(())
+        self.tasks()?.iter().try_for_each(|task| unmount_memory(&task.secrets()))
     }
 
     pub fn remove(&self) -> io::Result<()> {
@@ -177,7 +168,7 @@ fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
     make().context(format_args!("create {path:?}"))
 }
 
-fn mount_secrets(dir: &Path, size_mib: u64) -> io::Result<()> {
+pub(super) fn mount_memory(dir: &Path, size_mib: u64, mode: u32) -> io::Result<()> {
     if os::is_mount_point(dir)? {
         return Ok(());
     }
@@ -185,11 +176,22 @@ fn mount_secrets(dir: &Path, size_mib: u64) -> io::Result<()> {
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     let mount = |extra: &str| {
         // To tmpfs, a size of zero means no limit.
-        let options = CString::new(format!("size={}m,mode={ANY_USER:o}{extra}", size_mib.max(1)))?;
+        let options = CString::new(format!("size={}m,mode={mode:o}{extra}", size_mib.max(1)))?;
         io::Result::Ok(mount::mount("tmpfs", dir, "tmpfs", flags, options.as_c_str())?)
     };
     // Only root on Linux 6.4 or later can keep a tmpfs out of swap.
     mount(",noswap").or_else(|_| mount("")).context(format_args!("mount a tmpfs on {dir:?}"))
+}
+
+pub(super) fn unmount_memory(dir: &Path) -> io::Result<()> {
+    if !os::is_mount_point(dir)? {
+        return Ok(());
+    }
+    match mount::unmount(dir, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
+        // Another call got there first.
+        Err(Errno::INVAL | Errno::NOENT) => Ok(()),
+        result => result.context(format_args!("unmount {dir:?}")),
+    }
 }
 
 /// Leaves `to` alone if `from` is missing, empty, or something that a task put in its place.

@@ -8,6 +8,8 @@
 mod acl;
 mod alloc;
 mod csi;
+mod memos;
+mod networks;
 
 pub use alloc::AllocDir;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
@@ -17,8 +19,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use csi::{CsiDir, SocketUser};
+pub use memos::Memos;
+pub use networks::Namespaces;
 use piton_os::{self as os, Context, RootlessError, if_found};
-use piton_spec::id::AllocId;
+use piton_spec::id::{AllocId, Namespace};
 
 /// Only the agent's user gets in.
 const CLOSED: u32 = 0o700;
@@ -32,6 +36,9 @@ const HOOKS: &str = "hooks";
 const IMAGES: &str = "images";
 const LOCAL_VOLUMES: &str = "csi-local";
 const CSI: &str = "csi";
+const NETWORKS: &str = "net";
+const MEMOS: &str = "memos";
+const NAMED_VOLUMES: &str = "named";
 const STATE: &str = "state.redb";
 const LOCK: &str = "agent.lock";
 const RESERVE: &str = "reserve";
@@ -190,6 +197,30 @@ impl DataDir {
 
     pub fn alloc(&self, id: &AllocId) -> AllocDir {
         AllocDir::new(self.0.join(ALLOCS).join(&**id))
+    }
+
+    pub fn namespaces(&self, id: &AllocId) -> Namespaces {
+        Namespaces(self.0.join(NETWORKS).join(&**id))
+    }
+
+    /// Opens the file that whoever runs this network plugin keeps locked.
+    pub fn plugin_lock(&self, plugin: &str) -> io::Result<File> {
+        create_dir(&self.0.join(NETWORKS), CLOSED)?;
+        File::create(self.0.join(NETWORKS).join(format!("{plugin}.lock")))
+    }
+
+    pub fn memos(&self, id: &AllocId) -> Memos {
+        Memos(self.0.join(MEMOS).join(&**id))
+    }
+
+    /// The directory of a container's named volume. Its parent is the volume's own too.
+    pub fn named_volume(&self, namespace: &Namespace, name: &str) -> PathBuf {
+        self.0.join(NAMED_VOLUMES).join(&**namespace).join(name).join("data")
+    }
+
+    /// Makes the parent of a [`DataDir::named_volume`].
+    pub fn prepare_named_volume(dir: &Path) -> io::Result<()> {
+        create_dir(dir.parent().unwrap_or(dir), CLOSED)
     }
 
     /// The allocations that have a directory.

@@ -46,6 +46,14 @@ fn to_format_2(records: &mut Records) {
         let tasks = groups.flat_map(|group| items(group, "/tasks"));
         tasks.filter_map(|task| task.get_mut("resources")).for_each(note_stated_limits);
     }
+    for table in ["jobs", "placements", "nomad-allocs"] {
+        for record in rows(records, table) {
+            let changes = keep_containers_as_they_were(record);
+            if table == "jobs" && !changes.is_empty() {
+                set(record, "changes", changes.into());
+            }
+        }
+    }
     let groups: Vec<_> = rows(records, "placements").filter_map(split_off_group).collect();
     records.entry("groups".into()).or_default().extend(groups);
     let mut names: Vec<_> = rows(records, "volumes").filter_map(note_storage_name).collect();
@@ -59,6 +67,27 @@ fn to_format_2(records: &mut Records) {
     records.entry("storage-names".into()).or_default().extend(names);
     split_nomad_allocs(records);
     move_ticks(records);
+}
+
+/// Format 1's containers had the host's network and an init. Returns the changes, for status to show.
+fn keep_containers_as_they_were(record: &mut Value) -> Vec<Value> {
+    let mut changes = Vec::new();
+    for group in items(record, "/job/groups") {
+        let name = group["name"].clone();
+        for task in items(group, "/tasks") {
+            let Some(container) = task.pointer_mut("/config/container").filter(|it| it.is_object())
+            else {
+                continue;
+            };
+            set(container, "network", json!({ "mode": "host" }));
+            set(container, "init", true.into());
+            changes.extend(["network_mode", "init"].map(|setting| {
+                let path = json!(["group", name, "task", task["name"], "config", setting]);
+                json!({ "hook": "upgrade", "operation": "set", "path": path })
+            }));
+        }
+    }
+    changes
 }
 
 /// Returns the record for a placement's job. Those that are equal get one key.

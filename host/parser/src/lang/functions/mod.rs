@@ -20,11 +20,12 @@ type Outcome<T = Value> = Result<T, String>;
 type Function = (&'static str, fn(&Args) -> Outcome);
 
 /// These need more than their arguments' values.
-const SPECIAL: [&str; 5] = ["try", "can", "file", "filebase64", "fileexists"];
+const SPECIAL: [&str; 7] =
+    ["try", "can", "file", "filebase64", "fileexists", "abspath", "pathexpand"];
 
 /// Nomad has these, and Piton does not.
-const UNSUPPORTED: &str = "abspath bcrypt cidrhost cidrnetmask cidrsubnet cidrsubnets convert \
-    csvdecode fileset formatdate md5 pathexpand rsadecrypt sha1 timeadd uuidv5 yamldecode yamlencode";
+const UNSUPPORTED: &str = "bcrypt cidrhost cidrnetmask cidrsubnet cidrsubnets convert csvdecode \
+    fileset formatdate rsadecrypt timeadd yamldecode yamlencode";
 
 fn functions() -> impl Iterator<Item = &'static Function> {
     [text::ALL, format::ALL, numbers::ALL, collections::ALL].into_iter().flatten()
@@ -86,6 +87,7 @@ impl Evaluator<'_> {
                 let path = self.eval_as(path, value::text)?;
                 let outcome = match name {
                     "fileexists" => self.files.exists(&path).map(Value::from),
+                    "abspath" | "pathexpand" => self.files.whole_path(name, &path).map(Value::from),
                     "file" => self.files.read(&path).map(Value::from),
                     _ => self.files.read(&path).map(|text| BASE64_STANDARD.encode(text).into()),
                 };

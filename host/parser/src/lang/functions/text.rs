@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use piton_spec::constraint::compile_regex;
 use serde_json::Value;
 use sha2::{Digest as _, Sha256, Sha512};
+use uuid::Uuid;
 
 use super::{Args, Function, Outcome, texts};
 use crate::lang::budget::{NODE_BYTES, fits};
@@ -67,14 +68,32 @@ pub(super) const ALL: &[Function] = &[
         Ok(text.map_err(|_| "the result is not UTF-8")?.into())
     }),
     ("urlencode(text)", |a| Ok(a.text(0)?.bytes().map(url_byte).collect::<String>().into())),
+    ("md5(text)", |a| Ok(hex::encode(md5::Md5::digest(a.text(0)?)).into())),
+    ("sha1(text)", |a| Ok(hex::encode(sha1::Sha1::digest(a.text(0)?)).into())),
     ("sha256(text)", |a| Ok(hex::encode(Sha256::digest(a.text(0)?)).into())),
     ("sha512(text)", |a| Ok(hex::encode(Sha512::digest(a.text(0)?)).into())),
-    ("uuidv4()", |_| Ok(uuid::Uuid::new_v4().to_string().into())),
+    ("uuidv5(namespace, name)", uuid_v5),
+    ("uuidv4()", |_| Ok(Uuid::new_v4().to_string().into())),
 ];
 
 /// JSON as Go writes it, so that a job gives the same bytes here as under Nomad.
 pub(super) fn json(value: &Value) -> String {
     value.to_string().replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026")
+}
+
+fn uuid_v5(args: &Args) -> Outcome {
+    let namespace = match args.text(0)?.as_str() {
+        "dns" => Uuid::NAMESPACE_DNS,
+        "url" => Uuid::NAMESPACE_URL,
+        "oid" => Uuid::NAMESPACE_OID,
+        "x500" => Uuid::NAMESPACE_X500,
+        other => other.parse().map_err(|_| "the namespace is not dns, url, oid, x500 or a UUID")?,
+    };
+    let hash = sha1::Sha1::new().chain_update(namespace).chain_update(args.text(1)?).finalize();
+    Ok(uuid::Builder::from_sha1_bytes(std::array::from_fn(|at| hash[at]))
+        .into_uuid()
+        .to_string()
+        .into())
 }
 
 fn title(args: &Args) -> Outcome {

@@ -5,7 +5,7 @@ job "j" {
       config {
         command = "true"
       }
-      lifecycle { hook = "prestart" }
+      lifecycle { hook = "poststop" }
     }
   }
 }

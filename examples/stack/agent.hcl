@@ -1,0 +1,5 @@
+hook "artifact" {
+  add_grant {
+    http = ["127.0.0.1:8079"]
+  }
+}

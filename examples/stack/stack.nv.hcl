@@ -1,0 +1,5 @@
+path = "nomad/jobs/stack"
+
+items {
+  greeting = "Hello from a variable"
+}

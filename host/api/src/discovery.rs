@@ -1,0 +1,111 @@
+//! The calls about variables and services.
+
+use piton_runtime::services::{Registration, registrations};
+use piton_runtime::{CommitError, StoredVariable};
+use piton_spec::id::Namespace;
+use piton_spec::secret::Secrets;
+use piton_spec::variable::{Variable, check_path};
+
+use crate::Agent;
+use crate::error::{Error, ErrorKind, Result};
+use crate::proto::api;
+
+impl Agent {
+    pub(crate) async fn put_variable(
+        &self,
+        path: String,
+        items: Secrets,
+        check_index: Option<u64>,
+    ) -> Result<api::Variable> {
+        let variable = Variable { namespace: self.namespace()?, path: path.clone(), items };
+        variable.check().map_err(|why| ErrorKind::Invalid.because(why))?;
+        self.change_variable(variable, check_index).await?;
+        Ok(api::Variable { items: Default::default(), ..self.variable(&path)? })
+    }
+
+    pub(crate) async fn purge_variable(
+        &self,
+        path: String,
+        check_index: Option<u64>,
+    ) -> Result<()> {
+        check_path(&path).map_err(|why| ErrorKind::Invalid.because(why))?;
+        self.change_variable(
+            Variable { namespace: self.namespace()?, path, items: Secrets::new() },
+            check_index,
+        )
+        .await
+    }
+
+    async fn change_variable(&self, variable: Variable, check_index: Option<u64>) -> Result<()> {
+        let changed =
+            self.core()?.node.hooks.services().variables.change(variable, check_index).await;
+        changed.map_err(|error| match error {
+            CommitError::Refused(why) => ErrorKind::Refused.because(why),
+            CommitError::Store(error) => Error::of(piton_lifecycle::Error::from(error)),
+        })
+    }
+
+    /// With its items.
+    pub(crate) fn variable(&self, path: &str) -> Result<api::Variable> {
+        let namespace = self.namespace()?;
+        let stored =
+            self.node().hooks.services().variables.get(&namespace, path).ok_or_else(|| {
+                ErrorKind::NotFound
+                    .because(format!("there is no variable {path:?} in namespace {namespace}"))
+            })?;
+        let items =
+            stored.items.iter().map(|(key, value)| (key.clone(), value.expose().into())).collect();
+        Ok(api::Variable { items, ..without_items(&namespace, path.into(), &stored) })
+    }
+
+    pub(crate) fn variables(&self) -> Vec<api::Variable> {
+        let all = self.node().hooks.services().variables.list().into_iter();
+        let own = all.filter(|(namespace, ..)| self.covers(namespace));
+        own.map(|(namespace, path, stored)| without_items(&namespace, path, &stored)).collect()
+    }
+
+    pub(crate) fn services(&self) -> Vec<api::ServiceRegistration> {
+        let mut all = registrations(&self.node().hooks.services().node_resources.snapshot());
+        all.retain(|it| {
+            Namespace::new(&*it.namespace).is_ok_and(|namespace| self.covers(&namespace))
+        });
+        all.into_iter().map(service).collect()
+    }
+}
+
+fn without_items(namespace: &Namespace, path: String, stored: &StoredVariable) -> api::Variable {
+    let nanos = |millis: u64| millis.saturating_mul(1_000_000).try_into().unwrap_or(i64::MAX);
+    api::Variable {
+        namespace: namespace.to_string(),
+        path,
+        items: Default::default(),
+        create_index: stored.create_index,
+        modify_index: stored.modify_index,
+        create_time: nanos(stored.created_ms),
+        modify_time: nanos(stored.modified_ms),
+    }
+}
+
+fn service(it: Registration) -> api::ServiceRegistration {
+    let worst = ["critical", "warning"]
+        .into_iter()
+        .find(|status| it.checks.iter().any(|check| check.status == *status));
+    let checks = it.checks.into_iter().map(|it| api::ServiceCheck {
+        name: it.name,
+        status: it.status,
+        output: it.output,
+    });
+    api::ServiceRegistration {
+        id: it.id,
+        service_name: it.name,
+        namespace: it.namespace,
+        job_id: it.job,
+        alloc_id: it.allocation,
+        provider: it.provider,
+        address: it.address,
+        port: it.port.into(),
+        tags: it.tags,
+        status: worst.unwrap_or("passing").into(),
+        checks: checks.collect(),
+    }
+}

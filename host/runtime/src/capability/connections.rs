@@ -1,0 +1,82 @@
+//! `connections`: what a hook can do, besides HTTP, at the addresses that it may reach.
+
+use std::time::Duration;
+
+use piton_spec::hook::GrantForm;
+use piton_spec::interfaces;
+use tokio::net::TcpStream;
+use wasmtime::component::Linker;
+
+use super::gate::{Barred, Gate, HOSTS, OWN_PORTS, Passage};
+use super::{Capability, bindings, http};
+use crate::call::{HookCall, Reply};
+use crate::grant::Grant;
+use crate::types::Error;
+
+const UNVERIFIED_TLS: Grant = Grant {
+    name: "unverified_tls",
+    form: GrantForm::Flag,
+    allows: "accept any certificate",
+    needed: "to accept any certificate",
+    imports: &[("piton:hook/connections", &["skip-verification"])],
+};
+
+bindings! {
+    connections = "import piton:hook/connections@1.0.0;",
+    imports: { "piton:hook/connections.probe": async | trappable, default: trappable },
+    with: { "piton:hook/types": crate::types::wit },
+}
+
+pub struct Connections;
+
+impl Capability for Connections {
+    fn grants(&self) -> &'static [Grant] {
+        &[HOSTS, OWN_PORTS, UNVERIFIED_TLS]
+    }
+
+    fn link(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
+        link(linker)
+    }
+}
+
+async fn probe(call: &mut HookCall, host: String, port: u16) -> Result<(), Error> {
+    let host =
+        if host.contains(':') && !host.starts_with('[') { format!("[{host}]") } else { host };
+    let connected = match Gate::of(call).pass(&host, port).await {
+        Ok(Passage::Named) => TcpStream::connect(format!("{host}:{port}")).await,
+        Ok(Passage::To(addresses)) => TcpStream::connect(&addresses[..]).await,
+        Err(Barred::Unresolved(error)) => Err(error),
+        Err(Barred::Refused(why)) => return call.refuse(why),
+    };
+    connected.map(drop).map_err(|error| Error::Recoverable(format!("{host}:{port}: {error}")))
+}
+
+impl wit::Host for HookCall {
+    async fn probe(&mut self, host: String, port: u16, timeout_ms: u32) -> Reply<()> {
+        let outcome =
+            tokio::time::timeout(Duration::from_millis(timeout_ms.into()), probe(self, host, port))
+                .await;
+        Ok(outcome.unwrap_or_else(|_| {
+            Err(Error::Recoverable(format!("no answer within {timeout_ms} ms")))
+        }))
+    }
+
+    fn skip_verification(&mut self, skip: bool) -> Reply<()> {
+        let allowed = if skip { self.require(&UNVERIFIED_TLS) } else { Ok(()) };
+        Ok(allowed.map(|()| http::options(self).skips_verification = skip))
+    }
+
+    fn set_host_header(&mut self, host: Option<String>) -> wasmtime::Result<()> {
+        http::options(self).host_header = host;
+        Ok(())
+    }
+
+    fn host_addresses(&mut self) -> wasmtime::Result<Vec<wit::HostAddress>> {
+        let described = |it: interfaces::Interface| wit::HostAddress {
+            device: it.name,
+            address: it.address.to_string(),
+            prefix: it.prefix,
+        };
+        Ok(interfaces::list().into_iter().map(described).collect())
+    }
+}
