@@ -89,21 +89,22 @@ job "stack" {
     task "proxy" {
       driver = "exec"
 
+            # It runs for each connection, and passes that on to the service.
       template {
-        destination   = "local/httpd.conf"
-        change_mode   = "signal"
-        change_signal = "SIGHUP"
-        splay         = "0s"
-        data          = <<-CONFIG
+        destination = "local/forward"
+        perms       = "755"
+        change_mode = "noop"
+        data        = <<-SCRIPT
+          #!/bin/busybox sh
           {{ range nomadService "web" -}}
-          P:/:http://{{ .Address }}:{{ .Port }}/
+          exec /bin/busybox nc {{ .Address }} {{ .Port }}
           {{ end -}}
-        CONFIG
+        SCRIPT
       }
 
       config {
         command = "/bin/busybox"
-        args    = ["httpd", "-f", "-p", "${NOMAD_PORT_http}", "-c", "/local/httpd.conf", "-h", "/local"]
+        args    = ["nc", "-ll", "-p", "${NOMAD_PORT_http}", "-e", "/local/forward"]
       }
     }
   }

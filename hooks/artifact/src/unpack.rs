@@ -154,7 +154,9 @@ impl<'a> Unpacker<'a> {
             Entry::Directory => {}
             Entry::File(content) => self.write_file(&path, mode, content)?,
             Entry::HardLink(other) => {
-                fs::hard_link(root.join(within(&other).ok_or_else(leaves)?), &path)?
+                fs::hard_link(root.join(within(&other).ok_or_else(leaves)?), &path).map_err(
+                    |why| format!("cannot link {inside:?} to {other:?} of the archive: {why}"),
+                )?
             }
             Entry::Symlink(target) => {
                 let from_root = inside.parent().unwrap_or(&inside).join(&target);

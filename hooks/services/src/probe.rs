@@ -1,6 +1,6 @@
 //! Runs one check. What it reports holds nothing that the task wrote, which may be secret.
 
-use piton_hook::http::Request;
+use piton_hook::http::{self, Request};
 use piton_hook::{Result, connections, task_exec};
 use piton_hook_common::clock::millis;
 use piton_hook_common::discovery::Status;
@@ -66,8 +66,15 @@ fn answer(http: &Http, authority: &str, check: &Check) -> Result<u16> {
             .timeout(check.timeout);
         let pairs =
             headers.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
-        let response =
-            pairs.fold(request, |request, (name, value)| request.header(name, value)).stream()?;
+        let response = pairs
+            .fold(request, |request, (name, value)| request.header(name, value))
+            .stream()
+            .map_err(|error| match error {
+                http::Error::Denied(host) => {
+                    format!("it may not call {host}; the allocation's events say why").into()
+                }
+                other => piton_hook::Error::from(other),
+            })?;
         let next = response.header("location").map(|it| it.strip_prefix(&origin).unwrap_or(it));
         match next.filter(|it| it.starts_with('/') && !it.starts_with("//")) {
             Some(next) if (300..400).contains(&response.status) && redirects < MAX_REDIRECTS => {

@@ -76,12 +76,14 @@ pub fn isolation(site: Site, spec: &Task, hooks_mounts: Vec<Mount>) -> Result<Is
     }
     let is_for_volumes =
         |mount: &&Mount| is_hosts_plugin && mount.source.starts_with(node.data_dir.csi().mounts());
-    mounts.extend(
-        hooks_mounts
-            .iter()
-            .filter(is_for_volumes)
-            .map(|it| Mount { destination: it.source.clone(), ..it.clone() }),
-    );
+    // Also beneath its bind of the host's root, since what is mounted there would not reach the host.
+    let binds = container.iter().flat_map(|it| &it.binds).filter(|it| it.source == "/");
+    for root in binds.map(|it| &*it.target).chain(["/"]) {
+        for mount in hooks_mounts.iter().filter(is_for_volumes) {
+            let destination = check_destination(&format!("{root}/{}", mount.source.display()))?;
+            mounts.push(Mount { destination, ..mount.clone() });
+        }
+    }
     mounts.extend(hooks_mounts);
     if let Some(container) = container {
         isolation.sysctls.clone_from(&container.sysctls);

@@ -231,7 +231,9 @@ impl Agent {
         let mounts = self.machine.mounts();
         assert!(mounts.iter().all(|mount| !mount.contains("/data/")), "{mounts:#?}");
         let is_agent = |(_, line): &(u64, String)| {
-            line.contains("piton agent") || line.starts_with("piton-spawner")
+            ["piton agent", "piton-spawner", "consul agent", "vault server"]
+                .iter()
+                .any(|it| line.contains(it))
         };
         wait_until(|| self.machine.processes(), |processes| processes.iter().all(is_agent));
     }

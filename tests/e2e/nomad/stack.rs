@@ -12,7 +12,7 @@ const SAY_VERSION: &str = "mkdir cni; for it in /usr/lib/cni/* /opt/cni/bin/*; d
 
 #[test]
 fn the_stack_runs_on_nomad() {
-    let Some(mut cluster) = Cluster::empty() else { return };
+    let Some(mut cluster) = Cluster::with_server() else { return };
     let machine = &cluster.machine;
     machine.sh(&format!("cp -r {:?} stack; {SAY_VERSION}", in_checkout("examples/stack")));
     let dir = machine.path("").display().to_string();
@@ -20,11 +20,8 @@ fn the_stack_runs_on_nomad() {
         "nomad.hcl",
         format!(
             r#"data_dir = "{dir}nomad"
-            server {{
-              enabled          = true
-              bootstrap_expect = 1
-            }}
-            client {{
+                        ports {{ http = 5000 }}
+client {{
               cni_path = "{dir}cni"
               options  = {{ "driver.allowlist" = "exec,raw_exec" }}
               chroot_env {{ "/bin/busybox" = "/bin/busybox" }}
@@ -34,10 +31,14 @@ fn the_stack_runs_on_nomad() {
             }}"#
         ),
     );
+    // A client that comes sooner waits long for its next try.
+    wait_until(
+        || get("operator/keyring/keys").unwrap_or_default(),
+        |keys| keys[0]["State"] == "active",
+    );
     let shared = in_checkout("tests/e2e/nomad");
     let configs = format!("-config {shared:?}/agent.hcl -config {shared:?}/client.hcl");
     cluster.launch("nomad", &format!("exec nomad agent {configs} -config nomad.hcl"));
-    cluster.wait_for_leader();
 
     let vars = [format!("-var=piton={dir}plugins/piton"), format!("-var=data_dir={dir}nomad")];
     cluster

@@ -139,7 +139,7 @@ fn nothing_is_written_outside_the_tasks_directory_or_beyond_the_limits() {
     }
     assert_eq!(agent.machine.sh("ls -A outside"), "");
     let job = fetching("job", "h/f", "destination = \"../../x\"", "true");
-    submit(&agent, &job.hcl()).fails_with(&["destination"]);
+    submit(&agent, &job.hcl()).fails_with(&["../../x", "task's directory"]);
 }
 
 #[test]

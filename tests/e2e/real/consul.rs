@@ -90,7 +90,7 @@ fn a_check_reaches_no_more_through_consul_or_its_grant_than_the_job_may() {
     let Some((consul, agent)) = start() else { return };
     let private = crate::harness::server(|_| Message::response(200));
     for (port, why) in
-        [("8500", "Consul's port"), (private.address.split(':').nth(1).unwrap(), "loopback")]
+        [("8500", "Consul's port"), (private.address.split(':').nth(1).unwrap(), "may not call")]
     {
         let check = checked("type = \"http\"\nmethod = \"PUT\"\npath = \"/v1/kv/planted\"");
         let service =

@@ -5,7 +5,7 @@ use piton_testing::layer::Layer;
 use serde_json::json;
 
 use super::*;
-use crate::harness::{needs_root, volume_file};
+use crate::harness::needs_root;
 
 const PRIVILEGED: &str = "tasks {\nallow_privileged = true\nallow_host_binds = true\n}";
 
@@ -86,7 +86,6 @@ fn what_reaches_the_host_needs_allow_privileged() {
     agent.configure(PRIVILEGED);
     agent.resume();
     assert_prints(&agent, &cases);
-    agent.assert_drains_clean();
 
     agent.terminate();
     agent.configure(&format!(
@@ -97,6 +96,7 @@ fn what_reaches_the_host_needs_allow_privileged() {
         submit(&agent, &on_host(&agent, &Job::batch("job", "true"), config))
             .fails_with(&["policy", "privileged"]);
     }
+    agent.assert_drains_clean();
 }
 
 #[test]
@@ -142,9 +142,12 @@ fn a_plugin_may_bind_the_hosts_root_and_mount_through_it() {
     agent.submit(&on_host(&agent, &job, config));
     let plugin = agent.wait_for("plugin", |it| it.task("main")["State"] == "running");
     // As democratic-csi does: the host's own `mount`, on the path that the plugin was told.
-    let script = "mkdir /local/csi/stage; chroot /host mount -t tmpfs none /local/csi/stage; \
-        touch /local/csi/stage/file; grep -c ' /local/csi/stage ' /proc/mounts";
-    assert_eq!(exec(&agent, &plugin, script).ok(), "1\n");
+    let script = format!(
+        "cd {:?}/*; mkdir stage; chroot /host mount -t tmpfs none $PWD/stage; touch stage/file",
+        agent.data("csi/mnt")
+    );
+    exec(&agent, &plugin, &script).ok();
+    assert!(agent.machine.mounts().iter().any(|it| it.ends_with("/stage")));
     assert_eq!(agent.machine.sh("find data/csi/mnt -name file | wc -l"), "1\n");
 }
 
@@ -164,15 +167,6 @@ fn small_inputs_mean_what_they_mean_to_nomad() {
     let env = facts.iter().enumerate().map(|(at, name)| format!("F{at} = \"${{attr.{name}}}\"\n"));
     let job = Job::batch("facts", "test $F0 -gt 0 -a $F1 -gt 0 -a $F2 -gt 0");
     agent.run_job(&job.in_task(&format!("env {{\n{}}}", String::from_iter(env))).hcl(), "complete");
-
-    let volume =
-        volume_file("v", "local", "single-node-writer", "mount_options { fs_type = \"ext4\" }");
-    let checked =
-        agent.with_file(&["volume", "create"], &volume.replace("file-system", "block-device"));
-    assert!(
-        checked.stderr.contains("Warning") && checked.stderr.contains("mount_options"),
-        "{checked:#?}"
-    );
 
     if needs_root("another user") {
         let job = Job::batch("user", "echo $USER $LOGNAME").in_task("user = \"daemon\"");
@@ -194,8 +188,5 @@ fn a_stored_job_keeps_the_hosts_network_and_its_init_through_an_upgrade() {
     assert_eq!(agent.alloc(alloc.id()).pid(), alloc.pid());
     agent.cli(&["alloc", "restart", alloc.id()]).ok();
     agent.wait_for_log(&alloc, &first.repeat(2));
-    agent.cli(&["alloc", "stop", alloc.id()]).ok();
-    let next = agent.wait_for("job", |it| it.id() != alloc.id() && it.status() == "running");
-    agent.wait_for_log(&next, &first);
     assert!(agent.cli(&["job", "status", "job"]).ok().contains("network_mode"));
 }

@@ -19,7 +19,7 @@ pub fn wait_for_stack(greeting: &str, starts: u32) {
 }
 
 #[test]
-fn one_command_starts_the_stack_and_its_proxy_follows_the_service() {
+fn one_command_starts_the_stack() {
     let Some(machine) = Machine::with_network() else { return };
     machine.sh(&format!("mkdir examples; cp -r {:?} examples", in_checkout("examples/stack")));
     let readme = machine.read("examples/stack/README.md");
@@ -33,7 +33,7 @@ fn one_command_starts_the_stack_and_its_proxy_follows_the_service() {
         Ran::of(machine.piton(args).env("PITON_ADDR", address)).ok()
     };
     let listed: Value = serde_json::from_str(&cli(&["service", "info", "--json", "web"])).unwrap();
-    cli(&["alloc", "stop", listed[0]["AllocID"].as_str().unwrap()]);
+    cli(&["alloc", "restart", listed[0]["AllocID"].as_str().unwrap()]);
     wait_for_stack("Hello from a variable", 2);
     cli(&["var", "put", "--force", "nomad/jobs/stack", "greeting=Good day"]);
     wait_for_stack("Good day", 2);

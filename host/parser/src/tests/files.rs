@@ -136,3 +136,14 @@ fn files_are_told_apart_even_when_broken() {
     assert_eq!(sniff(&SourceFile::new("prod.vars.hcl", "data_dir = 1")), FileKind::Vars);
     assert_eq!(sniff(&file("# Notes\n\nRun it.")), FileKind::Unknown);
 }
+
+#[test]
+fn a_block_devices_mount_options_are_dropped_with_a_warning() {
+    let parsed = volume(
+        "type = \"csi\"\nid = \"v\"\nplugin_id = \"p\"\nmount_options { fs_type = \"ext4\" }\n\
+         capability {\naccess_mode = \"single-node-writer\"\nattachment_mode = \"block-device\"\n}",
+    );
+    let Parsed { value, warnings, .. } = parsed.unwrap();
+    assert_eq!(value.mount_options, Default::default());
+    assert!(warnings[0].to_string().contains("`mount_options` is ignored"));
+}
