@@ -3,7 +3,7 @@
 use piton_protogen::{Builder, DescriptorPool, Kind, MessageDescriptor};
 
 /// The library's status types, which may gain fields without breaking an embedder.
-const STATUS_TYPES: &str = "Allocation Claim ControllerInfo Debt Event Exit HealthReport Hook Job \
+const STATUS_TYPES: &str = "Allocation Claim ControllerInfo Debt Deployment DeploymentState Event Exit HealthReport Hook Job \
     Lifecycle NodeInfo Patch Plugin PluginInstance SubmitJobResponse TaskGroup TaskState \
     Topology Volume VolumeResponse";
 

@@ -12,6 +12,7 @@ mod imports;
 mod jobs;
 #[cfg(feature = "nomad")]
 mod nomad;
+mod operating;
 mod real;
 mod run;
 mod scripted;

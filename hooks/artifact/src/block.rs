@@ -26,7 +26,9 @@ const UNSAFE: &AsciiSet = &CONTROLS
 pub struct Artifact {
     /// Without a user, a password or the options that are for this hook.
     pub url: String,
-    /// The last part of its path, or its `filename` option.
+    /// The last part of its path.
+    pub served_as: String,
+    /// The same, or its `filename` option.
     pub name: String,
     /// As this hook sees it.
     pub destination: String,
@@ -81,10 +83,12 @@ pub fn read(block: &mut Fields, expand: &dyn Fn(&str) -> String) -> Artifact {
             Format::default()
         }),
     };
-    let checksum = options.remove("checksum").filter(|it| !it.is_empty() && !has_reference(it));
-    let checksum = checksum
-        .and_then(|text| Expected::parse(&text).map_err(|why| block.refuse("options", why)).ok());
-    let name = options.remove("filename").unwrap_or(last);
+    let parse = |text: String| match has_reference(&text) {
+        true => Some(Expected::Unresolved),
+        false => Expected::parse(&text).map_err(|why| block.refuse("options", why)).ok(),
+    };
+    let checksum = options.remove("checksum").filter(|it| !it.is_empty()).and_then(parse);
+    let name = options.remove("filename").unwrap_or_else(|| last.clone());
 
     let mode = block.choice("mode", &["any", "file", "dir"]);
     let is_known = !url.is_empty() && source.is_some_and(|it| !has_reference(&it));
@@ -121,7 +125,18 @@ pub fn read(block: &mut Fields, expand: &dyn Fn(&str) -> String) -> Artifact {
     let url = query
         .fold(url, |url, pair| format!("{url}{}{pair}", if url.contains('?') { '&' } else { '?' }));
     let [insecure, chown] = ["insecure", "chown"].map(|name| block.flag(name).unwrap_or(false));
-    Artifact { url, name, destination, mode, format, checksum, headers, insecure, chown }
+    Artifact {
+        url,
+        served_as: last,
+        name,
+        destination,
+        mode,
+        format,
+        checksum,
+        headers,
+        insecure,
+        chown,
+    }
 }
 
 /// Moves a source's login and this hook's options out of it.

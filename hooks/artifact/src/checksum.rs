@@ -6,6 +6,8 @@ pub enum Expected {
     Sum(Vec<u8>),
     /// The URL of a list, as `sha256sum` writes one.
     InFile(String),
+    /// It names a variable that is not known yet.
+    Unresolved,
 }
 
 const KINDS: [(&str, usize); 4] = [("md5", 16), ("sha1", 20), ("sha256", 32), ("sha512", 64)];

@@ -25,9 +25,12 @@ pub fn to_file(artifact: &Artifact, file: &mut File, max_bytes: u64) -> Result {
             let mut list = String::new();
             open(artifact, &escape(url))?.take(MAX_LIST_BYTES).read_to_string(&mut list)?;
             Some(
-                checksum::in_list(&list, &artifact.name)
+                checksum::in_list(&list, &artifact.served_as)
                     .ok_or("the list of checksums does not name it")?,
             )
+        }
+        Some(Expected::Unresolved) => {
+            return Err("its checksum names an unknown variable; correct the name".into());
         }
         None => None,
     };

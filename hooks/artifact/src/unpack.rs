@@ -160,7 +160,9 @@ impl<'a> Unpacker<'a> {
             }
             Entry::Symlink(target) => {
                 let from_root = inside.parent().unwrap_or(&inside).join(&target);
-                within(&from_root).filter(|_| target.is_relative()).ok_or_else(leaves)?;
+                within(&from_root).filter(|_| target.is_relative()).ok_or_else(|| {
+                    format!("the link {name:?} leads out of the destination, to {target:?}")
+                })?;
                 #[expect(deprecated, reason = "WASI has no other stable way")]
                 fs::soft_link(target, &path)?;
             }

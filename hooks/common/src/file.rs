@@ -33,6 +33,8 @@ pub fn replace(path: &str, contents: &[u8], access: Access) -> Result {
         file.write_all(contents)?;
         // A restart may keep the file, so a power cut must not leave it empty.
         file.sync_all()?;
+        // A file that is open for writing cannot be executed.
+        drop(file);
         Ok(fs::rename(&draft, path)?)
     };
     write().map_err(|error| {

@@ -105,8 +105,14 @@ impl Attachment {
             answer["msg"].as_str().unwrap_or(stderr.trim()),
             answer["details"].as_str().unwrap_or_default(),
         ];
+        let fix = match plugin["bridge"].as_str().filter(|_| cause[0].contains("different from")) {
+            Some(bridge) => {
+                format!("; stop the jobs on the old subnet, and run `ip link delete {bridge}`")
+            }
+            None => String::new(),
+        };
         Err(Error::recoverable(format!(
-            "the CNI plugin {name:?} failed at {command}: {}",
+            "the CNI plugin {name:?} failed at {command}: {}{fix}",
             cause.join(" ").trim()
         )))
     }

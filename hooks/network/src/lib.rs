@@ -28,8 +28,11 @@ fn validate(validation: &Validation) -> Result {
         let own: TaskNetwork = serde_json::from_str(&block.body)?;
         names::validate(validation, own.hostname.as_ref(), &own.dns, &own.extra_hosts);
         if own.attachment != "group" {
-            let group = documents::job()?.group.remove(&block.group.unwrap_or_default());
+            let group = documents::job()?.group.remove(block.group.as_deref().unwrap_or_default());
             group.iter().for_each(|it| names::validate(validation, None, &it.network.dns, &[]));
+        }
+        if own.attachment == "own" {
+            refuse_shared_ports(validation, block.group.as_deref(), &own)?;
         }
         ((own.attachment == "own").then_some(own.mode), "set `network_mode = \"host\"`")
     } else {
@@ -42,6 +45,24 @@ fn validate(validation: &Validation) -> Result {
             &["mode".into()],
             &format!("this needs a network of its own, but {why}, or {way_out}"),
         );
+    }
+    Ok(())
+}
+
+/// Only one of two containers would get the port's connections.
+fn refuse_shared_ports(validation: &Validation, group: Option<&str>, own: &TaskNetwork) -> Result {
+    let Some(tasks) = documents::job()?.group.remove(group.unwrap_or_default()).map(|it| it.task)
+    else {
+        return Ok(());
+    };
+    let lasting = tasks.values().filter(|it| it.lifecycle.as_ref().is_none_or(|it| it.sidecar));
+    for label in &own.ports {
+        if lasting.clone().filter(|task| task.config.ports.contains(label)).count() > 1 {
+            let why = format!(
+                "publishing port {label:?} from two tasks is not supported; list it in one"
+            );
+            validation.add_error(&["ports".into()], &why);
+        }
     }
     Ok(())
 }

@@ -62,7 +62,7 @@ fn problems(
             "hostname",
             name,
             is_word(name) && name.len() <= 64 && !has_reference(name),
-            "use 1 to 64 characters, and no space",
+            "use 1 to 64 characters, with no space and no variable that a template sets",
         );
     }
     for server in &dns.servers {
@@ -92,7 +92,12 @@ pub fn give(
     of_cni: &Value,
 ) -> Result {
     let (is_on_host, is_container) = (own.attachment == "host", task.spec().image().is_some());
-    let expand = |texts: &[String]| Vec::from_iter(texts.iter().map(|text| task.expand(text)));
+    // Where a variable stands for the host's loopback, the host is meant, and not this network's own.
+    let expand_one = |text: &String| match place.gateway.as_ref().filter(|_| has_reference(text)) {
+        Some(gateway) => task.expand(text).replace("127.0.0.1", gateway),
+        None => task.expand(text),
+    };
+    let expand = |texts: &[String]| Vec::from_iter(texts.iter().map(expand_one));
     let choose = |own: &[String], group: &[String], key: &str| match (own, group) {
         ([], []) => serde_json::from_value(of_cni[key].clone()).unwrap_or_default(),
         ([], chosen) | (chosen, _) => expand(chosen),

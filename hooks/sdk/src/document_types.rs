@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Job {
-    /// The job's id.
+    /// The job's id, or that of the job that launched it.
     pub id: String,
+    /// What it was dispatched with, in base64.
+    pub payload: Option<String>,
     /// The id, unless the file sets another.
     pub name: String,
     /// Keeps jobs of one id apart.
@@ -267,6 +269,8 @@ pub struct Config {
     pub pid_mode: String,
     /// `private` or `host`.
     pub ipc_mode: String,
+    /// The labels of the ports that it publishes.
+    pub ports: Vec<String>,
     /// Whether a container has an init as PID 1.
     pub init: bool,
     /// By name.
@@ -454,6 +458,8 @@ pub struct Allocation {
     pub ports: BTreeMap<String, i64>,
     /// The allocation that it replaced.
     pub previous: Option<Predecessor>,
+    /// Whether it is a canary that has not been promoted.
+    pub canary: bool,
     /// Whether it is ending, for whatever reason.
     pub stopping: bool,
     /// Why it failed, if it did.

@@ -249,7 +249,7 @@ impl fmt::Display for Error {
         match self {
             Self::Invalid(cause) => f.write_str(cause),
             Self::Denied(host) => {
-                write!(f, "the request was denied; allow it with: grant {{ http = [{host:?}] }}")
+                write!(f, "the request was denied, since the hook's `http` grant lacks {host:?}")
             }
             Self::TimedOut(timeout) => write!(f, "no answer within {} ms", timeout.as_millis()),
             Self::TooLarge(bytes) => write!(f, "the response is longer than {bytes} bytes"),

@@ -18,6 +18,7 @@ pub struct Surroundings {
     pub tasks: Vec<String>,
     /// The labels of the ports, as the block's task has them.
     pub ports: Vec<String>,
+    pub is_canary: bool,
 }
 
 pub struct Service {
@@ -59,6 +60,8 @@ pub struct Check {
     pub failures_before_critical: u32,
     pub notes: Option<String>,
     pub restart: Option<Restart>,
+    /// The worst status that holds no deployment back.
+    pub tolerated: Status,
 }
 
 pub enum Probe {
@@ -88,9 +91,12 @@ pub fn read(block: &mut Fields, around: &Surroundings) -> Service {
     block.unsupported("kind", "remove it");
     block.ignore("identity", "the agent registers with its own token");
     block.choice("cluster", &["default"]);
-    block.choice("on_update", &ON_UPDATE);
-    block.list("canary_tags");
-    block.map("canary_meta");
+    let on_update = on_update(block, Status::Passing);
+    let (tags, meta) = (
+        [block.list("tags"), block.list("canary_tags")],
+        [block.map("meta"), block.map("canary_meta")],
+    );
+    let own = |is_empty: bool| usize::from(around.is_canary && !is_empty);
 
     let name = block.text("name");
     let is_plain = |name: &str| {
@@ -113,20 +119,29 @@ pub fn read(block: &mut Fields, around: &Surroundings) -> Service {
     let mut number = 0;
     let checks = block.each("check", |block| {
         number += 1;
-        check(block, around, (&endpoint, &task, restart), number)
+        check(block, around, (&endpoint, &task, restart, on_update), number)
     });
     Service {
         name,
         provider: block.choice("provider", &["consul", "nomad"]).unwrap_or("consul"),
         endpoint,
         task,
-        tags: block.list("tags"),
-        meta: block.map("meta"),
+        tags: tags[own(tags[1].is_empty())].clone(),
+        meta: meta[own(meta[1].is_empty())].clone(),
         tagged_addresses: block.map("tagged_addresses"),
         enable_tag_override: block.flag("enable_tag_override").unwrap_or(false),
         weights: block
             .one("weights", |block| ["passing", "warning"].map(|it| block.number(it).unwrap_or(1))),
         checks,
+    }
+}
+
+fn on_update(block: &mut Fields, inherited: Status) -> Status {
+    match block.choice("on_update", &ON_UPDATE) {
+        Some("ignore") => Status::Critical,
+        Some("ignore_warnings") => Status::Warning,
+        Some(_) => Status::Passing,
+        None => inherited,
     }
 }
 
@@ -180,14 +195,14 @@ fn check_restart(parent: &mut Fields, inherited: Restart) -> Restart {
 fn check(
     block: &mut Fields,
     around: &Surroundings,
-    (service, task_of_service, restart): (&Endpoint, &Option<String>, Restart),
+    (service, task_of_service, restart, tolerated): (&Endpoint, &Option<String>, Restart, Status),
     number: usize,
 ) -> Check {
     block.ignore("expose", "there is no Connect proxy, so the check reaches the task itself");
     block.unsupported("grpc_use_tls", "use a TCP or an HTTP check");
     block.take("grpc_service");
     block.take("advertise");
-    block.choice("on_update", &ON_UPDATE);
+    let tolerated = on_update(block, tolerated);
     let kind = block.choice("type", &["http", "tcp", "script"]);
     let (endpoint, task) =
         (endpoint(block, around, Some(service)), task(block, around, task_of_service.clone()));
@@ -234,6 +249,7 @@ fn check(
         failures_before_warning: block.number("failures_before_warning").unwrap_or(0),
         failures_before_critical: block.number("failures_before_critical").unwrap_or(0),
         notes: block.text("notes"),
+        tolerated,
         restart: Some(check_restart(block, restart)).filter(|it| it.limit > 0),
     }
 }

@@ -105,10 +105,15 @@ impl Consul {
             body["Status"] = json!(result.status);
             checks.push(body);
         }
-        let tagged = service
-            .tagged_addresses
-            .iter()
-            .map(|(tag, address)| (tag.clone(), json!({ "Address": address, "Port": it.port })));
+        let tagged = service.tagged_addresses.iter().map(|(tag, address)| {
+            let with_port = address
+                .rsplit_once(':')
+                .filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
+            let with_port = with_port
+                .and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)));
+            let (host, port) = with_port.unwrap_or((address, it.port));
+            (tag.clone(), json!({ "Address": host, "Port": port }))
+        });
         let body = json!({
             "ID": it.id, "Name": it.name, "Address": it.address, "Port": it.port, "Tags": it.tags, "Meta": it.meta,
             "TaggedAddresses": Value::from_iter(tagged),

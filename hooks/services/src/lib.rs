@@ -15,12 +15,12 @@ use piton_hook::hook_resources::{self, Change, Scope};
 use piton_hook::{
     Allocation, Debt, Question, Result, Task, Validation, call, debts, documents, wake,
 };
-use piton_hook_common::block::read;
+use piton_hook_common::block::{has_reference, read};
 use piton_hook_common::discovery::Registration;
 use serde::Deserialize;
 
 use consul::Consul;
-use owner::Owner;
+use owner::{Instance, Owner};
 
 piton_hook::export!(
     validate = validate,
@@ -28,6 +28,8 @@ piton_hook::export!(
     poststart = poststart,
     tick = |task| tick::run(&Owner::of_task(task)?, configured()?.as_ref()),
     alloc_tick = |allocation| tick::run(&Owner::of_group(allocation)?, configured()?.as_ref()),
+    task_update = |task| update(&Owner::of_task(task)?),
+    alloc_update = |allocation| update(&Owner::of_group(allocation)?),
     task_pre_kill = deregister_task,
     exited = exited,
     alloc_pre_kill = deregister_all,
@@ -63,6 +65,17 @@ fn validate(validation: &Validation) -> Result {
             "`alloc_ipv6` is not supported outside a CNI network; use `mode = \"cni/NAME\"`",
         );
     }
+    let is_refused =
+        |key: &&String| !key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if let Some(key) = service.meta.keys().find(is_refused)
+        && service.provider == "consul"
+        && configured()?.is_some()
+    {
+        validation.add_lack(
+            &["meta".into()],
+            &format!("Consul refuses the key {key:?}; use letters, digits, `-` and `_`"),
+        );
+    }
     if service.checks.iter().any(|check| check.restart.is_some()) {
         validation.require_grant("restart")?;
     }
@@ -87,9 +100,25 @@ fn register(owner: &Owner) -> Result {
         }
         has_work |= is_for_consul || !instance.service.checks.is_empty();
     }
+    if instances.iter().any(|it| !it.service.checks.is_empty()) {
+        tick::report(owner, None, false)?;
+    }
+    for Instance { registration: it, .. } in
+        instances.iter().filter(|it| it.registration.tags.iter().any(|tag| has_reference(tag)))
+    {
+        call::event(&format!(
+            "a tag of service {:?} names a variable that is unknown or secret, and stays as it is written",
+            it.name
+        ));
+    }
     let changes = instances.iter().map(|it| Change::json(&it.key, &it.registration));
     hook_resources::lease(&changes.collect::<Result<Vec<_>>>()?)?;
     if has_work { wake::after(owner.scope(), 0) } else { Ok(()) }
+}
+
+/// A canary's tags change when it is promoted.
+fn update(owner: &Owner) -> Result {
+    if owner.instances()?.is_empty() { Ok(()) } else { wake::after(owner.scope(), 0) }
 }
 
 fn owe_deregistration(owner: &Owner, id: &str) -> Result {

@@ -41,6 +41,7 @@ pub fn surroundings(group: &Group, task: Option<&str>) -> Surroundings {
         task: task.map(String::from),
         tasks: group.task.keys().cloned().collect(),
         ports: ports.collect(),
+        is_canary: false,
     }
 }
 
@@ -101,6 +102,14 @@ impl<'a> Owner<'a> {
 
     /// The running tasks that a check is about, each with when it started.
     pub fn running(&self, only: Option<&str>) -> Vec<(&str, u64)> {
+        let is_main =
+            |name: &String| self.group.task.get(name).is_some_and(|it| it.lifecycle.is_none());
+        // A sidecar alone is not yet the service.
+        if only.is_none()
+            && !self.facts.tasks.iter().any(|(name, runs)| runs.running && is_main(name))
+        {
+            return Vec::new();
+        }
         let is_lasting = |name: &str| {
             self.group
                 .task
@@ -139,7 +148,10 @@ impl<'a> Owner<'a> {
             });
             self.expand(&text, task.as_deref())
         };
-        let around = surroundings(&self.group, self.task.as_deref());
+        let around = Surroundings {
+            is_canary: self.facts.canary,
+            ..surroundings(&self.group, self.task.as_deref())
+        };
         let service = read(expanded(body, &expand), |it| block::read(it, &around))
             .or_fail()
             .map_err(|it| it.context("service"))?;

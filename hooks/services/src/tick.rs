@@ -8,6 +8,7 @@ use piton_hook_common::clock::{millis, now_ms, wake_by};
 use piton_hook_common::discovery::{CheckResult, Status};
 use piton_hook_common::memo;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::block::Check;
 use crate::consul::Consul;
@@ -32,6 +33,9 @@ struct Memo {
 struct InConsul {
     due_ms: u64,
     is_registered: bool,
+    /// What it was registered as.
+    is_canary: bool,
+
     /// The last one that became an event.
     problem: Option<String>,
 }
@@ -44,11 +48,21 @@ struct Round<'a> {
     next_ms: Option<u64>,
     /// What each check says of the owner's health, once it has settled.
     verdicts: Vec<Option<Result<(), String>>>,
+    /// Whether no check holds a deployment back.
+    is_deployable: bool,
 }
 
 pub fn run(owner: &Owner, consul: Option<&Consul>) -> Result {
     let memo = memo::load(&owner.memo_name())?.unwrap_or_default();
-    let mut round = Round { owner, consul, memo, steps: 0, next_ms: None, verdicts: Vec::new() };
+    let mut round = Round {
+        owner,
+        consul,
+        memo,
+        steps: 0,
+        next_ms: None,
+        verdicts: Vec::new(),
+        is_deployable: true,
+    };
     let node = hook_resources::read_at(Scope::Node)?;
     for mut instance in owner.instances()? {
         // One that has been deregistered stays so.
@@ -64,11 +78,18 @@ pub fn run(owner: &Owner, consul: Option<&Consul>) -> Result {
     }
     memo::save(&owner.memo_name(), &round.memo)?;
     let failing = round.verdicts.iter().flatten().find(|verdict| verdict.is_err());
-    let all_pass = !round.verdicts.is_empty() && round.verdicts.iter().all(Option::is_some);
-    if let Some(health) = failing.cloned().or(all_pass.then_some(Ok(()))) {
-        hook_resources::set_health(owner.scope(), health)?;
+    let all_pass = round.verdicts.iter().all(Option::is_some);
+    if !round.verdicts.is_empty() {
+        report(owner, failing.cloned().or(all_pass.then_some(Ok(()))), round.is_deployable)?;
     }
     round.next_ms.map_or(Ok(()), |time| wake_by(owner.scope(), time))
+}
+
+/// Without a verdict, it says that one is to come.
+pub fn report(owner: &Owner, verdict: Option<Result<(), String>>, is_deployable: bool) -> Result {
+    let reason = verdict.clone().map_or(Some("its checks have yet to pass".into()), Result::err);
+    let value = json!({ "healthy": verdict.map(|it| it.is_ok()), "deployable": is_deployable, "reason": reason });
+    hook_resources::put_json_at(owner.scope(), &hook_resources::own_key("health"), &value)
 }
 
 impl Round<'_> {
@@ -117,6 +138,8 @@ impl Round<'_> {
                 )
             };
             let is_undecided = !is_settled || (status != Status::Passing && output.is_empty());
+            self.is_deployable &=
+                check.tolerated == Status::Critical || !is_undecided && status <= check.tolerated;
             self.verdicts.push(
                 (!is_undecided)
                     .then(|| if status == Status::Passing { Ok(()) } else { Err(why()) }),
@@ -136,6 +159,10 @@ impl Round<'_> {
         };
         let it = &instance.registration;
         let mut state = self.memo.in_consul.remove(&it.id).unwrap_or_default();
+        let is_canary = self.owner.facts.canary;
+        if state.is_canary != is_canary {
+            state = InConsul::default();
+        }
         if self.take_step(state.due_ms) {
             // Consul may have been configured since the start.
             crate::owe_deregistration(self.owner, &it.id)?;
@@ -149,6 +176,7 @@ impl Round<'_> {
             state = InConsul {
                 due_ms: now_ms() + consul.refresh_ms(),
                 is_registered: problem.is_none(),
+                is_canary,
                 problem,
             };
         }

@@ -5,7 +5,7 @@ use std::str::Chars;
 
 /// The last line for a name wins.
 pub fn parse(text: &str) -> Result<BTreeMap<String, String>, String> {
-    let lines = text.lines().map(str::trim).zip(1u32..);
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1u32..);
     lines
         .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
         .map(|(line, number)| {

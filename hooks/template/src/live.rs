@@ -92,7 +92,7 @@ impl Followed {
         if due_ms > now_ms() {
             return wake_by(Scope::Task, due_ms).map(|()| false);
         }
-        template.write(&rendered.bytes)?;
+        template.rewrite(task, &rendered.bytes)?;
         *self = new;
         Ok(true)
     }

@@ -1,7 +1,7 @@
 //! One template: its text, its result and its file.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 
 use piton_hook::{Result, Task, documents};
 use piton_hook_common::file::{self, Access};
@@ -85,13 +85,30 @@ impl Template {
     pub fn write(&self, bytes: &[u8]) -> Result {
         file::replace(&self.path, bytes, self.access)
     }
+
+    /// A container that binds this very file would keep seeing one that had been replaced.
+    pub fn rewrite(&self, task: &Task, bytes: &[u8]) -> Result {
+        let groups = documents::job()?.group.into_values();
+        let binds = groups.flat_map(|it| it.task).filter(|(name, _)| *name == task.name());
+        let is_it = |source: &str| {
+            paths::resolve(source, |it| task.expand(it)).is_ok_and(|it| it == self.path)
+        };
+        let is_bound = binds.flat_map(|(_, it)| it.config.mount).any(|it| is_it(&it.source));
+        if !is_bound || !std::fs::symlink_metadata(&self.path).is_ok_and(|it| it.is_file()) {
+            return self.write(bytes);
+        }
+        let mut file = File::options().write(true).open(&self.path)?;
+        file.write_all(bytes)?;
+        Ok(file.set_len(bytes.len() as u64)?)
+    }
 }
 
 fn read(path: &str) -> Result<String> {
     let mut bytes = Vec::new();
-    let length = File::open(path)?.take(MAX_SOURCE_BYTES + 1).read_to_end(&mut bytes)?;
+    let file = File::open(path).map_err(|error| error.kind().to_string())?;
+    let length = file.take(MAX_SOURCE_BYTES + 1).read_to_end(&mut bytes)?;
     if length as u64 > MAX_SOURCE_BYTES {
         return Err(format!("it is longer than {MAX_SOURCE_BYTES} bytes").into());
     }
-    Ok(String::from_utf8(bytes)?)
+    Ok(String::from_utf8(bytes).map_err(|_| "it is not UTF-8; save it so")?)
 }

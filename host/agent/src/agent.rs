@@ -16,16 +16,18 @@ use crate::drain::Drain;
 use crate::draining::DrainRecord;
 use crate::gc::Collector;
 use crate::jobs::Jobs;
+use crate::launches::Launches;
 use crate::local::{self, LocalPlugin};
 use crate::planner::Planner;
-use crate::table::{JobRecord, JobTable};
+use crate::table::{JobRecord, JobTable, JobView, PastVersion};
 use crate::volumes::Volumes;
-use crate::{ownerless, plugins};
+use crate::{ownerless, plugins, reconciler};
 
 pub struct Agent {
     pub node: Arc<Node>,
     pub table: Arc<JobTable>,
     pub jobs: Jobs,
+    pub launches: Launches,
     pub volumes: Volumes,
     pub drain: Drain,
     pub collector: Collector,
@@ -36,13 +38,17 @@ impl Agent {
     /// Opens or creates the data directory, and resumes whatever it holds.
     pub async fn open(options: Options) -> Result<Self> {
         let others = "allocations of Piton's Nomad driver; choose another with --data-dir";
-        let take = |it: &mut Contents| Ok((it.take::<JobRecord>()?, it.take::<DrainRecord>()?));
-        let (node, saved, (records, drain)) = Node::open(options, None, others, take).await?;
+        let take = |it: &mut Contents| {
+            Ok((it.take::<JobRecord>()?, it.take::<PastVersion>()?, it.take::<DrainRecord>()?))
+        };
+        let (node, saved, (records, mut history, drain)) =
+            Node::open(options, None, others, take).await?;
         let is_draining = drain.iter().any(DrainRecord::holds);
         let (planner, asked) = Planner::new(node.clone(), is_draining);
         let agent = Self {
             table: planner.table.clone(),
             jobs: Jobs(planner.clone()),
+            launches: Launches(planner.clone()),
             volumes: Volumes(planner.clone()),
             drain: Drain(planner.clone()),
             collector: Collector::new(planner.clone()),
@@ -54,6 +60,10 @@ impl Agent {
         for record in records {
             table.entry(&record.job.header.key()).record.store(Some(Arc::new(record)));
         }
+        history.sort_by_key(|past| past.0.version);
+        for PastVersion(record) in history {
+            table.entry(&record.job.header.key()).history.lock().push(record);
+        }
         let restore = |saved| {
             let alloc = Allocation::new(node, saved);
             (table.entry(&alloc.placement().job.header.key()).add(&alloc), alloc)
@@ -62,7 +72,7 @@ impl Agent {
         plugins::expect(node, table);
         // Stops come first, so that nothing starts that the last agent had been told to stop.
         for entry in table.entries() {
-            planner.reconcile(&entry.key).await;
+            reconciler::settle(&planner, &entry.key).await;
         }
         if is_draining {
             agent.drain.restore();
@@ -80,7 +90,14 @@ impl Agent {
             drop(agent.drain.stop_all());
         }
         node.spawn(LocalPlugin::start_when_hooks_want_it(planner.clone()));
-        node.spawn(planner.reconcile_when_asked(asked));
+        let has_more_to_do = |it: &JobView| {
+            it.record.job.periodic.is_some()
+                || it.record.deployment.as_ref().is_some_and(|it| it.reverts_to.is_some())
+        };
+        for view in table.jobs().into_iter().filter(has_more_to_do) {
+            planner.ask_to_reconcile(&view.record.job.header.key());
+        }
+        node.spawn(reconciler::run(planner.clone(), asked));
         node.spawn(agent.collector.clone().run());
         Ok(agent)
     }

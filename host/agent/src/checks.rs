@@ -4,7 +4,7 @@ use piton_lifecycle::{Node, Placement, SharedGroup, check_placement};
 use piton_spec::id::VolumeKey;
 use piton_spec::job::{Group, Job, Task};
 
-use crate::ports;
+use crate::{canary, ports};
 
 /// What was found in one group.
 #[derive(Default)]
@@ -57,6 +57,15 @@ fn find<'a>(
         }
     }
     found.lacks.dedup();
+    if job.update_policy(group).is_some_and(|it| it.canary > 0)
+        && let Some((why, fix)) = canary::obstacle(&first, &first)
+    {
+        found.warnings.push(format!(
+            "an update of group {:?} will be refused, since {why}; {fix}",
+            &*group.name
+        ));
+    }
+
     // These depend on the machine and its state, and not on a config.
     if node.hooks.services().is_offline {
         return Ok(());

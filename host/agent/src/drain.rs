@@ -85,6 +85,7 @@ impl Drain {
 
     /// Ends a drain at once. The future resolves when that is on disk, and need not be awaited.
     pub fn end(&self) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        *self.0.able_since.lock() = std::time::SystemTime::now();
         let stored = self.0.draining.set(None);
         self.0.table.entries().iter().for_each(|entry| self.0.ask_to_reconcile(&entry.key));
         stored

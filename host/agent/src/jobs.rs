@@ -3,20 +3,19 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use piton_lifecycle::{AllocPhase, Error, Node, Result, SharedGroup, unserved_block};
+use piton_lifecycle::{AllocPhase, Allocation, Error, Result, Stop};
 use piton_os::sync::uninterrupted;
 use piton_parser::JobDraft;
-use piton_runtime::Failure;
 use piton_spec::id::JobKey;
-use piton_spec::job::{Group, Job, Task};
 use piton_state::report::EventKind;
 use piton_state::store::Batch;
 
-use crate::checks::check;
+use crate::deployment::{Deployment, Status};
 use crate::local::{self, LocalPlugin};
-use crate::planner::{Planner, Submitted};
-use crate::review::{Reviewed, review, validate};
-use crate::table::JobRecord;
+use crate::planner::Planner;
+use crate::review::{Reviewed, readmit, refusal, refused_by, review, validate};
+use crate::table::{JobRecord, JobView};
+use crate::versions::{self, Outlook, Submitted};
 
 pub struct Jobs(pub(crate) Arc<Planner>);
 
@@ -33,10 +32,10 @@ impl Jobs {
             planner.draining.refuse_if_on()?;
             planner.node.store.check_space()?;
             let key = draft.job.header.key();
-            let refused = |failure: Failure| {
-                let why = format!("hook \"{}\" refused the job: {}", failure.hook, failure.cause);
-                planner.announce(&key, EventKind::JobRefused, &why);
-                Error::Refused(why)
+            let refused = |failure| {
+                let error = refused_by(failure);
+                planner.announce(&key, EventKind::JobRefused, &error.to_string());
+                error
             };
             let Reviewed { mut job, changes, warnings } =
                 review(&planner.node, draft, refused).await?;
@@ -47,14 +46,106 @@ impl Jobs {
 
             planner.node.admit(job.clone()).await.map_err(refused)?;
             LocalPlugin(&planner).start_if_used_by(&job).await?;
-            Ok(Submitted { warnings, ..planner.store_job(job, changes).await? })
+            Ok(Submitted { warnings, ..versions::store(&planner, job, changes).await? })
         })
         .await
     }
 
     /// Checks the job against this node and its hooks, and returns its warnings. Nothing changes.
     pub async fn validate(&self, draft: &JobDraft) -> Result<Vec<String>> {
-        validate(&self.0.node, draft, true).await
+        let warnings = validate(&self.0.node, draft, true).await?;
+        versions::outlook(&self.0, draft.job.clone())?;
+        Ok(warnings)
+    }
+
+    /// What submitting the job would do, with its warnings. Nothing changes.
+    pub async fn plan(&self, draft: JobDraft) -> Result<(Outlook, Vec<String>)> {
+        let Reviewed { job, warnings, .. } = review(&self.0.node, draft, refused_by).await?;
+        Ok((versions::outlook(&self.0, job)?, warnings))
+    }
+
+    /// Submits an earlier version again, as a new one.
+    pub async fn revert(&self, key: JobKey, version: u64) -> Result<Submitted> {
+        let planner = self.0.clone();
+        uninterrupted(async move {
+            planner.draining.refuse_if_on()?;
+            let view = planner.table.job(&key).ok_or_else(|| no_such_job(&key))?;
+            let Some(past) = view.history.iter().find(|it| it.version == version) else {
+                let why = if version == view.record.version {
+                    "is the current one"
+                } else {
+                    "is not kept"
+                };
+                return Err(Error::Invalid(format!(
+                    "version {version} {why}; `piton job history` lists the others"
+                )));
+            };
+            readmit(&planner.node, &past.job).await?;
+            LocalPlugin(&planner).start_if_used_by(&past.job).await?;
+            versions::store(&planner, past.job.clone(), past.changes.clone()).await
+        })
+        .await
+    }
+
+    /// Promotes the healthy canaries of these groups, or with none of all.
+    pub async fn promote(
+        &self,
+        key: JobKey,
+        id: Option<String>,
+        groups: Vec<String>,
+    ) -> Result<()> {
+        self.steer(key, id, move |it| it.promote(&groups, SystemTime::now())).await
+    }
+
+    pub async fn fail_deployment(&self, key: JobKey, id: Option<String>) -> Result<()> {
+        let failed = Status::Failed("the operator failed it".into());
+        self.steer(key, id, |it| Ok(it.ended(failed, SystemTime::now()))).await
+    }
+
+    /// Changes the job's running deployment, which must have this id if one is given.
+    async fn steer(
+        &self,
+        key: JobKey,
+        id: Option<String>,
+        change: impl FnOnce(&Deployment) -> Result<Deployment, String> + Send + 'static,
+    ) -> Result<()> {
+        let planner = self.0.clone();
+        uninterrupted(async move {
+            let (entry, _changing) = planner.table.lock_entry(&key).await;
+            // This brings the counts up to date.
+            planner.commit(&entry, entry.record.load_full(), Batch::default(), || ()).await?;
+            let JobView { record, pending, .. } = entry.view().ok_or_else(|| no_such_job(&key))?;
+            let running =
+                pending.deployment.filter(|it| it.is_running() && id.is_none_or(|id| id == it.id));
+            let running = running.ok_or_else(|| {
+                "no such deployment is running; `piton job deployments` lists them".into()
+            });
+            let changed = running.and_then(|it| change(&it)).map_err(Error::Refused)?;
+            let record = Arc::new(record.with_deployment(changed, &entry));
+            planner.commit(&entry, Some(record), Batch::default(), || ()).await
+        })
+        .await
+    }
+
+    /// Has an allocation stopped, and another put in its place.
+    pub async fn replace(&self, alloc: Arc<Allocation>) -> Result<()> {
+        let planner = self.0.clone();
+        uninterrupted(async move {
+            let (entry, _changing) =
+                planner.table.lock_entry(&alloc.placement().job.header.key()).await;
+            let (record, version) = (entry.record.load_full(), alloc.placement().job_version);
+            if alloc.state().stop.is_some() {
+                return Err(Error::Refused("the allocation has been told to stop already".into()));
+            } else if !alloc.has_ended() && record.as_ref().is_some_and(|it| it.version != version)
+            {
+                let why = "a newer version would take its place; wait for that, or revert the job";
+                return Err(Error::Refused(why.into()));
+            }
+            alloc.stop(Stop { reason: "the operator asked for it".into(), next: None });
+            planner.commit(&entry, record, Batch::default(), || ()).await?;
+            Ok(planner.node.store.commit(Batch::default()).await?)
+        })
+        .await
     }
 
     /// Returns once the stop is on disk, and the job's allocations have been told. It also reaches
@@ -86,7 +177,9 @@ impl Jobs {
                     if purge { "purged" } else { "stopped" },
                 )
             };
-            planner.commit(&entry, (!purge).then(|| Arc::new(record)), announce).await?;
+            planner
+                .commit(&entry, (!purge).then(|| Arc::new(record)), Batch::default(), announce)
+                .await?;
             force_all().await?;
             drop(changing);
             if *key.id != *local::JOB_ID {
@@ -118,16 +211,4 @@ impl Jobs {
             }
         }
     }
-}
-
-fn refusal(node: &Node, job: &Job, group: &Group) -> Option<String> {
-    let found = check(node, job, group);
-    let alone = SharedGroup::of(job, group);
-    let unserved = |task: &Task| {
-        Some(format!("task {:?} {}", &*task.name, unserved_block(node, &alone.job, task).err()?))
-    };
-    found
-        .error
-        .or(found.lacks.into_iter().next().map(|(_, why)| why))
-        .or_else(|| group.tasks.iter().find_map(unserved))
 }

@@ -10,6 +10,7 @@ use piton_state::data_dir::DataDir;
 
 use crate::checks::{csi_volumes, first_allocation};
 use crate::planner::Planner;
+use crate::versions;
 
 const PLUGIN_ID: &str = "local";
 pub const JOB_ID: &str = "piton-csi-local";
@@ -80,7 +81,7 @@ impl LocalPlugin<'_> {
             task.config.args = vec!["--root".into(), DataDir::local_volumes().into()];
             task.config.bundled = true;
         }
-        self.0.store_job(Arc::new(job), Vec::new()).await.map(drop)
+        versions::store(self.0, Arc::new(job), Vec::new()).await.map(drop)
     }
 
     /// Runs until the agent shuts down.

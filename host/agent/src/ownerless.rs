@@ -63,13 +63,8 @@ fn stand_in(claims: &[(&Volume, &Claim)]) -> Option<Job> {
         namespace,
         kind: JobKind::Batch,
         meta: [].into(),
+        payload: None,
         blocks: Vec::new(),
     };
-    Some(Job {
-        header,
-        datacenters: Vec::new(),
-        priority: 0,
-        constraints: Vec::new(),
-        groups: vec![group],
-    })
+    Some(Job::minimal(header, vec![group]))
 }

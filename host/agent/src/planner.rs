@@ -1,30 +1,27 @@
 //! Carries out a job's plan: stores and starts new allocations, and stops old ones.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use piton_lifecycle::{Allocation, Lineage, Node, Placement, Result, SharedGroup, Stop};
-use piton_os::sync::backoff;
-use piton_spec::id::{GroupName, JobKey};
-use piton_spec::job::Job;
-use piton_spec::patch::Change;
+use parking_lot::Mutex;
+use piton_lifecycle::{Allocation, Node, Placement, Result, Stop};
+use piton_spec::id::JobKey;
 use piton_spec::units::format_duration;
 use piton_state::report::{Event, EventKind};
 use piton_state::store::Batch;
 use tokio::sync::mpsc;
 
+use crate::deployment::{Deployment, Status};
 use crate::draining::Draining;
-use crate::plan::{Fit, Holder, Life, Place, plan};
+use crate::plan::{Fit, Gate, Holder, Life, Place, Role};
 use crate::plugins::{self, plugins};
 use crate::ports::{self, PortsInUse, is_in_the_way};
+use crate::pull::Pulled;
+use crate::survey::Survey;
 use crate::table::{Entry, JobRecord, JobTable, Pending};
 
-pub struct Submitted {
-    pub version: u64,
-    pub changed: bool,
-    pub warnings: Vec<String>,
-}
+/// The plan goes by the wall clock, which may jump while a timer runs.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// What is to be stored, and then done.
 #[derive(Default)]
@@ -35,79 +32,25 @@ struct Changes {
     pending: Pending,
 }
 
-type Groups = BTreeMap<GroupName, Arc<SharedGroup>>;
-
-/// The groups of a job's version: those that its allocations have already, and new ones.
-fn shared_groups(entry: &Entry, record: &JobRecord) -> Groups {
-    let placements = entry.allocs().into_iter().map(|alloc| alloc.placement());
-    let current =
-        placements.filter(|it| (it.lineage, it.job_version) == (record.lineage, record.version));
-    let mut groups: Groups =
-        current.map(|it| (it.group().name.clone(), it.shared.clone())).collect();
-    for group in &record.job.groups {
-        let own = SharedGroup::of(&record.job, group);
-        // The groups of an earlier release hold one allocation's names.
-        if groups.get(&group.name).is_none_or(|it| it.job != own.job) {
-            groups.insert(group.name.clone(), own);
-        }
-    }
-    groups
-}
-
 pub struct Planner {
     pub node: Arc<Node>,
     pub table: Arc<JobTable>,
     pub draining: Draining,
+    /// When it started, or a drain ended. What fell due earlier could not be done then.
+    pub able_since: Mutex<SystemTime>,
     to_reconcile: mpsc::UnboundedSender<JobKey>,
     /// Held from choosing ports until the allocation that has them is listed.
     ports: tokio::sync::Mutex<()>,
 }
 
 impl Planner {
-    /// The receiver is for [`Planner::reconcile_when_asked`].
+    /// The receiver gets each job that is to be looked at again.
     pub fn new(node: Arc<Node>, is_draining: bool) -> (Arc<Self>, mpsc::UnboundedReceiver<JobKey>) {
         let (to_reconcile, asked) = mpsc::unbounded_channel();
         let draining = Draining { store: node.store.clone(), is_on: is_draining.into() };
         let (table, ports) = Default::default();
-        (Arc::new(Self { node, table, draining, to_reconcile, ports }), asked)
-    }
-
-    /// Makes a new version, unless the job is the same, has not finished and has nothing failed.
-    pub async fn store_job(
-        self: &Arc<Self>,
-        job: Arc<Job>,
-        changes: Vec<Change>,
-    ) -> Result<Submitted> {
-        let key = job.header.key();
-        let (entry, _changing) = self.table.lock_entry(&key).await;
-        let has_failed = |alloc: &Arc<Allocation>| alloc.state().word() == "failed";
-        let (before, mut holders) = (entry.record.load_full(), entry.allocs());
-        holders.retain(|alloc| alloc.state().stop.is_none());
-        let has_finished = !holders.is_empty() && holders.iter().all(|it| it.has_ended());
-        if let Some(before) = before.as_ref().filter(|it| it.job == job && !it.stopped)
-            && !has_finished
-            && !holders.iter().any(has_failed)
-        {
-            return Ok(Submitted { version: before.version, changed: false, warnings: Vec::new() });
-        }
-        let (version, now) = (before.as_ref().map_or(0, |it| it.version + 1), SystemTime::now());
-        let record = JobRecord {
-            job,
-            changes,
-            version,
-            run_since_version: match &before {
-                Some(before) if !has_finished => before.run_since_version,
-                _ => version,
-            },
-            lineage: before.map_or_else(Lineage::random, |before| before.lineage),
-            stopped: false,
-            submitted: now,
-            modified: now,
-        };
-        let announce =
-            || self.announce(&key, EventKind::JobSubmitted, &format!("version {version}"));
-        self.commit(&entry, Some(Arc::new(record)), announce).await?;
-        Ok(Submitted { version, changed: true, warnings: Vec::new() })
+        let able_since = SystemTime::now().into();
+        (Arc::new(Self { node, table, draining, able_since, to_reconcile, ports }), asked)
     }
 
     pub fn announce(&self, job: &JobKey, kind: EventKind, message: &str) {
@@ -116,25 +59,35 @@ impl Planner {
             .publish(Arc::new(Event { job: Some(job.clone()), ..Event::new(kind, message) }));
     }
 
-    /// Stores a job's record, or its removal, in one commit with the allocations that follow from
-    /// it. `stored` is called before any of them acts. The caller holds the job's lock.
+    /// Stores a job's record, or its removal, in one commit with `batch` and with the allocations
+    /// that follow from it. `stored` is called before any of them acts. The caller holds the job's lock.
     pub async fn commit(
         self: &Arc<Self>,
         entry: &Entry,
-        record: Option<Arc<JobRecord>>,
+        mut record: Option<Arc<JobRecord>>,
+        batch: Batch,
         stored: impl FnOnce(),
     ) -> Result<()> {
         let before = entry.record.load_full();
-        let groups = || record.iter().flat_map(|record| &record.job.groups);
-        let has_ports = groups().any(|group| !group.ports.is_empty());
+        let mut groups = record.iter().flat_map(|record| &record.job.groups);
+        let has_ports = groups.any(|group| !group.ports.is_empty())
+            || entry.holders().iter().any(|it| !it.placement().ports.is_empty());
         let _ports = if has_ports { Some(self.ports.lock().await) } else { None };
-        let changes = self.changes(entry, record.as_deref());
+        let mut changes = self.changes(entry, record.as_deref());
+        // A promotion or a failure changes the plan.
+        while let Some(next) =
+            record.as_ref().and_then(|it| it.advanced_to(&changes.pending, entry))
+        {
+            changes = self.changes(entry, Some(&next));
+            record = Some(Arc::new(next));
+        }
 
         let is_new = before.as_ref().map(Arc::as_ptr) != record.as_ref().map(Arc::as_ptr);
+        let (batch, history) = entry.with_history(batch, record.as_deref());
         let batch = match &record {
-            _ if !is_new => Batch::default(),
-            Some(record) => Batch::of(&**record),
-            None => Batch::default().delete::<JobRecord>(&entry.key),
+            _ if !is_new => batch,
+            Some(record) => batch.put(&**record),
+            None => batch.delete::<JobRecord>(&entry.key),
         };
         let placements =
             changes.update.iter().map(|(_, placement)| placement).chain(&changes.place);
@@ -144,6 +97,7 @@ impl Planner {
         let placed = changes.place.into_iter().map(|it| Allocation::new(&self.node, it));
         let placed: Vec<_> = placed.map(|alloc| (entry.add(&alloc), alloc)).collect();
         changes.stop.into_iter().for_each(|(alloc, stop)| alloc.stop(stop));
+        *entry.history.lock() = history;
         self.set_pending(entry, changes.pending);
         entry.record.store(record.clone());
         stored();
@@ -152,49 +106,119 @@ impl Planner {
         }
         changes.update.into_iter().for_each(|(alloc, placement)| alloc.move_to(placement));
         placed.into_iter().for_each(|(earlier, alloc)| self.start(&alloc, earlier));
+        if let Some(record) = &record {
+            self.follow_deployment(entry, before.as_deref(), record);
+        }
         self.node.bus.changed();
         Ok(())
     }
 
+    /// Announces its milestones, and has its allocations judged.
+    fn follow_deployment(&self, entry: &Entry, before: Option<&JobRecord>, record: &JobRecord) {
+        let Some(deployment) = &record.deployment else { return };
+        let earlier =
+            before.and_then(|it| it.deployment.as_ref()).filter(|it| it.id == deployment.id);
+        if earlier.is_some_and(|it| deployment.is_past(it))
+            || deployment.has_failed() && earlier.is_none()
+        {
+            let (kind, news) = match &deployment.status {
+                Status::Running => (EventKind::Deployment, "has its canaries promoted".into()),
+                Status::Successful => (EventKind::Deployment, "is deployed".into()),
+                Status::Cancelled(why) => (EventKind::Deployment, format!("is given up: {why}")),
+                Status::Failed(why) => (EventKind::DeploymentFailed, format!("failed: {why}")),
+            };
+            self.announce(&entry.key, kind, &format!("version {} {news}", record.version));
+            if deployment.reverts_to.is_some() {
+                self.ask_to_reconcile(&entry.key);
+            }
+        }
+        for alloc in entry.holders().iter().filter(|it| deployment.is_running() && !it.has_ended())
+        {
+            let placement = alloc.placement();
+            let policy = placement.job.update_policy(placement.group());
+            if let Some(policy) = policy.filter(|_| placement.job_version == record.version) {
+                alloc.judge(policy, self.reminder(&entry.key));
+            }
+        }
+    }
+
+    /// Whether the version may replace what runs, with what it waits for or why it never will.
+    fn gate(&self, entry: &Entry, record: &JobRecord, survey: &Survey) -> (Gate, Pulled) {
+        let has_failed = record.deployment.as_ref().is_some_and(Deployment::has_failed);
+        if has_failed || !survey.holders.iter().any(Holder::is_live_and_outdated) {
+            entry.pull.forget();
+            return (if has_failed { Gate::Failed } else { Gate::Open }, Pulled::Yes);
+        }
+        let groups = survey.groups.iter().filter(|group| group.count > 0).copied();
+        match entry.pull.ensure(
+            &self.node,
+            record.version,
+            &record.job,
+            groups,
+            self.reminder(&entry.key),
+        ) {
+            Pulled::Yes => (Gate::Open, Pulled::Yes),
+            other => (Gate::Shut, other),
+        }
+    }
+
     fn changes(&self, entry: &Entry, record: Option<&JobRecord>) -> Changes {
-        let mut changes = Changes::default();
-        let mut allocs = entry.allocs();
-        allocs.retain(|alloc| alloc.state().stop.is_none());
+        let (mut changes, now) = (Changes::default(), SystemTime::now());
+        let deployment = record.and_then(|it| it.deployment.as_ref());
         let stop = |alloc: &Arc<Allocation>, reason: &str, next| {
             (alloc.clone(), Stop { reason: reason.into(), next })
         };
         let Some(record) = record.filter(|record| !record.stopped) else {
-            changes.stop =
-                allocs.iter().map(|alloc| stop(alloc, "its job was stopped", None)).collect();
+            let why = "its job was stopped";
+            changes.stop = entry.holders().iter().map(|alloc| stop(alloc, why, None)).collect();
+            changes.pending.deployment =
+                deployment.map(|it| it.ended(Status::Cancelled(why.into()), now));
+            entry.pull.forget();
             return changes;
         };
-        let mut groups = Vec::new();
-        for group in &record.job.groups {
-            match self.node.facts.unmet(&record.job, group) {
-                Some(why) if group.count > 0 => {
-                    _ = changes.pending.unplaced.insert(group.name.clone(), why)
-                }
-                _ => groups.push(group),
-            }
-        }
-        // A mistyped constraint must not take down what runs.
-        allocs.retain(|it| !changes.pending.unplaced.contains_key(&it.placement().group().name));
-        let shared = shared_groups(entry, record);
-        let (holders, mut moved): (Vec<_>, Vec<_>) =
-            allocs.iter().map(|it| self.holder(it, record, &shared)).unzip();
-        let failed =
-            holders.iter().zip(&allocs).filter(|(it, _)| matches!(it.life, Life::Failed(_)));
-        changes.pending.judged = failed.map(|(_, alloc)| alloc.id().clone()).collect();
+        let mut survey = Survey::of(&self.node, entry, record);
+        let (gate, pulled) = self.gate(entry, record, &survey);
+        let plan = survey.plan(gate, now);
+        let (pending, mut moved) = (&mut changes.pending, std::mem::take(&mut survey.moved));
+        let Survey { allocs, holders, .. } = &survey;
 
-        let plan = plan(&groups, &holders, SystemTime::now());
-        changes.stop.extend(
-            plan.stop.iter().map(|at| stop(&allocs[*at], "its job no longer wants it", None)),
-        );
-        changes.update.extend(
-            plan.update.iter().filter_map(|at| Some((allocs[*at].clone(), moved[*at].take()?))),
-        );
-        changes.pending.reschedules =
+        pending.unplaced.clone_from(&survey.unplaced);
+        let failed =
+            holders.iter().zip(allocs).filter(|(it, _)| matches!(it.life, Life::Failed(_)));
+        pending.judged = failed.map(|(_, alloc)| alloc.id().clone()).collect();
+        pending.reschedules =
             plan.later.iter().map(|(at, due)| (allocs[*at].id().clone(), *due)).collect();
+        let since = if self.draining.is_on() { now } else { *self.able_since.lock() };
+        pending.deployment = deployment.map(|it| match &pulled {
+            Pulled::No(why) => it.ended(Status::Failed(why.clone()), now),
+            _ => it.judged(&record.job, (holders, &plan), since, now),
+        });
+        pending.is_pulling = pulled == Pulled::NotYet;
+        if let Pulled::No(why) = pulled {
+            pending.unplaced.extend(survey.groups.iter().map(|it| (it.name.clone(), why.clone())));
+        }
+        pending.is_stuck = gate != Gate::Open && !pending.is_pulling;
+
+        changes.stop.extend(plan.stop.iter().map(|at| {
+            let is_outdated = holders[*at].fit == Fit::Differs;
+            let has_heir = |it: &&Arc<Allocation>| {
+                let it = it.placement();
+                it.is_canary
+                    && is_outdated
+                    && (&it.group().name, it.index) == (&holders[*at].group, holders[*at].index)
+            };
+            match plan.update.iter().map(|at| &allocs[*at]).find(has_heir) {
+                Some(heir) => {
+                    stop(&allocs[*at], "a canary takes its place", Some(heir.id().clone()))
+                }
+                None => stop(&allocs[*at], "its job no longer wants it", None),
+            }
+        }));
+        changes.update.extend(plan.update.iter().map(|at| {
+            let promoted =
+                || Placement { is_canary: false, ..Placement::clone(&allocs[*at].placement()) };
+            (allocs[*at].clone(), moved[*at].take().unwrap_or_else(promoted))
+        }));
         let mut ports = None;
         for place in plan.place {
             let (name, previous) = (place.group.name.clone(), place.replaces.map(|at| &allocs[at]));
@@ -203,7 +227,8 @@ impl Planner {
             } else {
                 "it is rescheduled"
             };
-            match self.placement(record, &shared[&name], place, previous, &mut ports) {
+            let is_ordinary = place.role == Role::Ordinary;
+            match self.placement(record, &survey, place, previous, &mut ports) {
                 Ok(placement) => {
                     changes
                         .stop
@@ -212,8 +237,8 @@ impl Planner {
                 }
                 Err(why) => {
                     changes.pending.blocked = true;
-                    let in_the_way =
-                        previous.filter(|it| is_in_the_way(&it.placement(), &record.job));
+                    let in_the_way = previous
+                        .filter(|it| is_ordinary && is_in_the_way(&it.placement(), &record.job));
                     changes.stop.extend(in_the_way.map(|it| stop(it, reason, None)));
                     changes.pending.unplaced.insert(name, why);
                 }
@@ -222,40 +247,10 @@ impl Planner {
         changes
     }
 
-    /// How an allocation stands, and the placement that would move it to the job's version.
-    fn holder(
-        &self,
-        alloc: &Allocation,
-        record: &JobRecord,
-        shared: &Groups,
-    ) -> (Holder, Option<Placement>) {
-        let placement = alloc.placement();
-        let name = &placement.group().name;
-        let outdated = placement.job_version != record.version;
-        let may_stay = outdated && placement.job_version >= record.run_since_version;
-        let resolve = |it| placement.resolve(it, &self.node.facts, &self.node.config.node).ok();
-        let resolved = shared.get(name).filter(|_| may_stay).and_then(resolve);
-        let moved = resolved.filter(|it| placement.runs_same_as(&it.job));
-        let moved = moved.map(|it| Placement { job_version: record.version, ..it });
-        let fit = match moved {
-            _ if !outdated => Fit::Current,
-            Some(_) => Fit::Equal,
-            None => Fit::Differs,
-        };
-        let state = alloc.state();
-        let life = match (state.finished, &state.failure) {
-            (None, _) => Life::Live,
-            (Some(_), None) => Life::Complete,
-            (Some(at), Some(_)) => Life::Failed(at),
-        };
-        let reschedules = placement.reschedules.clone();
-        (Holder { group: name.clone(), index: placement.index, fit, life, reschedules }, moved)
-    }
-
     fn placement(
         &self,
         record: &JobRecord,
-        shared: &Arc<SharedGroup>,
+        survey: &Survey,
         place: Place,
         previous: Option<&Arc<Allocation>>,
         ports: &mut Option<PortsInUse>,
@@ -263,8 +258,13 @@ impl Planner {
         if self.draining.is_on() {
             return Err("the agent is draining".into());
         }
+        let (shared, job_version) = match previous.map(|it| it.placement()) {
+            Some(old) if place.role == Role::StandIn => (old.shared.clone(), old.job_version),
+            _ => (survey.shared[&place.group.name].clone(), record.version),
+        };
         let mut placement = Placement {
-            job_version: record.version,
+            job_version,
+            is_canary: place.role == Role::Canary,
             lineage: record.lineage,
             previous: previous.map(|alloc| alloc.id().clone()),
             previous_version: previous.map(|alloc| alloc.placement().job_version),
@@ -276,11 +276,11 @@ impl Planner {
             placement.created =
                 placement.created.max(previous.placement().created + Duration::from_nanos(1));
         }
-        if !place.group.ports.is_empty() {
+        if !placement.group().ports.is_empty() {
             let in_use = ports.get_or_insert_with(|| ports::in_use(&self.table));
             ports::choose(&self.node, &mut placement, in_use)?;
         }
-        placement.resolve(shared, &self.node.facts, &self.node.config.node)
+        placement.resolve(&shared, &self.node.facts, &self.node.config.node)
     }
 
     fn set_pending(&self, entry: &Entry, pending: Pending) {
@@ -294,9 +294,11 @@ impl Planner {
                     EventKind::Rescheduling,
                     format!("within {shown}"),
                 );
-                self.reconcile_after(&entry.key, delay);
             }
         }
+        let deadlines = pending.deployment.iter().flat_map(|it| it.groups.values());
+        let dues = deadlines.filter_map(|it| it.deadline).chain(pending.reschedules.into_values());
+        dues.min().into_iter().for_each(|due| self.reconcile_by(entry, due));
     }
 
     pub fn start(self: &Arc<Self>, alloc: &Arc<Allocation>, predecessors: Vec<Arc<Allocation>>) {
@@ -306,6 +308,10 @@ impl Planner {
             let (Some(this), Some(alloc)) = (this.upgrade(), ended.upgrade()) else { return };
             if alloc.state().failure.is_some() {
                 this.ask_to_reconcile(&placement.job.header.key());
+            }
+            // It may have held back a launch.
+            if let Some(id) = placement.job.header.id.parent() {
+                this.ask_to_reconcile(&JobKey { id, ..placement.job.header.key() });
             }
             if !placement.ports.is_empty() {
                 this.node.spawn(this.clone().offer_ports());
@@ -325,32 +331,24 @@ impl Planner {
         _ = self.to_reconcile.send(key.clone());
     }
 
-    /// Brings a job's allocations in line with its record.
-    pub async fn reconcile(self: &Arc<Self>, key: &JobKey) {
-        let (entry, _changing) = self.table.lock_entry(key).await;
-        if let Err(error) = self.commit(&entry, entry.record.load_full(), || ()).await {
-            tracing::warn!(job = &*key.id, %error, "cannot place allocations; trying again soon");
-            self.reconcile_after(key, backoff(u32::MAX));
-        }
+    fn reminder(&self, key: &JobKey) -> impl FnOnce() + Send + use<> {
+        let (to_reconcile, key) = (self.to_reconcile.clone(), key.clone());
+        move || _ = to_reconcile.send(key)
     }
 
-    fn reconcile_after(&self, key: &JobKey, delay: Duration) {
-        let (to_reconcile, key, due) =
-            (self.to_reconcile.clone(), key.clone(), SystemTime::now().checked_add(delay));
+    /// Has the job looked at no later than this. Whoever needs a later time asks again then.
+    pub fn reconcile_by(&self, entry: &Entry, due: SystemTime) {
+        let mut alarm = entry.alarm.lock();
+        if alarm.is_some_and(|set| set <= due && set > SystemTime::now()) {
+            return;
+        }
+        *alarm = Some(due);
+        let remind = self.reminder(&entry.key);
         self.node.spawn(async move {
-            // The plan goes by the wall clock, which may fall behind the timer's.
-            while let Some(left) = due.and_then(|due| due.duration_since(SystemTime::now()).ok()) {
-                tokio::time::sleep(left + Duration::from_millis(1)).await;
+            while let Ok(left) = due.duration_since(SystemTime::now()) {
+                tokio::time::sleep(left.min(LONGEST_SLEEP) + Duration::from_millis(1)).await;
             }
-            _ = to_reconcile.send(key);
+            remind();
         });
-    }
-
-    pub async fn reconcile_when_asked(self: Arc<Self>, mut asked: mpsc::UnboundedReceiver<JobKey>) {
-        let mut keys = Vec::new();
-        while asked.recv_many(&mut keys, usize::MAX).await > 0 {
-            let keys: BTreeSet<_> = keys.drain(..).collect();
-            futures::future::join_all(keys.iter().map(|key| self.reconcile(key))).await;
-        }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use piton_lifecycle::{Node, Placement};
+use piton_lifecycle::{Allocation, Node, Placement};
 use piton_os::network::is_port_free;
 use piton_spec::interfaces;
 use piton_spec::interpolate::Room;
@@ -101,6 +102,15 @@ pub fn choose(
         placement.addresses.extend(published_on.map(|address| (port.label.clone(), address)));
     }
     Ok(())
+}
+
+/// A static port that something else than these allocations has open.
+pub fn taken_by_the_host(job: &Job, own: &[Arc<Allocation>]) -> Option<u16> {
+    let is_own =
+        |port: &u16| own.iter().any(|it| it.placement().ports.values().any(|held| held == port));
+    let ports = job.groups.iter().filter(|group| group.count > 0).flat_map(|group| &group.ports);
+    let wanted = ports.filter(|port| !port.ignore_collision && port.host_network.is_none());
+    wanted.filter_map(|port| port.fixed).find(|port| !is_own(port) && !is_port_free(None, *port))
 }
 
 /// Whether an allocation has a port that its job now gives to another group. It cannot wait for

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use piton_lifecycle::{Error, Node, Result};
+use piton_lifecycle::{Error, Node, Result, SharedGroup, unserved_block};
 use piton_parser::{JobDraft, MAX_PROBLEMS};
 use piton_runtime::{Failure, Mutation, Point, Remarks, Subject, check_blocks, mutate};
-use piton_spec::job::Job;
+use piton_spec::job::{Group, Job, Task};
 use piton_spec::patch::Change;
 
 use crate::checks::check;
@@ -70,4 +70,28 @@ fn verdict(
     errors.dedup();
     let lines: Vec<_> = errors.iter().map(ToString::to_string).collect();
     if lines.is_empty() { Ok(warnings) } else { Err(kind(lines.join("\n"))) }
+}
+
+pub fn refused_by(failure: Failure) -> Error {
+    Error::Refused(format!("hook \"{}\" refused the job: {}", failure.hook, failure.cause))
+}
+
+/// Checks a job that was reviewed earlier, since the node and its hooks may have changed.
+pub async fn readmit(node: &Node, job: &Arc<Job>) -> Result<()> {
+    match job.groups.iter().find_map(|group| refusal(node, job, group)) {
+        Some(why) => Err(Error::Refused(why)),
+        None => node.admit(job.clone()).await.map_err(refused_by),
+    }
+}
+
+pub fn refusal(node: &Node, job: &Job, group: &Group) -> Option<String> {
+    let found = check(node, job, group);
+    let alone = SharedGroup::of(job, group);
+    let unserved = |task: &Task| {
+        Some(format!("task {:?} {}", &*task.name, unserved_block(node, &alone.job, task).err()?))
+    };
+    found
+        .error
+        .or(found.lacks.into_iter().next().map(|(_, why)| why))
+        .or_else(|| group.tasks.iter().find_map(unserved))
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use crate::deployment::{Deployment, Status};
+use crate::pull::Pull;
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use piton_lifecycle::{Allocation, Lineage, Placement, SharedGroup};
@@ -31,7 +33,70 @@ pub struct JobRecord {
     pub submitted: SystemTime,
     /// When it was last submitted or stopped.
     pub modified: SystemTime,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<Deployment>,
+    /// Whether it is known to have worked, so that a failed deployment may go back to it.
+    #[serde(default)]
+    pub is_stable: bool,
+    /// For a periodic job, the time up to which each launch has been made or given up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launched_until: Option<SystemTime>,
+    /// For a dispatched job, what makes a repeat of its dispatch launch nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idempotency_token: Option<String>,
 }
+
+impl JobRecord {
+    pub fn first(job: Arc<Job>, changes: Vec<Change>, now: SystemTime) -> Self {
+        Self {
+            launched_until: job.periodic.as_ref().map(|_| now),
+            job,
+            changes,
+            version: 0,
+            run_since_version: 0,
+            lineage: Lineage::random(),
+            stopped: false,
+            submitted: now,
+            modified: now,
+            deployment: None,
+            is_stable: false,
+            idempotency_token: None,
+        }
+    }
+
+    /// The record that a milestone of its deployment calls for.
+    pub(crate) fn advanced_to(&self, pending: &Pending, entry: &Entry) -> Option<Self> {
+        let (now, stored) = pending.deployment.as_ref().zip(self.deployment.as_ref())?;
+        now.is_past(stored).then(|| self.with_deployment(now.clone(), entry))
+    }
+
+    pub(crate) fn with_deployment(&self, mut deployment: Deployment, entry: &Entry) -> Self {
+        let mut policies = self.job.groups.iter().filter_map(|it| self.job.update_policy(it));
+        if deployment.has_failed() && policies.any(|policy| policy.auto_revert) {
+            let history = entry.history.lock();
+            // Going back to the same job would only fail again, for ever.
+            let stable = history.iter().rfind(|it| it.is_stable).filter(|it| it.job != self.job);
+            deployment.reverts_to = stable.map(|it| it.version);
+        }
+        let is_stable = deployment.status == Status::Successful;
+        Self { deployment: Some(deployment), is_stable, ..self.clone() }
+    }
+}
+
+/// A version that a later one has replaced.
+#[derive(Serialize, Deserialize)]
+pub struct PastVersion(pub Arc<JobRecord>);
+
+impl Record for PastVersion {
+    const TABLE: &'static str = "versions";
+
+    fn key(&self) -> String {
+        format!("{}@{}", self.0.key(), self.0.version)
+    }
+}
+
+/// With the current one, that is as many as Nomad keeps.
+const MAX_PAST_VERSIONS: usize = 5;
 
 impl Record for JobRecord {
     const TABLE: &'static str = "jobs";
@@ -51,6 +116,12 @@ pub(crate) struct Entry {
     /// The keys of the groups that may be stored for its allocations.
     groups: Mutex<BTreeSet<String>>,
     pub pending: Mutex<Pending>,
+    /// Its past versions, oldest first.
+    pub history: Mutex<Vec<Arc<JobRecord>>>,
+    pub pull: Pull,
+    /// When a timer will next have it reconciled.
+    pub alarm: Mutex<Option<SystemTime>>,
+
     pub changing: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -65,18 +136,70 @@ pub struct Pending {
     pub judged: BTreeSet<AllocId>,
     /// Whether the end of another job's allocation may free a port for it.
     pub blocked: bool,
+    /// Whether the old version runs on until the new one's images are here.
+    pub is_pulling: bool,
+    /// Whether this version will replace nothing more, unless it is submitted again.
+    pub is_stuck: bool,
+    /// The record's, with its latest counts.
+    pub deployment: Option<Deployment>,
 }
 
 impl Entry {
+    pub fn new(key: JobKey) -> Self {
+        let (record, allocs, groups, pending, history, pull, alarm, changing) = Default::default();
+        Self { key, record, allocs, groups, pending, history, pull, alarm, changing }
+    }
+
     pub fn allocs(&self) -> Vec<Arc<Allocation>> {
         self.allocs.lock().clone()
+    }
+
+    /// Those that have not been told to stop.
+    pub fn holders(&self) -> Vec<Arc<Allocation>> {
+        let mut allocs = self.allocs();
+        allocs.retain(|alloc| alloc.state().stop.is_none());
+        allocs
+    }
+
+    /// The history that goes with the next record, and a batch that stores it.
+    pub fn with_history(
+        &self,
+        mut batch: Batch,
+        next: Option<&JobRecord>,
+    ) -> (Batch, Vec<Arc<JobRecord>>) {
+        let mut history = self.history.lock().clone();
+        let is_replaced = |it: &Arc<JobRecord>| next.is_some_and(|next| next.version != it.version);
+        if let Some(before) = self.record.load_full().filter(is_replaced) {
+            let cancelled = Status::Cancelled("a newer version replaced it".into());
+            let deployment = self.pending.lock().deployment.clone();
+            let deployment = deployment.map(|it| it.ended(cancelled, SystemTime::now()));
+            // One that had no deployment is judged by how it runs now.
+            let holders = self.holders();
+            let runs_well = !holders.is_empty()
+                && holders
+                    .iter()
+                    .all(|it| it.is_up() && it.placement().job_version == before.version);
+            let is_stable = before.is_stable || deployment.is_none() && runs_well;
+            let past = Arc::new(JobRecord { deployment, is_stable, ..JobRecord::clone(&before) });
+            batch = batch.put(&PastVersion(past.clone()));
+            history.push(past);
+        }
+        while history.len() > next.map_or(0, |_| MAX_PAST_VERSIONS) {
+            let keeps_first =
+                next.is_some() && history.iter().rposition(|it| it.is_stable) == Some(0);
+            batch =
+                batch.delete::<PastVersion>(PastVersion(history.remove(keeps_first.into())).key());
+        }
+        (batch, history)
     }
 
     /// Lists an allocation, and returns those that held its place before it.
     pub fn add(&self, alloc: &Arc<Allocation>) -> Vec<Arc<Allocation>> {
         let (own, mut allocs) = (alloc.placement(), self.allocs.lock());
         let same_place = |other: &&Arc<Allocation>| {
-            other.scope().index == own.index && other.placement().group().name == own.group().name
+            let other = other.placement();
+            (other.index, other.is_canary, &other.group().name)
+                == (own.index, own.is_canary, &own.group().name)
         };
         let earlier = allocs.iter().filter(same_place).cloned().collect();
         allocs.push(alloc.clone());
@@ -115,12 +238,20 @@ impl Entry {
 
     pub fn view(&self) -> Option<JobView> {
         let (record, pending) = (self.record.load_full()?, self.pending.lock().clone());
-        Some(JobView { record, allocs: self.allocs(), pending })
+        Some(JobView {
+            record,
+            history: self.history.lock().clone(),
+            allocs: self.allocs(),
+            pending,
+        })
     }
 }
 
 pub struct JobView {
     pub record: Arc<JobRecord>,
+    /// Oldest first.
+    pub history: Vec<Arc<JobRecord>>,
+
     /// Oldest first.
     pub allocs: Vec<Arc<Allocation>>,
     pub pending: Pending,
@@ -140,6 +271,8 @@ impl JobView {
         let waits = !self.pending.unplaced.is_empty() || !self.pending.reschedules.is_empty();
         match self.allocs.iter().filter(|alloc| is_live(alloc)).map(|it| it.state().word()).max() {
             Some(word) => word,
+            None if !self.record.stopped && self.record.job.is_launcher() => "running",
+
             None if !self.record.stopped && (waits || self.allocs.iter().any(undecided)) => {
                 "pending"
             }
@@ -161,6 +294,14 @@ impl JobTable {
         self.0.lock().get(key).cloned()?.view()
     }
 
+    /// The jobs that this one has launched.
+    pub fn children(&self, key: &JobKey) -> Vec<JobView> {
+        let is_child = |it: &&Arc<Entry>| {
+            it.key.namespace == key.namespace && it.key.id.parent().as_ref() == Some(&key.id)
+        };
+        self.entries().iter().filter(is_child).filter_map(|entry| entry.view()).collect()
+    }
+
     /// Every allocation, by job and then oldest first.
     pub fn allocs(&self) -> Vec<Arc<Allocation>> {
         self.entries().iter().flat_map(|entry| entry.allocs()).collect()
@@ -171,15 +312,11 @@ impl JobTable {
     }
 
     pub(crate) fn entry(&self, key: &JobKey) -> Arc<Entry> {
-        let new = || Entry {
-            key: key.clone(),
-            record: ArcSwapOption::empty(),
-            allocs: Mutex::default(),
-            groups: Mutex::default(),
-            pending: Mutex::default(),
-            changing: Arc::default(),
-        };
-        self.0.lock().entry(key.clone()).or_insert_with(|| Arc::new(new())).clone()
+        self.0
+            .lock()
+            .entry(key.clone())
+            .or_insert_with(|| Arc::new(Entry::new(key.clone())))
+            .clone()
     }
 
     pub(crate) async fn lock_entry(&self, key: &JobKey) -> (Arc<Entry>, OwnedMutexGuard<()>) {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::stream;
-use piton_agent::no_such_job;
+use piton_agent::{Submitted, no_such_job};
 use piton_lifecycle::AllocPhase;
 use piton_os::sync::blocking;
 use piton_parser::JobDraft;
@@ -48,15 +48,8 @@ impl Agent {
         draft: JobDraft,
         piped: bool,
     ) -> Result<SubmitJobResponse> {
-        let JobKey { namespace, id } = draft.job.header.key();
-        let submitted = self.core()?.jobs.submit(draft, piped).await.map_err(Error::of)?;
-        Ok(SubmitJobResponse {
-            namespace: namespace.to_string(),
-            id: id.to_string(),
-            version: submitted.version,
-            changed: submitted.changed,
-            warnings: submitted.warnings,
-        })
+        let key = draft.job.header.key();
+        Ok(response(&key, self.core()?.jobs.submit(draft, piped).await.map_err(Error::of)?))
     }
 
     /// Begins to stop a job. [`Agent::wait_for_job`] waits for the end.
@@ -140,6 +133,17 @@ impl Agent {
         allocs.retain(|alloc| alloc.placement().job.header.key() == *key);
         let holding = allocs.iter().rfind(|alloc| alloc.state().phase < AllocPhase::Released);
         Ok(status::jobs::purged(&holding.ok_or_else(|| missing(key))?.placement(), &allocs))
+    }
+}
+
+pub fn response(JobKey { namespace, id }: &JobKey, submitted: Submitted) -> SubmitJobResponse {
+    let Submitted { version, changed, warnings } = submitted;
+    SubmitJobResponse {
+        namespace: namespace.to_string(),
+        id: id.to_string(),
+        version,
+        changed,
+        warnings,
     }
 }
 

@@ -24,6 +24,10 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod updates;
+#[cfg(feature = "server")]
+mod usage;
+#[cfg(feature = "server")]
+mod versions;
 mod volumes;
 
 pub use builder::Builder;

@@ -12,7 +12,7 @@ use piton_volumes::SnapshotRequest;
 use crate::allocations::task_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::proto::api::{
-    Allocation, Collected, Debt, Job, Plugin, Resources, Snapshot, Span, Volume,
+    Allocation, Collected, Debt, Job, Plugin, Resources, Snapshot, Span, Volume, VolumeResponse,
 };
 use crate::status::{self, count};
 use crate::{Agent, prefix};
@@ -140,20 +140,40 @@ impl Agent {
         parameters: Vars,
         secrets: Secrets,
     ) -> Result<Snapshot> {
-        let request = SnapshotRequest { volume: self.key(volume)?, name, parameters, secrets };
-        Ok(status::volumes::snapshot(
-            self.core()?.volumes.create_snapshot(request).await.map_err(Error::of)?,
-        ))
+        let request =
+            SnapshotRequest { volume: self.key(volume)?, name: name.clone(), parameters, secrets };
+        let snapshot = self.core()?.volumes.create_snapshot(request).await.map_err(Error::of)?;
+        Ok(status::volumes::snapshot(snapshot, Some(name)))
     }
 
     pub(super) async fn snapshots(&self, plugin: &str, secrets: Secrets) -> Result<Vec<Snapshot>> {
-        let snapshots = self
+        let plugin = PluginId::new(plugin).map_err(Error::of)?;
+        let all = self
             .core()?
             .volumes
-            .list_snapshots(PluginId::new(plugin).map_err(Error::of)?, secrets)
+            .list_snapshots(plugin.clone(), secrets)
             .await
             .map_err(Error::of)?;
-        Ok(snapshots.into_iter().map(status::volumes::snapshot).collect())
+        let names = Vec::from_iter(
+            all.iter().map(|it| self.node().catalog.snapshot_name(&plugin, &it.snapshot_id)),
+        );
+        Ok(all
+            .into_iter()
+            .zip(names)
+            .map(|(it, name)| status::volumes::snapshot(it, name))
+            .collect())
+    }
+
+    pub(super) async fn restore(
+        &self,
+        snapshot: String,
+        id: &str,
+        like: Option<String>,
+    ) -> Result<VolumeResponse> {
+        let like = like.map(|id| self.key(&id)).transpose()?;
+        let spec = self.node().catalog.restored_spec(snapshot, self.key(id)?, like.as_ref());
+        let spec = spec.map_err(piton_lifecycle::Error::from).map_err(Error::of)?;
+        Ok(self.respond(&*self.core()?.volumes.create(spec).await.map_err(Error::of)?, Vec::new()))
     }
 
     pub(super) async fn destroy_snapshot(

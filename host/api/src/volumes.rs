@@ -71,7 +71,11 @@ impl Agent {
         blocking(move || parse_volume(&file, &namespace)).await.map_err(Error::of)
     }
 
-    fn respond(&self, volume: &piton_volumes::Volume, warnings: Vec<String>) -> VolumeResponse {
+    pub(super) fn respond(
+        &self,
+        volume: &piton_volumes::Volume,
+        warnings: Vec<String>,
+    ) -> VolumeResponse {
         let volume = Some(status::volumes::volume(&self.node().catalog, volume));
         VolumeResponse { volume, warnings }
     }

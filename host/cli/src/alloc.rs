@@ -8,6 +8,7 @@ use piton_driver::logs::Piece;
 
 use crate::client::Options;
 use crate::failure::{Failure, Outcome, exit};
+use crate::of_job::OfJob;
 use crate::out::{self, Stream, TaskOutput};
 use crate::page::{Cell, Page, row};
 use crate::{confirm, debt, exec, units, waterfall};
@@ -26,10 +27,13 @@ pub enum Command {
     /// Print a task's output
     #[command(after_help = "Examples:
   piton alloc logs 5f3a
-  piton alloc logs -f -n 20 --stderr 5f3a web")]
+    piton alloc logs --job web
+piton alloc logs -f -n 20 --stderr 5f3a web")]
     Logs {
         #[command(flatten)]
         target: Target,
+        #[command(flatten)]
+        of_job: OfJob,
         /// Print stderr instead of stdout
         #[arg(long)]
         stderr: bool,
@@ -57,6 +61,12 @@ pub enum Command {
     /// Restart one task, or all that run
     #[command(after_help = "Example:\n  piton alloc restart 5f3a09c1")]
     Restart(Target),
+    /// Stop an allocation, and have another take its place
+    #[command(after_help = "Example:\n  piton alloc stop 5f3a09c1")]
+    Stop {
+        /// The allocation's id, or 8 characters of it
+        id: String,
+    },
     /// Show the data that an allocation's hooks share
     #[command(after_help = "Example:\n  piton alloc resources 5f3a")]
     Resources {
@@ -98,8 +108,9 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
         Command::Status { id: Some(id) } => {
             options.show(client.get_allocation(AllocationRef { id }).await?.get_ref(), draw)
         }
-        Command::Logs { target, stderr, follow, tail, lines } => {
-            let (alloc_id, task) = target.split();
+        Command::Logs { target, of_job, stderr, follow, tail, lines } => {
+            let (id, task) = target.split();
+            let alloc_id = of_job.resolve(id, &task, &mut client, options).await?;
             let tail_lines = lines.or(tail.then_some(DEFAULT_TAIL_LINES));
             let request = LogsRequest { alloc_id, task, stderr, follow, tail_lines };
             let mut chunks = client.read_logs(request).await?.into_inner();
@@ -118,7 +129,7 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             }
             outcome
         }
-        Command::Exec(args) => exec::run(args, client).await,
+        Command::Exec(args) => exec::run(args, client, options).await,
         Command::Signal { target, signal } => {
             let (alloc_id, task) = target.split();
             let alloc_id = confirm::allocation(&mut client, "Signal", alloc_id).await?;
@@ -132,6 +143,11 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             client.restart(RestartRequest { alloc_id, task }).await?;
             options.done("Restarting")
         }
+        Command::Stop { id } => {
+            let id = confirm::allocation(&mut client, "Stop", id).await?;
+            client.stop_allocation(AllocationRef { id }).await?;
+            options.done("Stopping")
+        }
         Command::Resources { id } => {
             let resources = client.get_resources(AllocationRef { id }).await?.into_inner();
             options.show(&resources, draw_resources)
@@ -144,7 +160,7 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
 }
 
 /// What most needs saying about an allocation, in one line.
-fn remark(alloc: &Allocation) -> String {
+pub fn remark(alloc: &Allocation) -> String {
     let mut waits = alloc.task_states.values().map(|task| &task.waiting_for);
     let wait = Some(&alloc.waiting_for).filter(|reason| !reason.is_empty());
     match wait.or_else(|| waits.find(|reason| !reason.is_empty())) {
@@ -161,6 +177,22 @@ fn remark(alloc: &Allocation) -> String {
         None if !alloc.failure.is_empty() => {
             alloc.failure.lines().next().unwrap_or_default().to_owned()
         }
+        None if let Some((name, task)) =
+            alloc.task_states.iter().find(|(_, task)| task.failing) =>
+        {
+            let what = task
+                .last_exit
+                .map_or("did not start".into(), |it| format!("exited with {}", describe(it)));
+            match task.next_start_time {
+                0 => format!("task {name:?} {what}, and has just started again"),
+                next => format!("task {name:?} {what}, and starts again {}", units::relative(next)),
+            }
+        }
+        None if let Some(report) =
+            alloc.health_reports.iter().find(|it| !it.healthy && !it.starting) =>
+        {
+            format!("unhealthy: {}", report.reason)
+        }
         None => match (alloc.debts.iter().find(|it| !it.last_error.is_empty()), &*alloc.health) {
             (Some(debt), _) => format!("owes {}: {}", debt.name, debt.last_error),
             (None, health) => health.into(),
@@ -173,7 +205,7 @@ pub fn draw_list(page: &mut Page, allocs: &[Allocation]) {
         row![
             units::short(&alloc.id),
             &alloc.name,
-            alloc.job_version,
+            format!("{}{}", alloc.job_version, if alloc.canary { " (canary)" } else { "" }),
             &alloc.desired_status,
             Cell::status(&alloc.client_status),
             units::relative(alloc.create_time),
@@ -229,28 +261,47 @@ fn draw(page: &mut Page, alloc: &Allocation) {
     page.table(["Time", "Task", "Type", "Message"], rows, "None");
 }
 
-fn draw_task(page: &mut Page, task: &TaskState) {
+pub fn draw_task(page: &mut Page, task: &TaskState) {
+    let stderr = task
+        .last_stderr
+        .lines()
+        .enumerate()
+        .map(|(at, line)| row![if at == 0 { "Last stderr" } else { "" }, line]);
     let lifecycle = task.lifecycle.as_ref().map(|lifecycle| {
         format!("{}{}", lifecycle.hook, if lifecycle.sidecar { " sidecar" } else { "" })
     });
-    page.fields([
-        row!["State", Cell::status(if task.failed { "failed" } else { &task.state })],
-        row!["Waiting", &task.waiting_for],
-        row!["Lifecycle", lifecycle.unwrap_or_default()],
-        row!["PID", if task.pid == 0 { String::new() } else { task.pid.to_string() }],
-        row!["Restarts", task.restarts],
-        row!["Started", units::time(task.start_time)],
-        row!["Finished", units::time(task.finish_time)],
-        row!["Last exit", task.last_exit.map(describe).unwrap_or_default()],
-        row![
-            "Output dropped",
-            if task.dropped_bytes == 0 {
-                String::new()
-            } else {
-                format!("{} bytes", task.dropped_bytes)
-            }
-        ],
-    ]);
+    page.fields(
+        [
+            row![
+                "State",
+                Cell::status(if task.failed {
+                    "failed"
+                } else if task.failing {
+                    "failing"
+                } else {
+                    &task.state
+                })
+            ],
+            row!["Waiting", &task.waiting_for],
+            row!["Lifecycle", lifecycle.unwrap_or_default()],
+            row!["PID", if task.pid == 0 { String::new() } else { task.pid.to_string() }],
+            row!["Restarts", task.restarts],
+            row!["Started", units::time(task.start_time)],
+            row!["Finished", units::time(task.finish_time)],
+            row!["Last exit", task.last_exit.map(describe).unwrap_or_default()],
+            row!["Next attempt", units::relative(task.next_start_time)],
+            row![
+                "Output dropped",
+                if task.dropped_bytes == 0 {
+                    String::new()
+                } else {
+                    format!("{} bytes", task.dropped_bytes)
+                }
+            ],
+        ]
+        .into_iter()
+        .chain(stderr),
+    );
 }
 
 pub fn draw_patches(page: &mut Page, patches: &[Patch]) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use etcetera::BaseStrategy;
 use hyper_util::rt::TokioIo;
 use piton_api::proto::api::agent_client::AgentClient;
-use piton_api::proto::api::{Empty, ListRequest, Ref};
+use piton_api::proto::api::{Empty, Job, ListRequest, Ref};
 use piton_os::short_socket_path;
 use piton_state::data_dir::DataDir;
 use serde::Serialize;
@@ -65,6 +65,18 @@ impl Options {
     pub fn done(&self, message: &str) -> Outcome {
         self.show(&Empty {}, |page, _| page.line(message))
     }
+}
+
+/// The jobs that this one has launched, oldest first.
+pub async fn children(client: &mut Client, job: &Job) -> Outcome<Vec<Job>> {
+    if !job.periodic && !job.parameterized_job {
+        return Ok(Vec::new());
+    }
+    let request = ListRequest { namespace: job.namespace.clone() };
+    let mut jobs = client.list_jobs(request).await?.into_inner().jobs;
+    jobs.retain(|it| it.parent_id == job.id);
+    jobs.sort_by_key(|it| it.submit_time);
+    Ok(jobs)
 }
 
 fn socket_of(address: &str) -> Outcome<PathBuf> {

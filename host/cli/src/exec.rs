@@ -12,14 +12,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio_util::io::ReaderStream;
 
-use crate::client::Client;
+use crate::client::{Client, Options};
 use crate::failure::{Failure, Outcome};
+use crate::of_job::OfJob;
 use crate::out::{Stream, TaskOutput};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   piton alloc exec 5f3a /bin/sh
-  piton alloc exec --task web -i=false 5f3a ls -l /local")]
+    piton alloc exec --job web /bin/sh
+piton alloc exec --task web -i=false 5f3a ls -l /local")]
 pub struct Args {
     /// The task, if the allocation has several
     #[arg(long)]
@@ -30,6 +32,8 @@ pub struct Args {
     /// Give the command a terminal [default: if stdin and stdout are terminals]
     #[arg(short = 't', value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     terminal: Option<bool>,
+    #[command(flatten)]
+    of_job: OfJob,
     /// The allocation's id, or a unique prefix
     id: String,
     /// The command and its arguments
@@ -37,13 +41,15 @@ pub struct Args {
     command: Vec<String>,
 }
 
-pub async fn run(args: Args, mut client: Client) -> Outcome {
+pub async fn run(args: Args, mut client: Client, options: &Options) -> Outcome {
+    let task = args.task.unwrap_or_default();
+    let alloc_id = args.of_job.resolve(args.id, &task, &mut client, options).await?;
     let stdin = args.stdin.unwrap_or(true);
     let interactive = stdin && io::stdin().is_terminal() && io::stdout().is_terminal();
     let terminal = args.terminal.unwrap_or(interactive);
     let start = Input::Start(ExecStart {
-        alloc_id: args.id,
-        task: args.task.unwrap_or_default(),
+        alloc_id,
+        task,
         command: args.command,
         terminal: terminal.then(terminal_size),
     });

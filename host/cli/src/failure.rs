@@ -15,6 +15,7 @@ pub mod exit {
     pub const NOT_FOUND: u8 = 3;
     pub const NO_AGENT: u8 = 4;
     pub const NOT_STARTED: u8 = 5;
+    pub const NOT_DEPLOYED: u8 = 6;
     /// What a shell reports for SIGPIPE.
     pub const CLOSED_PIPE: u8 = 141;
 
@@ -39,6 +40,8 @@ pub enum Failure {
     /// A job could not be placed, or failed before it started.
     #[error("{0}")]
     NotStarted(String),
+    #[error("{0}")]
+    NotDeployed(String),
     #[error("cannot write the output: {0}")]
     Output(io::Error),
     #[error("{0}")]
@@ -59,6 +62,7 @@ impl Failure {
             Self::NoAgent { .. } | Self::Disconnected => exit::NO_AGENT,
             Self::Refused(status) if status.code() == Code::NotFound => exit::NOT_FOUND,
             Self::NotStarted(_) => exit::NOT_STARTED,
+            Self::NotDeployed(_) => exit::NOT_DEPLOYED,
             Self::Exit(code) => *code,
             Self::Refused(_) | Self::Output(_) | Self::Other(_) => exit::FAILED,
         }

@@ -2,25 +2,59 @@
 
 use std::collections::BTreeMap;
 
-use piton_api::proto::api::{Allocation, Event, Job, Ref};
+use piton_api::proto::api::{Allocation, Deployment, Event, Job, Ref};
 use tonic::Code;
 
-use crate::client::Client;
+use crate::client::{Client, Options};
 use crate::events::in_brief;
 use crate::failure::{Failure, Outcome};
-use crate::out::Stream;
+use crate::out::{self, Stream};
 use crate::units;
+use piton_spec::wording::shell_word;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Goal {
     /// Every main task has started.
     Started,
+    /// The deployment has succeeded. For a job whose deployment is not awaited, it is `Started`.
+    Deployed,
     /// Every allocation has ended for good, and is released.
     Finished,
     /// After a stop: every allocation is released.
     Released,
     /// After a purge: the job is gone.
     Purged,
+}
+
+/// How far a command follows the job that it submits.
+#[derive(clap::Args, Default, Clone, Copy)]
+pub struct Until {
+    /// Return as soon as the agent has the job
+    #[arg(long)]
+    pub detach: bool,
+    /// Follow the job until it has finished, and exit with its status
+    #[arg(long, conflicts_with = "detach")]
+    wait: bool,
+}
+
+impl Until {
+    pub fn follower(
+        self,
+        client: Client,
+        namespace: String,
+        id: String,
+        version: u64,
+        since_ns: i64,
+    ) -> Follower {
+        let mut job = Job::default();
+        (job.namespace, job.id, job.version) = (namespace, id, version);
+        Follower::new(
+            client,
+            job,
+            if self.wait { Goal::Finished } else { Goal::Deployed },
+            since_ns,
+        )
+    }
 }
 
 pub struct Follower {
@@ -41,19 +75,26 @@ impl Follower {
         Self { client, goal, version: job.version, job, since_ns, shown: BTreeMap::new() }
     }
 
-    /// The job as it was last seen.
-    pub fn job(&self) -> &Job {
-        &self.job
+    /// With `--json`, progress goes to stderr, and stdout gets the job as it was last seen.
+    pub async fn report(mut self, options: &Options, message: &str) -> Outcome {
+        let progress = if options.json { Stream::Stderr } else { Stream::Stdout };
+        progress.note(message);
+        let outcome = self.run(progress).await;
+        if options.json {
+            out::print_json(&self.job, true)?;
+        }
+        outcome
     }
 
     /// Returns when the goal is reached or out of reach.
-    pub async fn run(&mut self, progress: Stream) -> Outcome {
+    async fn run(&mut self, progress: Stream) -> Outcome {
         let name = Ref { namespace: self.job.namespace.clone(), id: self.job.id.clone() };
         let watched: Result<Outcome, tonic::Status> = async {
             let mut updates = self.client.watch_job(name).await?.into_inner();
             while let Some(job) = updates.message().await? {
-                self.job = job;
-                self.news().iter().for_each(|line| progress.note(line));
+                let before = stage(&std::mem::replace(&mut self.job, job));
+                let stage = stage(&self.job).filter(|it| Some(it) != before.as_ref());
+                self.news().iter().chain(&stage).for_each(|line| progress.note(line));
                 if let Some(outcome) = verdict(&self.job, self.goal, self.version) {
                     return Ok(outcome);
                 }
@@ -67,7 +108,20 @@ impl Follower {
             watched => watched?,
         };
         let end = match (&outcome, self.goal) {
-            (Ok(()), Goal::Started) => "has started".into(),
+            (Ok(()), Goal::Deployed | Goal::Finished) if self.job.next_launch_time != 0 => {
+                let next = self.job.next_launch_time;
+                format!("launches next at {} ({})", units::time(next), units::relative(next))
+            }
+            (Ok(()), Goal::Deployed | Goal::Finished) if self.job.parameterized_job => {
+                "waits for `piton job dispatch`".into()
+            }
+            (Ok(()), Goal::Deployed | Goal::Finished) if self.job.periodic => {
+                "has no launch ahead".into()
+            }
+            (Ok(()), Goal::Deployed) if awaited(&self.job, self.version).is_some() => {
+                "is deployed".into()
+            }
+            (Ok(()), Goal::Started | Goal::Deployed) => "has started".into(),
             (Ok(()), Goal::Finished) => "is complete".into(),
             (Ok(()), Goal::Released) => "is stopped".into(),
             (Ok(()), Goal::Purged) => "is purged".into(),
@@ -98,6 +152,47 @@ impl Follower {
     }
 }
 
+/// What the running deployment waits for.
+fn stage(job: &Job) -> Option<String> {
+    let running = job.deployments.first().filter(|it| it.awaited && it.status == "running")?;
+    Some(out::line(&format!("  Version {}: {}", running.job_version, running.status_description)))
+}
+
+fn awaited(job: &Job, version: u64) -> Option<&Deployment> {
+    job.deployments.iter().find(|it| it.job_version == version && it.awaited)
+}
+
+/// `None` while it runs, or while the revert that it called for does.
+fn end_of(deployment: &Deployment, job: &Job) -> Option<Outcome> {
+    let Deployment { job_version: version, status_description: why, .. } = deployment;
+    let revert = job.deployments.iter().find(|it| it.job_version == version + 1);
+    let sequel = match (&*deployment.status, deployment.reverts_to, revert.map(|it| &*it.status)) {
+        ("successful", ..) => return Some(Ok(())),
+        ("running", ..) | (_, Some(_), Some("running")) => return None,
+        ("cancelled", ..) => {
+            return Some(Err(Failure::Other(format!("the deployment was cancelled: {why}"))));
+        }
+        (_, Some(_), _) if job.version == *version && !job.stop => return None,
+        (_, Some(stable), None | Some("successful")) if !job.stop => {
+            format!("\nthe job is back at version {stable}")
+        }
+        (_, Some(stable), _) => format!("\ngoing back to version {stable} did not succeed either"),
+        (_, None, _) => {
+            job.stable_version.or(version.checked_sub(1)).map_or_else(String::new, |earlier| {
+                let namespace = match &*job.namespace {
+                    "default" => String::new(),
+                    name => format!("--namespace={} ", shell_word(name)),
+                };
+                format!(
+                    "\nto go back, run: piton job revert {namespace}{} {earlier}",
+                    shell_word(&job.id)
+                )
+            })
+        }
+    };
+    Some(Err(Failure::NotDeployed(format!("version {version} failed: {why}{sequel}"))))
+}
+
 fn has_ended(alloc: &Allocation) -> bool {
     matches!(&*alloc.client_status, "complete" | "failed")
 }
@@ -119,9 +214,15 @@ pub fn verdict(job: &Job, goal: Goal, version: u64) -> Option<Outcome> {
         Goal::Released | Goal::Purged if !job.stop => return overtaken("started again"),
         Goal::Released => return job.allocations.iter().all(|a| a.released).then_some(Ok(())),
         Goal::Purged => return None,
+        Goal::Deployed
+            if let Some(it) = awaited(job, version).filter(|it| it.status != "running") =>
+        {
+            return end_of(it, job);
+        }
         _ if job.stop => return overtaken("stopped"),
         _ if job.version > version => return overtaken("replaced by a newer version"),
-        Goal::Started | Goal::Finished => {}
+        _ if job.periodic || job.parameterized_job => return Some(Ok(())),
+        Goal::Started | Goal::Deployed | Goal::Finished => {}
     }
     if let Some(group) = job.task_groups.iter().find(|group| !group.unplaced.is_empty()) {
         let why = format!("group {:?} cannot run on this node: {}", group.name, group.unplaced);
@@ -130,7 +231,11 @@ pub fn verdict(job: &Job, goal: Goal, version: u64) -> Option<Outcome> {
     let count: u64 = job.task_groups.iter().map(|group| u64::from(group.count)).sum();
     let all =
         |test: fn(&Allocation) -> bool| current(job).filter(|a| test(a)).count() as u64 >= count;
-    if goal == Goal::Started {
+    // The old version runs on until the new one's images are here, or its turn has come.
+    let is_ahead = current(job).any(|alloc| alloc.job_version < version && !has_ended(alloc));
+    if is_ahead || goal == Goal::Deployed && awaited(job, version).is_some() {
+        return None;
+    } else if goal != Goal::Finished {
         return match current(job).find(|alloc| has_ended(alloc) && !has_started(alloc)) {
             Some(alloc) => Some(Err(not_started(alloc))),
             None => all(has_started).then_some(Ok(())),

@@ -17,6 +17,7 @@ mod client;
 mod config;
 mod confirm;
 mod debt;
+mod deployment;
 mod events;
 mod exec;
 mod failure;
@@ -27,6 +28,7 @@ mod hook;
 mod host;
 mod job;
 mod log;
+mod of_job;
 mod out;
 mod page;
 mod plugin;
@@ -34,6 +36,8 @@ mod run;
 mod service;
 mod snapshot;
 mod system;
+mod top;
+mod ui;
 mod units;
 mod validate;
 mod var;
@@ -63,7 +67,8 @@ const AFTER_HELP: &str = "Examples:
   piton job run web.nomad.hcl      Give it a job
 
 Exit codes:
-  0 done    1 failed    2 bad usage    3 not found    4 no agent    5 the job did not start";
+  0 done    1 failed    2 bad usage    3 not found    4 no agent    5 the job did not start
+  6 its deployment failed";
 
 #[derive(clap::Subcommand)]
 enum Command {
@@ -80,6 +85,13 @@ enum Command {
     /// Inspect and control allocations
     #[command(subcommand)]
     Alloc(alloc::Command),
+    /// Inspect, promote and fail deployments
+    #[command(subcommand)]
+    Deployment(deployment::Command),
+    /// Show what each task uses, live
+    Top(top::Args),
+    /// Serve a read-only web view of the agent, and print its address
+    Ui(ui::Args),
     /// Manage CSI volumes and their snapshots
     #[command(subcommand)]
     Volume(volume::Command),
@@ -144,6 +156,9 @@ fn run(command: Command, options: &Options) -> Outcome {
         Command::Agent(args) => agent::run(args, options.json),
         Command::Job(command) => block_on(job::run(command, options)),
         Command::Alloc(command) => block_on(alloc::run(command, options)),
+        Command::Deployment(command) => block_on(deployment::run(command, options)),
+        Command::Top(args) => block_on(top::run(args, options)),
+        Command::Ui(args) => block_on(ui::run(args, options)),
         Command::Volume(command) => block_on(volume::run(command, options)),
         Command::Plugin(command) => block_on(plugin::run(command, options)),
         Command::Var(command) => block_on(var::run(command, options)),

@@ -32,9 +32,9 @@ impl Cell {
     /// A status word, in the colour of its meaning.
     pub fn status(word: &str) -> Self {
         match word {
-            "running" | "healthy" | "ok" => Self::styled(word, Style::Green),
-            "pending" | "uncertain" => Self::styled(word, Style::Yellow),
-            "failed" | "unhealthy" => Self::styled(word, Style::Red),
+            "running" | "healthy" | "successful" | "ok" => Self::styled(word, Style::Green),
+            "pending" | "starting" | "uncertain" => Self::styled(word, Style::Yellow),
+            "failed" | "failing" | "unhealthy" => Self::styled(word, Style::Red),
             _ => word.into(),
         }
     }
@@ -64,6 +64,10 @@ impl Page {
 
     pub fn line(&mut self, text: &str) {
         self.align(vec![row![text]]);
+    }
+
+    pub fn cell(&mut self, cell: Cell) {
+        self.align(vec![[cell]]);
     }
 
     pub fn heading(&mut self, text: &str) {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use piton_api::proto::api::{
-    CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, Snapshot,
+    CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, RestoreSnapshotRequest,
+    Snapshot,
 };
 
 use crate::client::Options;
@@ -16,9 +17,7 @@ use crate::units;
 pub enum Command {
     /// Take a snapshot of a volume
     #[command(after_help = "Example:
-  piton volume snapshot create data before-upgrade
-
-To restore it, create a volume whose file sets snapshot_id.")]
+    piton volume snapshot create data before-upgrade")]
     Create {
         /// The volume's whole id
         volume: String,
@@ -29,6 +28,19 @@ To restore it, create a volume whose file sets snapshot_id.")]
         parameter: Vec<String>,
         #[command(flatten)]
         secrets: Secrets,
+    },
+    /// Create a new volume from a snapshot, with the settings of the volume that it was taken of
+    #[command(
+        after_help = "Example:\n  piton volume snapshot restore before-upgrade data-restored"
+    )]
+    Restore {
+        /// The snapshot's name, or its id
+        snapshot: String,
+        /// The new volume's id
+        volume: String,
+        /// Take the plugin and the settings from this volume instead
+        #[arg(long, value_name = "VOLUME")]
+        like: Option<String>,
     },
     /// List a plugin's snapshots
     #[command(after_help = "Example:\n  piton volume snapshot list --plugin local")]
@@ -77,6 +89,14 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
             let snapshot = options.connect().await?.create_snapshot(request).await?.into_inner();
             options.show(&snapshot, |page, one| draw_list(page, std::slice::from_ref(one)))
         }
+        Command::Restore { snapshot, volume, like } => {
+            let message = format!("Volume {volume:?} is restored from {snapshot:?}");
+            let (namespace, like_volume_id) = (options.namespace.clone(), like.unwrap_or_default());
+            let request =
+                RestoreSnapshotRequest { namespace, snapshot, volume_id: volume, like_volume_id };
+            let reply = options.connect().await?.restore_snapshot(request).await?.into_inner();
+            options.show(&reply.volume, |page, _| page.line(&message))
+        }
         Command::List { plugin, secrets } => {
             let request = ListSnapshotsRequest { plugin_id: plugin, secrets: secrets.parse()? };
             let list = options.connect().await?.list_snapshots(request).await?.into_inner();
@@ -96,11 +116,16 @@ fn draw_list(page: &mut Page, snapshots: &[Snapshot]) {
     let rows = snapshots.iter().map(|snapshot| {
         row![
             &snapshot.id,
+            &snapshot.name,
             &snapshot.external_source_volume_id,
             units::size(snapshot.size_bytes),
             units::time(snapshot.create_time),
             snapshot.is_ready,
         ]
     });
-    page.table(["ID", "Volume's external ID", "Size", "Created", "Ready"], rows, "No snapshots");
+    page.table(
+        ["ID", "Name", "Volume's external ID", "Size", "Created", "Ready"],
+        rows,
+        "No snapshots",
+    );
 }

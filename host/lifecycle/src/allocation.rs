@@ -19,6 +19,7 @@ use piton_runtime::{
 use piton_spec::id::{AllocId, VolumeKey};
 use piton_spec::signal;
 use piton_spec::units::format_duration;
+use piton_spec::update::UpdatePolicy;
 use piton_state::report::EventKind;
 use piton_state::store::Batch;
 use piton_volumes::{Claim, InstanceKey};
@@ -32,9 +33,9 @@ use crate::order::expects_a_start;
 use crate::placement::{Lineage, Placement, SavedPlacement};
 use crate::prepare::host_uid;
 use crate::saved::SavedAllocation;
-use crate::state::{AllocPhase, AllocState, SavedState, Stop, TaskPhase};
+use crate::state::{AllocPhase, AllocState, SavedState, Stop, TaskPhase, Verdict};
 use crate::task_run::TaskRun;
-use crate::{env, launch};
+use crate::{env, health, launch};
 
 /// How long a stopped allocation is prepared again for the sake of its poststop tasks.
 const POSTSTOP_TIMEOUT: Duration = Duration::from_secs(300);
@@ -49,6 +50,8 @@ pub struct Allocation {
     readers: Arc<()>,
     /// Dropping it ends the calls about an update, once a later one has come.
     updating: Mutex<Option<oneshot::Sender<()>>>,
+    /// The version of its job that it is being judged for. Dropping the sender ends that.
+    judging: Mutex<Option<(u64, oneshot::Sender<()>)>>,
 }
 
 /// What a placer does with it.
@@ -76,8 +79,8 @@ impl Allocation {
         });
         let mut tasks: Vec<_> = tasks.collect();
         tasks.sort_by(|one, other| one.scope.spec.name.cmp(&other.scope.spec.name));
-        let (predecessors, readers, updating) = Default::default();
-        Arc::new(Self { context, tasks, predecessors, readers, updating })
+        let (predecessors, readers, updating, judging) = Default::default();
+        Arc::new(Self { context, tasks, predecessors, readers, updating, judging })
     }
 
     /// Runs it from wherever its state says it is. `predecessors` held its place, oldest first.
@@ -126,7 +129,10 @@ impl Allocation {
 
     /// Moves it to a stored version of its job, in which its tasks are the same.
     pub fn move_to(self: &Arc<Self>, placement: Placement) {
-        let message = format!("now at job version {}", placement.job_version);
+        let message = match self.placement().is_canary {
+            true => "the canary is promoted".into(),
+            false => format!("now at job version {}", placement.job_version),
+        };
         self.context.set_placement(placement);
         self.note(EventKind::Updated, message);
         let this = self.clone();
@@ -142,6 +148,31 @@ impl Allocation {
             };
             let ending = this.context.until_ending();
             tokio::select! { biased; () = ending => {} _ = outdated => {} () = update => {} }
+        });
+    }
+
+    /// Has it judged for its job's version, once. `judged` is called unless it ends first.
+    pub fn judge(&self, policy: UpdatePolicy, judged: impl FnOnce() + Send + 'static) {
+        let (version, mut judging) = (self.placement().job_version, self.judging.lock());
+        if self.verdict().is_some() || judging.as_ref().is_some_and(|(of, _)| *of == version) {
+            return;
+        }
+        let (latest, outdated) = oneshot::channel();
+        *judging = Some((version, latest));
+        let context = self.context.clone();
+        self.node().spawn(async move {
+            let verdict = tokio::select! {
+                biased;
+                () = context.until_ending() => return,
+                _ = outdated => return,
+                verdict = health::judge(&context, &policy) => verdict,
+            };
+            match &verdict.objection {
+                Some(why) => context.journal().note(None, EventKind::Unhealthy, why),
+                None => context.journal().note(None, EventKind::Deployment, "it counts as healthy"),
+            }
+            context.update(|state| state.verdict = Some(verdict));
+            judged();
         });
     }
 
@@ -233,6 +264,16 @@ impl Allocation {
     /// Whether it is on its way out, or past that: stopped, failed, or with its work done.
     pub fn is_ending(&self) -> bool {
         self.scope().live.condition().stopping
+    }
+
+    /// Whether each task that should be running is.
+    pub fn is_up(&self) -> bool {
+        !self.has_ended() && health::lacking_task(self.placement().group(), &self.state()).is_none()
+    }
+
+    /// For the version of its job that it runs.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.state().verdict.clone().filter(|it| it.job_version == self.placement().job_version)
     }
 
     /// Whether all its processes have exited for good.

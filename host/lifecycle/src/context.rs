@@ -59,6 +59,8 @@ impl Context {
             tasks: Default::default(),
             journal: Journal::new(node.bus.clone(), placement.job.header.key(), id.clone(), events),
             background: Default::default(),
+            health_changes: Default::default(),
+
             live: live.clone(),
             id,
         });
@@ -123,6 +125,10 @@ impl Context {
     /// Returns once every update so far is on disk, however long a full disk takes to clear.
     pub async fn flush(&self) {
         self.journal().retry(None, || self.node().store.commit(Batch::default())).await;
+    }
+
+    pub fn states(&self) -> watch::Receiver<AllocState> {
+        self.live.state.subscribe()
     }
 
     pub async fn until(&self, holds: impl FnMut(&AllocState) -> bool) {

@@ -43,6 +43,7 @@ pub(crate) fn of_alloc(
         ("REGION", facts.region().into()),
         ("DC", facts.datacenter().into()),
     ]);
+    vars.extend(nomad_vars(job.id.parent().map(|id| ("JOB_PARENT_ID", id.to_string()))));
     for port in &group.ports {
         let Some(number) = ports.get(&port.label) else { continue };
         let ip = addresses.get(&port.label).copied().unwrap_or(node.advertised());
@@ -118,28 +119,6 @@ fn add_ports(vars: &mut Vars, group: &Group, task: &Task) {
             vars.extend(value.map(|value| (format!("NOMAD_{what}_{}", clean(own)), value)));
         }
     }
-}
-
-/// Adds what hooks have set. Where the task's `env` refers to a `NOMAD_*` variable among those, it follows.
-pub(crate) fn with_hooks(
-    mut vars: Vars,
-    task: &Task,
-    of_hooks: Vars,
-    facts: &NodeFacts,
-) -> Result<Vars, String> {
-    let changed: Vec<_> =
-        of_hooks.keys().filter(|name| name.starts_with("NOMAD_")).cloned().collect();
-    let follows = |(name, text): &(&String, &String)| {
-        !of_hooks.contains_key(*name) && changed.iter().any(|it| clean(text).contains(it))
-    };
-    let outdated: Vec<_> = task.env.iter().filter(follows).collect();
-    vars.extend(of_hooks);
-    let mut room = Room::default();
-    let renewed = outdated
-        .into_iter()
-        .map(|(name, text)| Ok((name.clone(), facts.expand(text, &vars, &mut room)?)));
-    vars.extend(renewed.collect::<Result<Vec<_>, String>>()?);
-    Ok(vars)
 }
 
 /// The variables that the supervisor adds to say who a task on the host's system is.

@@ -46,11 +46,10 @@ impl SharedGroup {
 
     pub fn of(job: &Job, group: &Group) -> Arc<Self> {
         let job = Arc::new(Job {
-            header: job.header.clone(),
             datacenters: job.datacenters.clone(),
             priority: job.priority,
             constraints: job.constraints.clone(),
-            groups: vec![group.clone()],
+            ..Job::minimal(job.header.clone(), vec![group.clone()])
         });
         Arc::new(Self { key: uuid::Uuid::new_v4().to_string(), job, verdict: OnceLock::new() })
     }
@@ -104,6 +103,9 @@ pub struct Placement<G = Arc<SharedGroup>, J = Arc<Job>> {
     /// The version of the job that `previous` ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous_version: Option<u64>,
+    /// Set until it is promoted. So long it runs beside the allocation of its index.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_canary: bool,
     /// When its latest forerunners failed and were rescheduled, oldest first.
     pub reschedules: Vec<SystemTime>,
     /// The hook registry's generation.
@@ -130,6 +132,7 @@ impl<G, J> Placement<G, J> {
             addresses: self.addresses,
             previous: self.previous,
             previous_version: self.previous_version,
+            is_canary: self.is_canary,
             reschedules: self.reschedules,
             generation: self.generation,
             created: self.created,
@@ -167,6 +170,7 @@ impl Placement {
             addresses: BTreeMap::new(),
             previous: None,
             previous_version: None,
+            is_canary: false,
             reschedules: Vec::new(),
             generation,
             created: SystemTime::now(),
@@ -185,6 +189,7 @@ impl Placement {
                 .previous
                 .clone()
                 .map(|id| Predecessor { id, job_version: self.previous_version }),
+            is_canary: self.is_canary,
             created: self.created,
         }
     }
@@ -290,6 +295,7 @@ impl Placement {
                 count: own.count,
                 constraints: own.constraints.clone(),
                 reschedule: own.reschedule.clone(),
+                update: own.update.clone(),
                 ..other.clone()
             };
             unseen == *own

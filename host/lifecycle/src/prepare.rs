@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use piton_driver::{Launch, Process, Root, User};
 use piton_image::Image;
 
-use piton_runtime::{Outputs, TaskScope};
+use piton_runtime::{Outputs, TaskScope, hooked_env};
 use piton_spec::job::{Container, Task};
 use piton_spec::secret::{Secret, redact};
 use piton_spec::signal;
@@ -16,7 +16,7 @@ use crate::launch;
 use crate::node::Node;
 use crate::site::{Provided, Site};
 use crate::state::RunFacts;
-use crate::{env, policy, task_files};
+use crate::{policy, task_files};
 
 /// A run that the policy has allowed. Only [`prepare`] makes one.
 pub struct Prepared {
@@ -61,8 +61,9 @@ async fn build(
     let secrets = outputs.secrets();
     let of_hooks =
         outputs.env.iter().map(|(name, (_, value))| (name.clone(), value.expose().to_owned()));
-    let env = env::with_hooks(task.base_env.clone(), &task.spec, of_hooks.collect(), &node.facts)
-        .map_err(StartFailure::fatal)?;
+    let env =
+        hooked_env::with_hooks(task.base_env.clone(), &task.spec, of_hooks.collect(), &node.facts)
+            .map_err(StartFailure::fatal)?;
     let spec = match provided {
         Some(_) => Task::clone(&task.spec),
         None => launch::expanded(&task.spec, &env, &node.facts).map_err(StartFailure::fatal)?,

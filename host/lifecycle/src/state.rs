@@ -59,6 +59,9 @@ pub struct AllocState {
     pub tasks: BTreeMap<TaskName, TaskState>,
     /// When its last process exited.
     pub finished: Option<SystemTime>,
+    /// The latest that a deployment has asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
     /// As its placement says.
     #[serde(skip)]
     pub is_managed: bool,
@@ -87,6 +90,15 @@ pub enum AllocPhase {
     Released,
 }
 
+/// Whether an allocation became healthy in time.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub job_version: u64,
+    pub at: SystemTime,
+    /// Set if it did not.
+    pub objection: Option<String>,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stop {
     pub reason: String,
@@ -104,6 +116,9 @@ pub struct TaskState {
     pub started: Option<SystemTime>,
     pub finished: Option<SystemTime>,
     pub last_exit: Option<LastExit>,
+    /// The `last_exit` that the current run has cleared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_exit: Option<LastExit>,
     pub window: Window,
     /// The host rebooted during this run, so losing it is not the task's fault.
     pub interrupted: bool,

@@ -236,7 +236,7 @@ impl TaskRun {
         self.note_at(started, EventKind::Started, format!("PID {pid}"));
         self.task.update(|task| {
             task.phase = TaskPhase::Started;
-            task.last_exit = None;
+            task.earlier_exit = task.last_exit.take();
             task.pid = Some(pid);
             task.started = Some(started);
         });

@@ -60,6 +60,8 @@ impl Order {
             name: given.job_name.clone(),
             namespace: Namespace::new(&*given.namespace)?,
             kind: KIND,
+            payload: None,
+
             meta: Vars::new(),
             blocks: Vec::new(),
         };
@@ -87,8 +89,7 @@ impl Order {
         }
         group.tasks.retain(|other| other.name != task.name);
         group.tasks.push(task);
-        let (header, datacenters, constraints) = (self.header.clone(), Vec::new(), Vec::new());
-        Job { header, datacenters, priority: 50, constraints, groups: vec![group] }
+        Job::minimal(self.header.clone(), vec![group])
     }
 
     /// For a start, or for a run that Nomad recovers.

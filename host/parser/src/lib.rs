@@ -14,7 +14,7 @@ pub use draft::{JobDraft, JobText, parse_job};
 pub use error::{Diagnostic, FileError, MAX_PROBLEMS};
 pub use parse::{
     FileKind, JobInputs, Owned, declared_variables, parse_config, parse_manifest, parse_variable,
-    parse_volume, read_config, sniff,
+    parse_volume, read_config, sniff, with_nomads_names,
 };
 pub use source::{Parsed, SourceFile};
 

@@ -3,6 +3,7 @@
 use piton_spec::id::HookName;
 use piton_state::report::{Event, EventKind};
 use piton_state::store::Batch;
+use tokio::time::Instant;
 
 use crate::answer::{Answer, Fault};
 use crate::call::{Effects, Request, Scope, Services};
@@ -32,10 +33,11 @@ pub enum FailureKind {
 
 /// Calls a hook once, and applies its effects if it succeeds. Only its credentials are handed on.
 pub async fn attempt(services: &Services, hook: &Hook, request: &Request) -> Answer {
+    let began = Instant::now();
     match hook.invoke(request.clone()).await {
         Answer::Done(mut effects) => {
             let credentials = std::mem::take(&mut effects.credentials);
-            match apply(services, hook, request, *effects).await {
+            match apply(services, hook, request, *effects, began).await {
                 Ok(()) => Answer::Done(Box::new(Effects { credentials, ..Effects::default() })),
                 Err(fault) => Answer::Failed(fault),
             }
@@ -60,6 +62,7 @@ async fn apply(
     hook: &Hook,
     request: &Request,
     effects: Effects,
+    began: Instant,
 ) -> Result<(), Fault> {
     let subject = &request.subject;
     let task = subject.task().map(|task| &task.live);
@@ -84,7 +87,7 @@ async fn apply(
             Scope::Allocation => live_alloc.map(|alloc| &alloc.wakes),
             Scope::Node => Some(&services.node_wakes),
         };
-        has_new_wake |= wakes.is_some_and(|wakes| wakes.request(hook.name(), wanted));
+        has_new_wake |= wakes.is_some_and(|wakes| wakes.request(hook.name(), wanted, began));
     }
     // A crash repeats the other points along with the wakes that it loses. On a full disk the wake
     // stays queued, which is better than to fail a start for it.

@@ -36,7 +36,8 @@ pub const BUILTINS: &[Builtin] = builtins![
     "network",
     "artifact",
     "services",
-    "vault"
+    "vault",
+    "dispatch"
 ];
 
 /// Of the default hooks, those that are off until they have a `hook` block.
@@ -46,6 +47,7 @@ const NEED_CONFIG: [&str; 1] = ["vault"];
 pub fn defaults() -> Vec<HookSpec> {
     let grants = [
         ("csi", json!({ "csi": true })),
+        ("dispatch", json!({ "files": "write" })),
         (
             "plugin-supervisor",
             json!({ "plugins": true, "env": true, "mounts": true, "restart": true }),

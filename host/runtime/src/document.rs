@@ -22,7 +22,8 @@ use crate::subject::{AllocScope, History, LastExit, TaskScope};
 pub fn job(job: &Job) -> Value {
     let groups: BTreeMap<_, _> = job.groups.iter().map(|it| (&it.name, group(it))).collect();
     let document = json!({
-        "id": job.header.id,
+        "id": job.header.id.written(),
+        "payload": job.header.payload,
         "name": job.header.name,
         "namespace": job.header.namespace,
         "type": job.header.kind,
@@ -216,6 +217,7 @@ fn config(config: &TaskConfig) -> Value {
         "pid_mode": if config.host_pid { "host" } else { "private" },
         "ipc_mode": if config.host_ipc { "host" } else { "private" },
         "init": container.init,
+    "ports": container.network.ports,
         "sysctl": container.sysctls,
     })
 }
@@ -255,7 +257,8 @@ pub fn allocation(alloc: &AllocScope, own: Option<(&TaskScope, &History)>) -> Va
         "ports": placement.ports,
         "port_addresses": placement.addresses,
         "previous": placement.previous.map(|it| json!({ "id": it.id, "job_version": it.job_version })),
-        "stopping": condition.stopping,
+                "canary": placement.is_canary,
+    "stopping": condition.stopping,
         "failure": condition.failure,
         "tasks": tasks,
     })

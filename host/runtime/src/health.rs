@@ -11,13 +11,21 @@ use crate::resources::{Entries, SavedResources};
 pub struct Report {
     pub hook: String,
     pub task: Option<TaskName>,
-    pub is_healthy: bool,
+    /// `None` while the hook has yet to find out.
+    pub is_healthy: Option<bool>,
+    /// Whether a deployment takes it for healthy.
+    pub lets_deploy: bool,
+
     pub reason: String,
 }
 
 #[derive(Deserialize)]
 struct Written {
-    healthy: bool,
+    /// It may be null, but not missing.
+    #[serde(deserialize_with = "Option::deserialize")]
+    healthy: Option<bool>,
+    deployable: Option<bool>,
+
     reason: Option<String>,
 }
 
@@ -31,9 +39,11 @@ pub fn reports(resources: &SavedResources) -> Vec<Report> {
     let of = |task: Option<&TaskName>, entries: &Entries| {
         let reports = entries.iter().filter_map(|(key, entry)| {
             let hook = reporter(key)?.to_owned();
-            let Written { healthy, reason } = serde_json::from_slice(&entry.value.0).ok()?;
+            let Written { healthy, deployable, reason } =
+                serde_json::from_slice(&entry.value.0).ok()?;
             let reason = clip(&reason.unwrap_or_default());
-            Some(Report { hook, task: task.cloned(), is_healthy: healthy, reason })
+            let lets_deploy = deployable.or(healthy) == Some(true);
+            Some(Report { hook, task: task.cloned(), is_healthy: healthy, lets_deploy, reason })
         });
         Vec::from_iter(reports)
     };

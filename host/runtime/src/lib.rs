@@ -30,6 +30,7 @@ mod error;
 mod grant;
 pub mod health;
 mod hook;
+pub mod hooked_env;
 mod launch_patch;
 mod ledger;
 mod limits;

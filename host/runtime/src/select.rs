@@ -45,7 +45,7 @@ pub fn job_matches(select: &Select, job: &Job, only: Option<&Task>) -> bool {
 /// The job's tasks that `select` takes in.
 pub fn tasks<'a>(select: &'a Select, job: &'a Job) -> impl Iterator<Item = (&'a Group, &'a Task)> {
     let is_its_job =
-        any(&select.namespace, &job.header.namespace) && any(&select.job, &job.header.id);
+        any(&select.namespace, &job.header.namespace) && any(&select.job, job.header.id.written());
     let groups =
         job.groups.iter().filter(move |group| is_its_job && any(&select.group, &group.name));
     let tasks = groups.flat_map(|group| group.tasks.iter().map(move |task| (group, task)));

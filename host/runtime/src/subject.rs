@@ -74,6 +74,9 @@ pub struct PlacementFacts {
     /// Of the ports that are published on one address alone.
     pub addresses: BTreeMap<String, IpAddr>,
     pub previous: Option<Predecessor>,
+    /// Whether it is a canary that has not been promoted.
+    pub is_canary: bool,
+
     pub created: SystemTime,
 }
 
@@ -130,6 +133,9 @@ pub struct AllocScope {
     pub tasks: Mutex<BTreeMap<TaskName, Weak<TaskScope>>>,
     pub journal: Journal,
     pub background: Background,
+    /// Told when a hook may have changed what it says of its health.
+    pub health_changes: tokio::sync::watch::Sender<()>,
+
     pub live: Arc<dyn LiveAllocation>,
 }
 
@@ -193,9 +199,10 @@ impl TaskScope {
 
     /// The task's variables, without secrets.
     pub fn env(&self) -> Vars {
-        let mut env = self.base_env.clone();
-        env.extend(self.live.hook_env());
-        env
+        let (base, facts) = (self.base_env.clone(), &self.alloc.facts);
+        // What cannot be expanded fails the start.
+        crate::hooked_env::with_hooks(base, &self.spec, self.live.hook_env(), facts)
+            .unwrap_or_else(|_| self.base_env.clone())
     }
 }
 

@@ -38,7 +38,11 @@ pub async fn tick_node(dispatcher: Arc<Dispatcher>) {
         loop {
             let (changed, hooks) = (registry.changed(), registry.hooks_for(point, &Subject::Node));
             for hook in hooks.iter().filter(|it| known.iter().all(|old| !Arc::ptr_eq(old, it))) {
-                wakes.request(hook.name(), WakeRequest::after(Default::default()));
+                wakes.request(
+                    hook.name(),
+                    WakeRequest::after(Default::default()),
+                    tokio::time::Instant::now(),
+                );
             }
             known = hooks;
             changed.await;

@@ -162,9 +162,19 @@ impl Wakes {
         }
     }
 
-    /// Replaces the hook's earlier request, and says whether that has yet to reach the disk.
-    pub(crate) fn request(&self, hook: &HookName, request: WakeRequest) -> bool {
-        let is_new = self.change(|pending| _ = pending.insert(hook.clone(), Pending::new(request)));
+    /// Replaces the hook's earlier request, and says whether that has yet to reach the disk. One that
+    /// was made after this call `began` still holds, since this call could not know of it.
+    pub(crate) fn request(
+        &self,
+        hook: &HookName,
+        mut request: WakeRequest,
+        began: Instant,
+    ) -> bool {
+        let is_new = self.change(|pending| {
+            let meanwhile = pending.get(hook).filter(|it| it.made > began);
+            request.watches.extend(meanwhile.map(|it| Box::pin(it.due.clone()) as Wake));
+            pending.insert(hook.clone(), Pending::new(request));
+        });
         self.requested.notify_waiters();
         is_new
     }

@@ -20,6 +20,7 @@ impl Group {
             shutdown_delay: Duration::ZERO,
             ephemeral_disk: EphemeralDisk { size_mb: 300, sticky: false },
             reschedule: ReschedulePolicy::default_for(kind),
+            update: None,
             network: Default::default(),
             ports: Vec::new(),
             volumes: BTreeMap::new(),

@@ -32,6 +32,20 @@ fn name(text: &str) -> Result<(), &'static str> {
     }
 }
 
+/// A job that another has launched has that one's id, a slash, and a suffix.
+fn job_id(text: &str) -> Result<(), &'static str> {
+    match text.rsplit_once('/') {
+        Some((parent, suffix)) if text.len() <= 3 * MAX_ID_BYTES && is_of_a_launch(suffix) => {
+            name(suffix).and(job_id(parent))
+        }
+        _ => name(text),
+    }
+}
+
+fn is_of_a_launch(suffix: &str) -> bool {
+    suffix.starts_with("periodic-") || suffix.starts_with("dispatch-")
+}
+
 /// A task's directory sits beside the allocation's shared one, which is called `alloc`.
 fn task_name(text: &str) -> Result<(), &'static str> {
     if text == "alloc" { Err("\"alloc\" is reserved; choose another name") } else { name(text) }
@@ -94,7 +108,7 @@ ids! {
     /// Keeps jobs and volumes of the same id apart.
     Namespace, "namespace", name;
     /// A job, within its namespace.
-    JobId, "job id", name;
+    JobId, "job id", job_id;
     /// A group, within its job.
     GroupName, "group name", name;
     /// A task, within its group.
@@ -132,6 +146,18 @@ impl AllocId {
     }
 }
 
+impl JobId {
+    /// The job that launched this one.
+    pub fn parent(&self) -> Option<Self> {
+        self.rsplit_once('/').map(|(parent, _)| Self(parent.into()))
+    }
+
+    /// The id that a job file gave it, which is safe as one path component. Hooks know it by this.
+    pub fn written(&self) -> &str {
+        self.split('/').next().unwrap_or(self)
+    }
+}
+
 impl NodeId {
     pub fn random() -> Self {
         Self(uuid::Uuid::new_v4().to_string().into())
@@ -145,7 +171,7 @@ pub struct Namespaced<T> {
     pub id: T,
 }
 
-/// Neither part can hold a slash, so this form is unique and serves as the store's key.
+/// A namespace cannot hold a slash, so this form is unique and serves as the store's key.
 impl<T: fmt::Display> fmt::Display for Namespaced<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.id)

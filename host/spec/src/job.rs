@@ -13,10 +13,11 @@ pub use crate::container::{
 };
 use crate::id::{GroupName, JobId, JobKey, Namespace, TaskName, VolumeId, VolumeKey};
 use crate::keywords;
+use crate::launcher::{Parameterized, Periodic};
 use crate::network::Network;
 pub use crate::network::Port;
 pub use crate::template::Template;
-
+use crate::update::UpdatePolicy;
 use crate::volume::{AccessMode, AttachmentMode, MountOptions};
 use crate::wording::quoted;
 
@@ -27,6 +28,29 @@ pub struct Job {
     pub priority: u32,
     pub constraints: Vec<Constraint>,
     pub groups: Vec<Group>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub periodic: Option<Periodic>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parameterized: Option<Parameterized>,
+}
+
+impl Job {
+    /// These groups, with nothing said of where or when they run.
+    pub fn minimal(header: JobHeader, groups: Vec<Group>) -> Self {
+        let (datacenters, constraints, periodic, parameterized) = Default::default();
+        Self { header, datacenters, priority: 50, constraints, groups, periodic, parameterized }
+    }
+
+    /// Whether it only launches child jobs.
+    pub fn is_launcher(&self) -> bool {
+        self.periodic.is_some() || self.parameterized.is_some()
+    }
+
+    /// How a group is deployed. Without a policy, its allocations are replaced all at once.
+    pub fn update_policy(&self, group: &Group) -> Option<UpdatePolicy> {
+        let default = || (self.header.kind == JobKind::Service).then(UpdatePolicy::default);
+        group.update.clone().or_else(default).filter(|policy| policy.max_parallel > 0)
+    }
 }
 
 /// The part of a job that its tasks can see. A change to it replaces every allocation.
@@ -37,6 +61,10 @@ pub struct JobHeader {
     pub namespace: Namespace,
     pub kind: JobKind,
     pub meta: Vars,
+    /// What it was dispatched with, in base64.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payload: Option<String>,
+
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blocks: Vec<OwnedBlock>,
 }
@@ -104,6 +132,10 @@ pub struct Group {
     pub shutdown_delay: Duration,
     pub ephemeral_disk: EphemeralDisk,
     pub reschedule: ReschedulePolicy,
+    /// Set if it or its job has an `update` block.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<UpdatePolicy>,
+
     #[serde(default)]
     pub network: Network,
     pub ports: Vec<Port>,
@@ -279,7 +311,7 @@ impl Security {
                 ("no-new-privileges", "true") => security.no_new_privileges = true,
                 // These ask for what is so already.
                 ("no-new-privileges", "false") | ("seccomp", "builtin") => {}
-                ("apparmor", "unconfined") | ("label", "disable") => {}
+                ("apparmor", "unconfined") | ("label", _) => {}
                 _ => return Err(option),
             }
         }

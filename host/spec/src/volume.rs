@@ -69,6 +69,11 @@ impl AccessMode {
         matches!(self, Self::SingleNodeReaderOnly | Self::MultiNodeReaderOnly)
     }
 
+    /// Whether two allocations can claim a volume so, given whether each writes.
+    pub fn is_shared(self, both_write: bool) -> bool {
+        !(self.is_exclusive() || self == Self::MultiNodeSingleWriter && both_write)
+    }
+
     /// Whether the volume admits only one allocation.
     pub fn is_exclusive(self) -> bool {
         matches!(self, Self::SingleNodeReaderOnly | Self::SingleNodeWriter)

@@ -35,3 +35,11 @@ pub fn suggest<'a>(
 pub fn one_of(written: &str, known: &[&str]) -> String {
     suggest(written, known.iter().copied(), format!("use one of: {}", known.join(", ")))
 }
+
+/// Text as one word of a command that a user may paste.
+pub fn shell_word(text: &str) -> String {
+    match text.chars().all(|c| c.is_alphanumeric() || "-_./".contains(c)) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}

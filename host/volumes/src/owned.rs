@@ -109,7 +109,14 @@ impl HookStorage {
                     name: name.into(),
                     asked: SystemTime::now(),
                 });
-                NamedSnapshot { plugin, name: given, cut: None, finished: false, owner }
+                NamedSnapshot {
+                    plugin,
+                    name: given,
+                    cut: None,
+                    finished: false,
+                    owner,
+                    source: Some(volume.spec.clone()),
+                }
             }
         };
         self.require_controller(&record.plugin)?;

@@ -167,7 +167,8 @@ impl Catalog {
         let mut link = self.controller(&spec.plugin_id, can, caller).await?.about(volume);
         let source = match spec.content.clone() {
             None => None,
-            Some(Content::Snapshot(snapshot_id)) => {
+            Some(Content::Snapshot(given)) => {
+                let snapshot_id = self.snapshot_id(&spec.plugin_id, given);
                 link.require(ControllerCan::CreateDeleteSnapshot)?;
                 Some(Source::Snapshot(SnapshotSource { snapshot_id }))
             }

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use piton_csi as csi;
 use piton_spec::id::{HookName, PluginId, VolumeKey};
+use piton_spec::volume::VolumeSpec;
 use piton_state::store::{Batch, Record, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,9 @@ pub struct NamedSnapshot {
     pub finished: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<SnapshotOwner>,
+    /// The volume as it was, so that the snapshot can be restored once that is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<VolumeSpec>,
 }
 
 /// The hook that asked for a snapshot, and may delete it.
@@ -77,6 +81,14 @@ impl SnapshotNames {
     pub fn with_id(&self, plugin: &PluginId, id: &str) -> Option<NamedSnapshot> {
         let has_id = |it: &&NamedSnapshot| it.cut.as_ref().is_some_and(|cut| cut.id == id);
         self.by_key.lock().values().filter(|it| it.plugin == *plugin).find(has_id).cloned()
+    }
+
+    /// Those of any plugin that have this name or id.
+    pub fn called(&self, given: &str) -> Vec<NamedSnapshot> {
+        let is_it = |it: &&NamedSnapshot| {
+            it.cut.as_ref().is_some_and(|cut| cut.id == given || it.name == given)
+        };
+        self.by_key.lock().values().filter(is_it).cloned().collect()
     }
 
     pub fn owned(

@@ -10,6 +10,7 @@ use piton_spec::id::{Namespace, PluginId, VolumeKey};
 use piton_spec::job::Vars;
 use piton_spec::secret::Secrets;
 use piton_spec::units::format_duration;
+use piton_spec::volume::{Content, VolumeSpec};
 use tokio::time::Instant;
 use tonic::Code;
 
@@ -50,7 +51,14 @@ impl Catalog {
         let (plugin, name) = (&volume.spec.plugin_id, &request.name);
         let record = |cut: Option<&csi::Snapshot>, finished| {
             let (plugin, name, cut) = (plugin.clone(), name.clone(), cut.map(Cut::of));
-            self.snapshot_names.save(NamedSnapshot { plugin, name, cut, finished, owner: None })
+            self.snapshot_names.save(NamedSnapshot {
+                plugin,
+                name,
+                cut,
+                finished,
+                owner: None,
+                source: Some(volume.spec.clone()),
+            })
         };
         let earlier = self.snapshot_names.named(plugin, name);
         if let Some(owner) = earlier.as_ref().and_then(|it| it.owner.as_ref()) {
@@ -150,6 +158,58 @@ impl Catalog {
         link.call_with_retries(request).await?.snapshot.ok_or_else(|| VolumeError::Plugin {
             code: Code::Internal,
             message: "CreateSnapshot gave no snapshot".into(),
+        })
+    }
+
+    /// The id of the snapshot that has this id, or was created here under this name.
+    pub(super) fn snapshot_id(&self, plugin: &PluginId, given: String) -> String {
+        let names = &self.snapshot_names;
+        let known = names.with_id(plugin, &given).or_else(|| names.named(plugin, &given));
+        known.and_then(|it| it.cut).map_or(given, |cut| cut.id)
+    }
+
+    pub fn snapshot_name(&self, plugin: &PluginId, id: &str) -> Option<String> {
+        self.snapshot_names.with_id(plugin, id).map(|it| it.name)
+    }
+
+    /// A new volume with a snapshot's data, and the settings of `like` or of the snapshot's volume.
+    pub fn restored_spec(
+        &self,
+        given: String,
+        new: VolumeKey,
+        like: Option<&VolumeKey>,
+    ) -> Result<VolumeSpec> {
+        let mut sources: Vec<_> =
+            self.snapshot_names.called(&given).into_iter().filter_map(|it| it.source).collect();
+        sources.retain(|spec| spec.namespace == new.namespace);
+        let model = match (like, sources.pop()) {
+            (Some(key), _) => self.get(key).ok_or_else(|| super::missing(key))?.spec.clone(),
+            (None, Some(spec)) if sources.is_empty() => spec,
+            (None, found) => {
+                let why = if found.is_some() {
+                    "several plugins have a"
+                } else {
+                    "this namespace knows of no"
+                };
+                return Err(VolumeError::NotFound(format!(
+                    "{why} snapshot {given:?}; check the name, or give a volume of its plugin with --like"
+                )));
+            }
+        };
+        let content = Some(Content::Snapshot(self.snapshot_id(&model.plugin_id, given)));
+        // Repeating a restore that did not finish resumes it.
+        if self.get(&new).is_some_and(|it| it.phase == Phase::Ready || it.spec.content != content) {
+            return Err(VolumeError::Refused(format!("volume {} exists; choose a new id", new.id)));
+        }
+        let VolumeKey { namespace, id } = new;
+        Ok(VolumeSpec {
+            id,
+            namespace,
+            name: None,
+            external_id: None,
+            content,
+            context: Vars::new(),
+            ..model
         })
     }
 

@@ -108,6 +108,18 @@ impl Agent {
         assert!(self.process.take().unwrap().wait().unwrap().success());
     }
 
+    /// Writes until the agent has crashed, since a countdown cannot be called off safely. Says
+    /// whether it was still alive.
+    pub fn use_up_countdown(&mut self) -> bool {
+        let put = |_: &u32| {
+            let item = format!("key={}", self.files.fetch_add(1, Ordering::Relaxed));
+            self.cli(&["var", "put", "--force", "spare", &item]).code == Some(0)
+        };
+        let writes = (0..10_000).take_while(put).count();
+        wait_until(|| self.has_exited(), |exited| *exited);
+        writes > 0
+    }
+
     /// Ends every process and mount. [`Agent::resume`] comes next.
     pub fn reboot(&mut self) {
         self.machine.reboot();

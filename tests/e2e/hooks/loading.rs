@@ -11,8 +11,16 @@ use serde_json::{Value, json};
 use super::{IDLE, assert_event, listed, run};
 use crate::harness::{Agent, Job, Machine, Ran, eventually, in_checkout, probe, wait_until};
 
-const DEFAULTS: [&str; 7] =
-    ["csi", "network", "plugin-supervisor", "volume", "artifact", "services", "template"];
+const DEFAULTS: [&str; 8] = [
+    "csi",
+    "network",
+    "plugin-supervisor",
+    "volume",
+    "dispatch",
+    "artifact",
+    "services",
+    "template",
+];
 
 fn probe_bytes() -> Vec<u8> {
     std::fs::read(in_checkout("tests/fixtures/probe.wasm")).unwrap()
@@ -65,7 +73,7 @@ fn sighup_reloads_and_a_bad_config_changes_nothing() {
     agent.signal(Signal::HUP);
     wait_until(
         || listed(&agent),
-        |names| names == &[&DEFAULTS[..4], &["versioned"], &DEFAULTS[4..6]].concat(),
+        |names| names == &[&DEFAULTS[..5], &["versioned"], &DEFAULTS[5..7]].concat(),
     );
     assert_eq!(version_seen(&agent, "after"), "two");
 }

@@ -173,3 +173,20 @@ fn other_sources_are_not_supported() {
         submit(&agent, &job.hcl()).fails_with(&["not supported", "https://"]);
     }
 }
+
+#[test]
+fn a_checksum_is_never_skipped_and_a_list_knows_the_file_by_its_served_name() {
+    let agent = Agent::start("");
+    let www = files_of(&agent.machine);
+    agent.machine.sh("mkdir www; cd www; echo plain > a.txt; sha256sum a.txt > sums");
+    let job = |id, checksum: &str| {
+        let rest = format!("options {{\nchecksum = {checksum:?}\nfilename = \"b\"\n}}");
+        fetching(id, &format!("{}/a.txt", www.address), &rest, "cat /local/b").hcl()
+    };
+    assert_eq!(
+        output(&agent, &job("listed", &format!("file:http://{}/sums", www.address))),
+        "plain\n"
+    );
+    let failed = agent.run_job(&job("typo", "sha256:${NOMAD_META_summ}"), "failed");
+    assert!(failed.has_event(&["checksum names an unknown variable"]));
+}

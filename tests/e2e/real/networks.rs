@@ -232,3 +232,17 @@ fn each_hook_can_be_turned_off_or_replaced_by_its_name() {
     wait_until(|| instances(&agent, "web"), |all| all.len() == 1);
     submit(&agent, &blocks[1].1.hcl()).fails_with(&["artifact"]);
 }
+
+#[test]
+fn a_ports_address_is_the_same_wherever_a_task_reads_it_and_two_tasks_cannot_publish_it() {
+    let Some(agent) = networked("") else { return };
+    let job = Job::batch("job", "echo $B $(cat /local/out) $(grep home /etc/hosts)")
+        .in_group("network {\nport \"a\" { static = 8123 }\n}")
+        .in_task("env { B = \"${NOMAD_ADDR_a}\" }")
+        .in_task(&template("{{ env \"B\" }}", ""));
+    let config = "ports = [\"a\"]\nextra_hosts = [\"home:${NOMAD_IP_a}\"]";
+    let shown = output(&agent, &boxed(&agent, &job, config));
+    assert_eq!(shown, "172.26.80.1:8123 172.26.80.1:8123 172.26.80.1 home\n");
+    submit(&agent, &boxed(&agent, &job.task("side", "true", ""), config))
+        .fails_with(&["from two tasks"]);
+}

@@ -126,3 +126,16 @@ fn a_template_follows_the_instances_that_pass_with_no_consul() {
     agent.stop("job");
     wait_for_file(&agent, &proxy, "//");
 }
+
+#[test]
+fn a_groups_check_does_not_count_while_only_a_sidecar_runs() {
+    let agent = Agent::start("");
+    let check = checked("type = \"tcp\"\ncheck_restart {\nlimit = 1\ngrace = \"1s\"\n}");
+    let job = Job::service("job", SERVE)
+        .in_group(PORT)
+        .in_group(&check)
+        .task("side", IDLE, "lifecycle {\nhook = \"prestart\"\nsidecar = true\n}")
+        .task("slow", "sleep 2", "lifecycle { hook = \"prestart\" }");
+    let alloc = serve(&agent, &job.hcl());
+    assert_eq!(alloc.task("side")["Restarts"], 0);
+}

@@ -35,11 +35,7 @@ fn a_crash_at_any_point_leaves_no_network_registration_or_token() {
         agent.machine.write("job.hcl", job.replace("job \"job\"", &format!("job {id:?}")));
         agent.machine.write("crash", countdown.to_string());
         let got_through = agent.cli(&["job", "run", "--wait", "job.hcl"]).code == Some(0);
-        // The countdown cannot be called off safely, so other writes use it up.
-        while agent.cli(&["var", "put", "--force", "spare", "k=v"]).code == Some(0) {
-            assert!(got_through, "the job failed, though the agent lives");
-        }
-        wait_until(|| agent.has_exited(), |exited| *exited);
+        assert!(!agent.use_up_countdown() || got_through, "the job failed, though the agent lived");
         agent.resume();
         if agent.cli(&["job", "status", &id]).code == Some(0) {
             agent.wait_for_alloc(&id, "complete");

@@ -144,3 +144,14 @@ fn a_secret_variable_is_rendered_and_stays_secret() {
     assert_eq!(agent.logs(&alloc), "hunter2: hunter2\n");
     crate::hooks::assert_hidden(&agent, &alloc, "hunter2");
 }
+
+#[test]
+fn a_container_that_binds_the_file_itself_sees_it_change() {
+    let agent = Agent::start("");
+    put(&agent, "long");
+    let job = Job::service("job", IDLE).in_task(&template(TEXT, "change_mode = \"noop\""));
+    let config = "network_mode = \"host\"\ninit = true\nvolumes = [\"local/out:/etc/app.conf\"]";
+    let alloc = serve(&agent, &boxed(&agent, &job, config));
+    put(&agent, "2");
+    wait_until(|| exec(&agent, &alloc, "cat /etc/app.conf").ok(), |text| text == "K=2");
+}

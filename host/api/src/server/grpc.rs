@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
+use piton_agent::Dispatch;
 use piton_driver::LogStream;
 use piton_driver::logs::{Piece, Reading};
 use piton_parser::{JobInputs, SourceFile};
@@ -14,6 +15,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::exec;
 use super::status::status;
 use crate::proto::api::*;
+use crate::versions::given;
 use crate::{Agent, Error, JobSource};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -81,12 +83,78 @@ impl agent_server::Agent for Agent {
 
     async fn get_job(&self, request: Request<Ref>) -> Reply<Job> {
         let Ref { namespace, id } = request.into_inner();
-        reply(self.in_namespace(&namespace).find_job(&id))
+        let mut job = self.in_namespace(&namespace).find_job(&id).map_err(status)?;
+        self.explain(&mut job.allocations).await;
+        reply(Ok(job))
     }
 
     async fn watch_job(&self, request: Request<Ref>) -> Reply<Replies<Job>> {
         let Ref { namespace, id } = request.into_inner();
         replies(self.in_namespace(&namespace).watch_job(&id))
+    }
+
+    async fn plan_job(&self, request: Request<SubmitJobRequest>) -> Reply<JobPlan> {
+        let agent = self.in_namespace(&request.get_ref().namespace);
+        reply(agent.plan(job_source(request.into_inner())).await)
+    }
+
+    async fn get_job_versions(&self, request: Request<Ref>) -> Reply<JobVersionList> {
+        let Ref { namespace, id } = request.into_inner();
+        reply(
+            self.in_namespace(&namespace).versions(&id).map(|versions| JobVersionList { versions }),
+        )
+    }
+
+    async fn revert_job(&self, request: Request<RevertJobRequest>) -> Reply<SubmitJobResponse> {
+        let RevertJobRequest { namespace, id, version } = request.into_inner();
+        reply(self.in_namespace(&namespace).revert(&id, version).await)
+    }
+
+    async fn promote_deployment(&self, request: Request<DeploymentRequest>) -> Reply<Empty> {
+        let DeploymentRequest { namespace, job_id, deployment_id, groups } = request.into_inner();
+        done(self.in_namespace(&namespace).promote(&job_id, deployment_id, groups).await)
+    }
+
+    async fn fail_deployment(&self, request: Request<DeploymentRequest>) -> Reply<Empty> {
+        let DeploymentRequest { namespace, job_id, deployment_id, .. } = request.into_inner();
+        done(self.in_namespace(&namespace).give_up(&job_id, deployment_id).await)
+    }
+
+    async fn dispatch_job(&self, request: Request<DispatchJobRequest>) -> Reply<LaunchedJob> {
+        let it = request.into_inner();
+        let (idempotency_token, id_prefix) =
+            (given(it.idempotency_token), given(it.id_prefix_template));
+        let dispatch =
+            Dispatch { meta: it.meta, payload: it.payload, idempotency_token, id_prefix };
+        reply(self.in_namespace(&it.namespace).dispatch(&it.id, dispatch).await)
+    }
+
+    async fn force_launch(&self, request: Request<Ref>) -> Reply<LaunchedJob> {
+        let Ref { namespace, id } = request.into_inner();
+        reply(self.in_namespace(&namespace).launch_now(&id).await)
+    }
+
+    async fn stop_allocation(&self, request: Request<AllocationRef>) -> Reply<Empty> {
+        done(self.replace_allocation(&request.get_ref().id).await)
+    }
+
+    async fn list_usage(&self, request: Request<ListRequest>) -> Reply<UsageList> {
+        reply(Ok(UsageList {
+            tasks: self.in_namespace(&request.get_ref().namespace).usage().await,
+        }))
+    }
+
+    async fn restore_snapshot(
+        &self,
+        request: Request<RestoreSnapshotRequest>,
+    ) -> Reply<VolumeResponse> {
+        let RestoreSnapshotRequest { namespace, snapshot, volume_id, like_volume_id } =
+            request.into_inner();
+        reply(
+            self.in_namespace(&namespace)
+                .restore(snapshot, &volume_id, given(like_volume_id))
+                .await,
+        )
     }
 
     async fn list_allocations(&self, request: Request<ListRequest>) -> Reply<AllocationList> {
@@ -95,7 +163,9 @@ impl agent_server::Agent for Agent {
     }
 
     async fn get_allocation(&self, request: Request<AllocationRef>) -> Reply<Allocation> {
-        reply(self.allocation(&request.get_ref().id))
+        let mut alloc = self.allocation(&request.get_ref().id).map_err(status)?;
+        self.explain(std::slice::from_mut(&mut alloc)).await;
+        reply(Ok(alloc))
     }
 
     async fn get_resources(&self, request: Request<AllocationRef>) -> Reply<Resources> {

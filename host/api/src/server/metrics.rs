@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 
 use super::socket::ACCEPT_RETRY;
 use crate::Agent;
-use crate::proto::api::Hook;
+use crate::proto::api::{Hook, TaskUsage};
 
 /// Anyone who can reach the address can connect, so connections are few and short.
 const MAX_CONNECTIONS: usize = 16;
@@ -29,7 +29,9 @@ const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8
 
 pub async fn serve(listener: TcpListener, agent: Agent) {
     let agent = agent.in_namespace("*");
-    let scrape = move || std::future::ready(([(header::CONTENT_TYPE, FORMAT)], render(&agent)));
+    let scrape = move || async move {
+        ([(header::CONTENT_TYPE, FORMAT)], render(&agent, &agent.usage().await))
+    };
     let elsewhere = (StatusCode::NOT_FOUND, "the metrics are at /metrics\n");
     let router = Router::new().route("/metrics", get(scrape)).fallback(elsewhere);
     let mut connections = JoinSet::new();
@@ -87,12 +89,13 @@ fn tally<'a>(
     counts
 }
 
-fn render(agent: &Agent) -> String {
+fn render(agent: &Agent, usage: &[TaskUsage]) -> String {
     let registry = &mut Registry::with_prefix("piton");
     add(registry, "build_info", "Always 1", ["version"], [([env!("CARGO_PKG_VERSION")], 1)], gauge);
     let commits = [([], agent.node().store.commits())];
     add(registry, "store_commits", "Durable commits to the state file", [], commits, counter);
     jobs(registry, agent);
+    tasks(registry, usage);
     volumes(registry, agent);
     hooks(registry, &agent.hooks());
     encode(registry)
@@ -124,6 +127,35 @@ fn jobs(registry: &mut Registry, agent: &Agent) {
     // Prometheus keeps the label `job` for itself.
     let labels = ["namespace", "job_id", "group", "task"];
     add(registry, "task_restarts", "Restarts within live allocations", labels, restarts, gauge);
+}
+
+fn tasks(registry: &mut Registry, usage: &[TaskUsage]) {
+    let labels = ["namespace", "job_id", "group", "task", "alloc_id"];
+    let of = |figure: fn(&TaskUsage) -> u64| {
+        usage.iter().map(move |it| {
+            ([&*it.namespace, &it.job_id, &it.task_group, &it.task, &it.alloc_id], figure(it))
+        })
+    };
+    let seconds = |metric: &Counter<f64>, nanos: u64| _ = metric.inc_by(nanos as f64 / 1e9);
+    add(
+        registry,
+        "task_cpu_seconds",
+        "Processor time of its run",
+        labels,
+        of(|it| it.cpu_time.unsigned_abs()),
+        seconds,
+    );
+    add(registry, "task_memory_bytes", "Memory in use", labels, of(|it| it.memory_bytes), gauge);
+    add(
+        registry,
+        "task_memory_limit_bytes",
+        "The most that it may use",
+        labels,
+        of(|it| it.memory_limit_bytes),
+        gauge,
+    );
+    let is_well = of(|it| matches!(&*it.health, "healthy" | "running").into());
+    add(registry, "task_healthy", "1 if it runs and no hook objects", labels, is_well, gauge);
 }
 
 fn volumes(registry: &mut Registry, agent: &Agent) {

@@ -89,8 +89,14 @@ pub fn patch(Change { hook, operation, path }: &Change) -> api::Patch {
 }
 
 pub fn health(report: health::Report) -> api::HealthReport {
-    let health::Report { hook, task, is_healthy, reason } = report;
-    api::HealthReport { hook, task: text(task), healthy: is_healthy, reason }
+    let health::Report { hook, task, is_healthy, reason, .. } = report;
+    api::HealthReport {
+        hook,
+        task: text(task),
+        healthy: is_healthy == Some(true),
+        starting: is_healthy.is_none(),
+        reason,
+    }
 }
 
 pub fn debt(DebtStatus { debt, attempts, last_error }: &DebtStatus) -> api::Debt {

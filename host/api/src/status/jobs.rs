@@ -1,29 +1,65 @@
 //! Jobs, allocations and tasks.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use piton_agent::JobView;
 use piton_driver::Exit;
-use piton_lifecycle::{AllocPhase, Allocation, Placement, TaskState};
-use piton_runtime::health;
+use piton_lifecycle::{AllocPhase, Allocation, Placement, TaskPhase, TaskState};
+use piton_runtime::health::{self, Report};
+use piton_spec::id::TaskName;
 use piton_spec::job::{JobHeader, Task};
+use piton_spec::masking::masked;
 
-use super::{hooks, nanos, text, time};
+use super::{count, deployments, hooks, nanos, text, time};
 use crate::proto::api;
+
+/// How long a task must run after a crash before it no longer counts as failing.
+const RECOVERY_TIME: Duration = Duration::from_secs(10);
 
 pub fn job(view: &JobView) -> api::Job {
     let record = &view.record;
-    let groups = record.job.groups.iter().map(|group| api::TaskGroup {
-        name: group.name.to_string(),
-        count: group.count,
-        unplaced: text(view.pending.unplaced.get(&group.name)),
+    let allocations: Vec<_> =
+        view.allocs.iter().map(|alloc| allocation(alloc, Some(view))).collect();
+    let groups = record.job.groups.iter().map(|group| {
+        let holders = allocations.iter().zip(&view.allocs).filter(|(it, _)| {
+            it.task_group == *group.name && it.desired_status == "run" && !it.canary
+        });
+        let mut summary = api::TaskGroup {
+            name: group.name.to_string(),
+            count: group.count,
+            unplaced: text(view.pending.unplaced.get(&group.name)),
+            ..Default::default()
+        };
+        for (it, alloc) in holders {
+            let is_well = matches!(&*it.health, "" | "healthy")
+                && it.task_states.values().all(|task| !task.failing);
+            summary.running += u32::from(it.up);
+            summary.healthy += u32::from(it.up && is_well);
+            let restarts = it.task_states.values().map(|task| task.restarts);
+            summary.restarts = restarts
+                .chain([count(alloc.placement().reschedules.len())])
+                .fold(summary.restarts, u32::saturating_add);
+        }
+        summary
     });
+    let (job, task_groups) = (&record.job, groups.collect());
+    let schedule = job.periodic.as_ref().filter(|_| !record.stopped && job.parameterized.is_none());
+    let shown = |(key, value): (&String, &String)| {
+        (key.clone(), text(masked(&[key], &value.as_str().into()).as_str()))
+    };
     api::Job {
         stop: record.stopped,
-        allocations: view.allocs.iter().map(|alloc| allocation(alloc, Some(view))).collect(),
+        allocations,
+        meta: job.header.meta.iter().map(shown).collect(),
+        periodic: job.periodic.is_some(),
+        parameterized_job: job.parameterized.is_some(),
+        next_launch_time: time(schedule.and_then(|it| it.next(SystemTime::now()).ok()?)),
+        deployments: deployments::of_job(view),
+        stable_version: view.history.iter().rfind(|it| it.is_stable).map(|it| it.version),
         status: view.word().into(),
         submit_time: time(record.submitted),
-        task_groups: groups.collect(),
+        task_groups,
         patches: record.changes.iter().map(hooks::patch).collect(),
         ..named(&record.job.header, record.version)
     }
@@ -44,6 +80,7 @@ fn named(header: &JobHeader, version: u64) -> api::Job {
         id: header.id.to_string(),
         namespace: header.namespace.to_string(),
         name: header.name.clone(),
+        parent_id: text(header.id.parent()),
         r#type: header.kind.to_string(),
         version,
         ..api::Job::default()
@@ -60,14 +97,11 @@ pub fn allocation(alloc: &Allocation, job: Option<&JobView>) -> api::Allocation 
     });
     let mut reports = health::reports(&alloc.scope().resources.snapshot());
     reports.retain(|_| state.phase < AllocPhase::Ended);
-    let health = match reports.iter().map(|report| report.is_healthy).min() {
-        Some(true) => "healthy",
-        Some(false) => "unhealthy",
-        None => "",
-    };
     let claims = alloc.claims_owed().into_iter().map(hooks::claim_owed);
     api::Allocation {
-        health: health.into(),
+        health: verdict(reports.iter()).into(),
+        canary: placement.is_canary,
+        up: alloc.is_up(),
         health_reports: reports.into_iter().map(hooks::health).collect(),
         debts: alloc.debts().iter().map(hooks::debt).chain(claims).collect(),
         id: placement.id.to_string(),
@@ -97,6 +131,32 @@ pub fn allocation(alloc: &Allocation, job: Option<&JobView>) -> api::Allocation 
     }
 }
 
+fn verdict<'a>(reports: impl Iterator<Item = &'a Report>) -> &'static str {
+    let verdicts: Vec<_> = reports.map(|report| report.is_healthy).collect();
+    let words = [(Some(false), "unhealthy"), (None, "starting"), (Some(true), "healthy")];
+    words.into_iter().find(|(it, _)| verdicts.contains(it)).map_or("", |(_, word)| word)
+}
+
+pub fn task_health(alloc: &Allocation, name: &TaskName, state: &TaskState) -> &'static str {
+    let reports = health::reports(&alloc.scope().resources.snapshot());
+    match verdict(reports.iter().filter(|it| it.task.as_ref().is_none_or(|task| task == name))) {
+        _ if is_failing(state) => "failing",
+        _ if !state.phase.has_process() => "starting",
+        "" => "running",
+        word => word,
+    }
+}
+
+fn is_failing(state: &TaskState) -> bool {
+    let is_fresh =
+        state.started.is_some_and(|at| at.elapsed().is_ok_and(|age| age < RECOVERY_TIME));
+    let has_crashed = state.earlier_exit.as_ref().is_some_and(|it| !it.requested);
+    match state.phase {
+        TaskPhase::Restarting(_) => state.last_exit.as_ref().is_none_or(|it| !it.requested),
+        _ => state.failure.is_some() || state.phase.has_process() && is_fresh && has_crashed,
+    }
+}
+
 fn task(spec: &Task, state: &TaskState, waiting_for: String) -> api::TaskState {
     api::TaskState {
         state: state.phase.word().into(),
@@ -105,12 +165,19 @@ fn task(spec: &Task, state: &TaskState, waiting_for: String) -> api::TaskState {
         restarts: state.restarts,
         start_time: time(state.started),
         finish_time: time(state.finished),
-        last_exit: state.last_exit.as_ref().map(|ended| exit(&ended.exit)),
+        last_exit: state
+            .last_exit
+            .as_ref()
+            .or(state.earlier_exit.as_ref())
+            .map(|ended| exit(&ended.exit)),
         lifecycle: spec
             .lifecycle
             .map(|it| api::Lifecycle { hook: it.hook.to_string(), sidecar: it.sidecar }),
         waiting_for,
         dropped_bytes: state.dropped_bytes,
+        failing: is_failing(state),
+        next_start_time: if let TaskPhase::Restarting(at) = state.phase { time(at) } else { 0 },
+        last_stderr: String::new(),
         patches: state.run.changes.iter().map(hooks::patch).collect(),
     }
 }

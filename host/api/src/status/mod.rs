@@ -1,17 +1,20 @@
 //! Turns the agent's records into the status messages of `proto/piton.proto`.
 
+#[cfg(feature = "server")]
+pub mod definition;
+mod deployments;
 pub mod hooks;
 pub mod jobs;
 pub mod volumes;
 
 use std::time::{Duration, SystemTime};
 
-fn nanos(duration: Duration) -> i64 {
+pub fn nanos(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
 /// Unix nanoseconds, or 0 for "not yet".
-fn time(time: impl Into<Option<SystemTime>>) -> i64 {
+pub fn time(time: impl Into<Option<SystemTime>>) -> i64 {
     time.into().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).map_or(0, nanos)
 }
 

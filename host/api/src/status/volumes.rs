@@ -62,8 +62,9 @@ fn claim(claim: &Claim) -> api::Claim {
     }
 }
 
-pub fn snapshot(snapshot: csi::Snapshot) -> api::Snapshot {
+pub fn snapshot(snapshot: csi::Snapshot, name: Option<String>) -> api::Snapshot {
     api::Snapshot {
+        name: name.unwrap_or_default(),
         id: snapshot.snapshot_id,
         external_source_volume_id: snapshot.source_volume_id,
         size_bytes: snapshot.size_bytes.try_into().unwrap_or(0),

@@ -68,6 +68,7 @@ impl Allocation {
             journal: Journal::new(node.bus.clone(), job.header.key(), id, Vec::new()),
             live: staged.clone(),
             background: Default::default(),
+            health_changes: Default::default(),
         });
 
         let tasks = scope.group().task_refs().map(|spec| {

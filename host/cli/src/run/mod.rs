@@ -126,6 +126,12 @@ impl Foreground<'_> {
                 let (name, id) = (request.file.unwrap_or_default().name, &*draft.job.header.id);
                 return Err(Failure::other(format!("{name:?} defines job {id:?} a second time")));
             }
+            if draft.job.is_launcher() {
+                let id = &*draft.job.header.id;
+                return Err(Failure::other(format!(
+                    "job {id:?} only launches others, so it needs a lasting agent; use `piton agent` and `piton job run`"
+                )));
+            }
             drafts.push(draft);
         }
         Ok(drafts)

@@ -4,7 +4,6 @@ use super::block::Block;
 use crate::error::{Problem, Result};
 
 pub const ONE_NODE: &str = "there is only one node to choose from";
-pub const NO_ROLLOUT: &str = "a changed job replaces its allocations at once";
 pub const NO_SECRET_BLOCK: &str = "remove it, and read the secret in a template";
 
 /// The blocks for a cluster's scheduler and Consul, which groups and tasks both take.

@@ -130,7 +130,7 @@ fn check_name(name: &str, at: usize) -> Result<()> {
 /// With `has_names`, a source without a slash is a volume's name.
 fn volume(text: &str, block: &Block, has_names: bool, container: &mut Container) -> Result<()> {
     let at = block.place("volumes");
-    let (source, target, options) = match text.split(':').collect::<Vec<_>>()[..] {
+    let (source, target, options) = match text.splitn(3, ':').collect::<Vec<_>>()[..] {
         [source, target] if !source.is_empty() => (source, target, ""),
         [source, target, options] if !source.is_empty() => (source, target, options),
         _ => {
@@ -149,7 +149,7 @@ fn volume(text: &str, block: &Block, has_names: bool, container: &mut Container)
         creates_source: true,
     };
     let mut copies_image = true;
-    for option in options.split(',') {
+    for option in options.split([',', ':']) {
         match (option, propagation(option)) {
             (_, Some(propagation)) => bind.propagation = propagation,
             ("" | "rw" | "cached" | "delegated" | "consistent", _) => {}

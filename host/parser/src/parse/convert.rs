@@ -120,6 +120,8 @@ impl Keyword for job::Operator {}
 impl Keyword for job::PluginKind {}
 impl Keyword for job::Propagation {}
 impl Keyword for job::RestartMode {}
+impl Keyword for piton_spec::launcher::PayloadRule {}
+impl Keyword for piton_spec::update::HealthCheck {}
 impl Keyword for volume::AccessMode {}
 impl Keyword for volume::AttachmentMode {}
 

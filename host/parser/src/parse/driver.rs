@@ -35,6 +35,13 @@ pub fn config(block: &mut Block, driver: DriverKind, ports: &mut TaskPorts) -> R
         config.cap_add = block.or_default("cap_add")?;
         config.cap_drop = block.or_default("cap_drop")?;
         let Strings(options) = block.or_default("security_opt")?;
+        if options.iter().any(|it| it.starts_with("label") && !it.ends_with("disable")) {
+            block.warn(
+                block.place("security_opt"),
+                "an SELinux label is ignored",
+                "none is applied",
+            );
+        }
         let security = Security::parse(&options).map_err(|option| {
             let what = format!("the `security_opt` {}", quoted(option));
             Problem::unsupported(block.place("security_opt"), what, Security::SUPPORTED)

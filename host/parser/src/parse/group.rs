@@ -6,13 +6,15 @@ use piton_spec::blocks::Level;
 use piton_spec::id::{GroupName, TaskName};
 use piton_spec::job::{Group, JobKind, Lifecycle, LifecycleHook, ReschedulePolicy, RestartPolicy};
 
+use piton_spec::update::UpdatePolicy;
+
 use super::block::Block;
 use super::checked::MAX_MB;
-use super::cluster::{self, NO_ROLLOUT, NO_SECRET_BLOCK, ONE_NODE};
+use super::cluster::{self, NO_SECRET_BLOCK, ONE_NODE};
 use super::convert::Invalid;
 use super::network::Network;
 use super::task::{self, Surroundings};
-use super::{constraint, mounts, owned, retry};
+use super::{constraint, mounts, owned, retry, update};
 use crate::error::{Problem, Result, object};
 
 /// The most allocations that one job may ask for.
@@ -22,14 +24,14 @@ pub const MAX_ALLOCATIONS: u32 = 10_000;
 pub struct Inherited {
     pub kind: JobKind,
     pub reschedule: ReschedulePolicy,
+    pub update: Option<UpdatePolicy>,
 }
 
 pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group> {
     let (kind, blocks) = (job.kind, owned::take(block, Level::Group)?);
     block.unsupported(&["secret"], NO_SECRET_BLOCK)?;
     block.unsupported(&["max_run_duration"], "remove it, and run the command under `timeout`")?;
-    block.ignore(&["update", "migrate"], NO_ROLLOUT);
-    block.ignore(&["spread", "prevent_reschedule_on_lost"], ONE_NODE);
+    block.ignore(&["migrate", "spread", "prevent_reschedule_on_lost"], ONE_NODE);
     block.ignore(
         &["disconnect", "max_client_disconnect", "stop_after_client_disconnect"],
         "there is no server to lose",
@@ -56,6 +58,8 @@ pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group
         Ok(())
     })?;
     group.reschedule = retry::reschedule(block, kind, job.reschedule.clone())?;
+    group.update = update::read(block, kind, job.update.clone())?;
+    update::check(block, group.update.as_ref());
     let restart = retry::restart(block, RestartPolicy::default_for(kind))?;
     let mut network = Network::default();
     block.one("network", |block| network.read(block))?;
@@ -92,7 +96,11 @@ pub fn of_one_task(name: TaskName, block: &mut Block, job: &Inherited) -> Result
     let group_name = GroupName::new(&*name).map_err(|e| Invalid::from(e).at(block.at, "task"))?;
     let mut group = Group::minimal(group_name, kind, vec![task::read(name, block, &mut around)?]);
     network.finish(&mut group, block);
-    needs_main_task(Group { reschedule: job.reschedule.clone(), ..group }, block)
+    update::check(block, job.update.as_ref());
+    needs_main_task(
+        Group { reschedule: job.reschedule.clone(), update: job.update.clone(), ..group },
+        block,
+    )
 }
 
 fn needs_main_task(group: Group, block: &Block) -> Result<Group> {

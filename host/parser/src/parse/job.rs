@@ -9,10 +9,10 @@ use piton_spec::job::{Job, JobHeader, JobKind, ReschedulePolicy};
 use piton_spec::weight;
 
 use super::block::{Block, read_items};
-use super::cluster::{NO_ROLLOUT, NO_SECRET_BLOCK, ONE_NODE};
+use super::cluster::{NO_SECRET_BLOCK, ONE_NODE};
 use super::group::{self, Inherited, MAX_ALLOCATIONS};
 use super::tally::{MAX_WARNINGS, Tally};
-use super::{constraint, nomad_json, owned, retry};
+use super::{constraint, launcher, nomad_json, owned, retry, update};
 use crate::SourceFile;
 use crate::error::{FileError, Problem, Result, object, quoted, refuse};
 use crate::lang::{self, Assignments, Content, Evaluator, Files, Item, loose};
@@ -139,22 +139,24 @@ fn declare<'a>(
 fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
     let label: JobId = block.label()?;
     let blocks = owned::take(block, Level::Job)?;
-    block.unsupported(&["periodic"], "remove it, and submit the job from a timer")?;
-    block.unsupported(&["parameterized"], "remove it, and pass variables with -var")?;
     block.unsupported(&["multiregion"], "remove it")?;
     block.unsupported(&["secret"], NO_SECRET_BLOCK)?;
     block.ignore(&["affinity", "spread", "all_at_once", "node_pool", "region"], ONE_NODE);
-    block.ignore(&["update", "migrate"], NO_ROLLOUT);
-    block.ignore(&["ui"], "there is no web UI");
+    block.ignore(&["migrate"], ONE_NODE);
+    block.ignore(&["ui"], "`piton ui` shows no description or links");
     block.ignore(&["consul_token", "vault_token"], "the agent uses the tokens in its own config");
     block.unsupported(&["consul_namespace", "vault_namespace"], "remove it")?;
 
     let id: JobId = block.get("id")?.unwrap_or(label);
+    if id.parent().is_some() {
+        object!(block, block.at, "a slash in a job's id is not supported", "remove it");
+    }
     let header = JobHeader {
         name: block.get("name")?.unwrap_or_else(|| id.to_string()),
         namespace: block.get("namespace")?.unwrap_or_else(|| namespace.clone()),
         kind: block.get("type")?.unwrap_or(JobKind::Service),
         meta: block.map("meta")?,
+        payload: None,
         id,
         blocks,
     };
@@ -172,7 +174,9 @@ fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
 
     let kind = header.kind;
     let reschedule = retry::reschedule(block, kind, ReschedulePolicy::default_for(kind))?;
-    let inherited = Inherited { kind, reschedule };
+    let periodic = block.one("periodic", |block| launcher::periodic(block, kind))?;
+    let parameterized = block.one("parameterized", |block| launcher::parameterized(block, kind))?;
+    let inherited = Inherited { kind, reschedule, update: update::read(block, kind, None)? };
     let mut groups = block.labelled("group", |name, block| group::read(name, block, &inherited))?;
     let named: BTreeSet<_> = groups.iter().map(|group| group.name.clone()).collect();
     groups.extend(block.labelled("task", |name, block| {
@@ -195,7 +199,7 @@ fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
         );
     }
     let datacenters = datacenters.unwrap_or_else(|| vec!["*".into()]);
-    let job = Job { header, datacenters, priority, constraints, groups };
+    let job = Job { header, datacenters, priority, constraints, groups, periodic, parameterized };
     weight::check(&job).map_err(|(cause, fix)| Problem::new(block.at, cause, fix))?;
     Ok(job)
 }

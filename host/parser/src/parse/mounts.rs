@@ -9,7 +9,7 @@ use piton_spec::job::{
     CsiPlugin, CsiRequest, DriverKind, JobKind, Propagation, VolumeMount, VolumeRequest,
 };
 use piton_spec::keywords;
-use piton_spec::volume::{AccessMode, AttachmentMode, Capability, MountOptions};
+use piton_spec::volume::{AttachmentMode, Capability, MountOptions};
 
 use super::block::Block;
 use super::checked::destination;
@@ -84,9 +84,8 @@ fn request(block: &mut Block, count: u32) -> Result<VolumeRequest> {
     if access_mode.is_reader_only() && !request.read_only {
         refuse!(at, "{access_mode} volumes cannot be written to", "add `read_only = true`");
     }
-    let one_writer = access_mode == AccessMode::MultiNodeSingleWriter && !request.read_only;
     let shared = count > 1 && !request.per_alloc && !has_reference(&request.source);
-    if shared && (access_mode.is_exclusive() || one_writer) {
+    if shared && !access_mode.is_shared(!request.read_only) {
         let what = format!("sharing a {access_mode} volume among {count} allocations");
         return Err(Problem::unsupported(
             at,

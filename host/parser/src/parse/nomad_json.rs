@@ -14,7 +14,7 @@ use crate::lang::{Content, Item};
 const MAX_DEPTH: usize = 16;
 
 /// Each field with its name in a job file. Where that depends on the block, the block comes first.
-const RENAMED: &str = "TaskGroups:group Tasks:task Constraints:constraint Affinities:affinity \
+pub const RENAMED: &str = "TaskGroups:group Tasks:task Constraints:constraint Affinities:affinity \
     Spreads:spread LTarget:attribute RTarget:value Operand:operator Services:service Checks:check \
     PortLabel:port TaskName:task Networks:network ReservedPorts:port DynamicPorts:port \
     port.Value:static MBits:mbits Devices:device MemoryMB:memory MemoryMaxMB:memory_max DiskMB:disk \
@@ -27,20 +27,21 @@ const RENAMED: &str = "TaskGroups:group Tasks:task Constraints:constraint Affini
     ScalingPolicies:scaling task.Secrets:secret Identities:identity Actions:action \
     ParameterizedJob:parameterized periodic.Spec:cron periodic.Specs:crons";
 /// These are nanoseconds.
-const DURATIONS: &str = "KillTimeout ShutdownDelay Interval Delay MaxDelay Timeout Grace Splay \
+pub const DURATIONS: &str = "KillTimeout ShutdownDelay Interval Delay MaxDelay Timeout Grace Splay \
     VaultGrace wait.Min wait.Max HealthTimeout TTL Stagger MinHealthyTime HealthyDeadline \
     ProgressDeadline StopAfterClientDisconnect MaxClientDisconnect LostAfter";
 /// Maps whose keys are the user's own.
-const VERBATIM: &str = "Meta CanaryMeta TaggedAddresses task.Env task.Config GetterOptions \
+pub const VERBATIM: &str = "Meta CanaryMeta TaggedAddresses task.Env task.Config GetterOptions \
     GetterHeaders Header cni.Args secret.Config secret.Env";
 /// Zero or `false` stands for "unset", except in these.
 const KEPT_WHEN_ZERO: &str = "Count Attempts Unlimited vault.Env Enabled restart.Delay \
-    reschedule.Delay Splay Grace KillTimeout Uid Gid MaxParallel MinHealthyTime";
+    reschedule.Delay Splay Grace KillTimeout Uid Gid MaxParallel MinHealthyTime \
+    ProgressDeadline update.Canary AutoPromote AutoRevert";
 /// What Nomad's servers add to a job.
 const OF_SERVERS: &str = "job.Status job.StatusDescription job.Stable job.Version job.SubmitTime \
     job.CreateIndex job.ModifyIndex job.JobModifyIndex job.NomadTokenID job.VersionTag periodic.SpecType";
 /// Each block with the field that holds its label.
-const LABELS: &str =
+pub const LABELS: &str =
     "job:ID group:Name task:Name volume:Name port:Label device:Name action:Name secret:Name";
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
@@ -146,11 +147,11 @@ fn is_meant(entry: &str, block: &str, field: &str) -> bool {
     entry == field || entry.split_once('.') == Some((block, field))
 }
 
-fn has(table: &str, block: &str, field: &str) -> bool {
+pub fn has(table: &str, block: &str, field: &str) -> bool {
     table.split(' ').any(|entry| is_meant(entry, block, field))
 }
 
-fn lookup(table: &'static str, block: &str, field: &str) -> Option<&'static str> {
+pub fn lookup(table: &'static str, block: &str, field: &str) -> Option<&'static str> {
     let mut entries = table.split(' ').filter_map(|entry| entry.split_once(':'));
     entries.find(|(entry, _)| is_meant(entry, block, field)).map(|(_, name)| name)
 }

@@ -33,7 +33,7 @@ pub struct Surroundings<'a> {
 pub fn read(name: TaskName, block: &mut Block, around: &mut Surroundings) -> Result<Task> {
     let blocks = owned::take(block, Level::Task)?;
     block.unsupported(&["secret"], NO_SECRET_BLOCK)?;
-    block.unsupported(&["dispatch_payload", "schedule", "kind"], "remove it")?;
+    block.unsupported(&["schedule", "kind"], "remove it")?;
     block.ignore(&["action"], "run its command with `piton alloc exec`");
     block.each("identity", cluster::identity)?;
     cluster::blocks(block)?;

@@ -95,7 +95,7 @@ impl wit::Host for HookCall {
             Ok(task) => task,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let plain = task.live.default_env(&task.spec).into_iter().chain(task.base_env.clone());
+        let plain = task.live.default_env(&task.spec).into_iter().chain(task.env());
         let mut all: BTreeMap<_, _> =
             plain.map(|(name, text)| (name, EnvValue::Plain(text))).collect();
         let of_hooks = task.live.outputs().env.into_iter().chain(self.effects.outputs.env.clone());

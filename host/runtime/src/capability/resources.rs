@@ -173,12 +173,13 @@ fn announce_health(call: &HookCall, before: &[health::Report], now: &SavedResour
         let is_same = |it: &health::Report| {
             (&it.hook, &it.task, it.is_healthy) == (&report.hook, &report.task, report.is_healthy)
         };
-        if !before.iter().any(is_same) {
-            let kind = if report.is_healthy { EventKind::Healthy } else { EventKind::Unhealthy };
+        if let Some(is_healthy) = report.is_healthy.filter(|_| !before.iter().any(is_same)) {
+            let kind = if is_healthy { EventKind::Healthy } else { EventKind::Unhealthy };
             let event = Event::new(kind, report.reason).of_task(report.task.as_ref());
             alloc.journal.record(Event { hook: Some(call.hook.name.clone()), ..event });
         }
     }
+    alloc.health_changes.send_replace(());
     alloc.journal.changed();
 }
 

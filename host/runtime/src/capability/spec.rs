@@ -57,7 +57,7 @@ impl wit::Host for HookCall {}
 
 impl wit::HostJob for HookCall {
     getters!(JobRef, |job| {
-        id -> String = job.header.id.to_string();
+        id -> String = job.header.id.written().into();
         name -> String = job.header.name.clone();
         namespace -> String = job.header.namespace.to_string();
         kind -> String = job.header.kind.to_string();

@@ -83,7 +83,7 @@ fn check_readable(call: &HookCall, path: &str) -> Result<(), String> {
     };
     let names = [
         job.as_ref().map(|job| job.header.namespace.to_string()),
-        job.as_ref().map(|job| job.header.id.to_string()),
+        job.as_ref().map(|job| job.header.id.written().into()),
         group.map(|name| name.to_string()),
         task.map(|name| name.to_string()),
     ];

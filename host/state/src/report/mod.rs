@@ -42,7 +42,11 @@ keywords! {
         Stopping = "Stopping",
         Failed = "Failed",
         Released = "Released",
-        Rescheduling = "Rescheduling",
+                Deployment = "Deployment",
+        DeploymentFailed = "Deployment Failed",
+        Launched = "Launched",
+        NotLaunched = "Not Launched",
+Rescheduling = "Rescheduling",
         HookMessage = "Hook Message",
         HookFailed = "Hook Failed",
         HookRefused = "Hook Refused",
@@ -59,7 +63,7 @@ impl EventKind {
         use EventKind::*;
         matches!(self, Failed | HookFailed | HookRefused | JobRefused | StartFailed | StaleImage)
             || matches!(self, OutOfMemory | OutOfProcesses | OutputDropped | KillTimeout)
-            || matches!(self, Unhealthy | WrittenOff)
+            || matches!(self, Unhealthy | WrittenOff | DeploymentFailed | NotLaunched)
     }
 }
 
