@@ -18,6 +18,8 @@ def job(
 ) -> str:
     """A shell script under raw_exec or, with a volume at /data, under exec or in an image."""
     driver = "docker" if image else "exec" if volume else "raw_exec"
+    if image:
+        config += '\nnetwork_mode = "host"\ninit = true'
     request = mount = ""
     if volume:
         per_alloc = json.dumps(count > 1)

@@ -5,11 +5,16 @@ use piton_hook::{Result, Task, Validation, documents};
 use piton_hook_common::block::{Fields, read};
 use piton_hook_common::file::{self, Access};
 use piton_hook_common::paths;
+use serde::Deserialize;
 use serde_json::Value;
 
 piton_hook::export!(validate = validate, prestart = prestart);
 
 const ACCESS: Access = Access { mode: 0o644, uid: None, gid: None };
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoConfig {}
 
 fn path(block: &mut Fields, expand: &dyn Fn(&str) -> String) -> String {
     let Some(file) = block.text("file").filter(|file| !file.is_empty()) else {
@@ -22,7 +27,7 @@ fn path(block: &mut Fields, expand: &dyn Fn(&str) -> String) -> String {
 
 fn validate(validation: &Validation) -> Result {
     let Some(block) = validation.block() else {
-        return read(piton_hook::config()?, |_| ()).or_fail();
+        return piton_hook::config::<NoConfig>().map(drop);
     };
     read(serde_json::from_str(&block.body)?, |it| path(it, &str::to_owned)).report(validation);
     validation.require_grant("files")

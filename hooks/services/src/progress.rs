@@ -94,7 +94,8 @@ mod tests {
             [("type", "tcp"), ("interval", "10s"), ("timeout", "1s")]
                 .map(|(k, v)| (k.into(), v.into())),
         );
-        let around = Surroundings { task: None, tasks: Vec::new(), ports: Vec::new() };
+        let around =
+            Surroundings { task: None, tasks: Vec::new(), ports: Vec::new(), is_canary: false };
         let service = read(json!({ "port": 80, "check": settings }), |it| block::read(it, &around))
             .or_fail()
             .unwrap();

@@ -142,6 +142,7 @@ impl Deployment {
     pub fn judged(
         &self,
         job: &Job,
+        placeable: &[&Group],
         (holders, plan): (&[Holder], &Plan),
         since: SystemTime,
         now: SystemTime,
@@ -158,6 +159,10 @@ impl Deployment {
                 continue;
             };
             let why = count(progress, &group.name, &policy, (holders, plan), since, now);
+            let is_placeable = placeable.iter().any(|it| it.name == group.name);
+            let why = why.map(|why| {
+                if is_placeable { why } else { "its constraints do not hold on this node".into() }
+            });
             failure = failure.or(why.map(|why| format!("group {:?}: {why}", &*group.name)));
             is_done &= progress.healthy >= progress.desired && !progress.awaits_promotion();
             promotes &= policy.auto_promote || !progress.awaits_promotion();
@@ -192,6 +197,8 @@ fn count(
     (progress.placed, progress.healthy) = (0, 0);
     for (at, holder) in own {
         progress.placed += 1;
+        // Each relapse gets a whole deadline, however long a canary has waited for promotion.
+        latest = latest.max(holder.doubted.unwrap_or(latest));
         earlier_failure = earlier_failure.or(holder.earlier_failure.as_ref());
         match &holder.health {
             Health::Healthy(time) => {

@@ -13,6 +13,7 @@ use piton_state::store::Batch;
 
 use crate::ownerless;
 use crate::planner::Planner;
+use crate::survey::vacated;
 use crate::table::Entry;
 
 /// How many allocations are destroyed at once.
@@ -141,7 +142,10 @@ fn collectable(entry: &Entry, finished_by: SystemTime) -> Vec<Arc<Allocation>> {
     let mut allocs = entry.allocs();
     // An allocation that has not begun may be about to inherit a sticky disk.
     let inheriting = allocs.iter().any(|alloc| alloc.state().phase == AllocPhase::Placed);
-    let awaited = awaited_disks(entry, &allocs);
+    let mut awaited = awaited_disks(entry, &allocs);
+    // They say which version is to run in their places again.
+    let wanted = entry.record.load_full().filter(|record| !record.stopped);
+    awaited.extend(wanted.iter().flat_map(|it| vacated(entry, it)).map(|it| it.id().clone()));
     allocs.retain(|it| !inheriting && is_released_by(it, finished_by) && it.state().stop.is_some());
     allocs.retain(|it| !it.is_being_read() && it.debts().is_empty() && !awaited.contains(it.id()));
     allocs

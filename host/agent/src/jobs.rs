@@ -133,13 +133,9 @@ impl Jobs {
         uninterrupted(async move {
             let (entry, _changing) =
                 planner.table.lock_entry(&alloc.placement().job.header.key()).await;
-            let (record, version) = (entry.record.load_full(), alloc.placement().job_version);
+            let record = entry.record.load_full();
             if alloc.state().stop.is_some() {
                 return Err(Error::Refused("the allocation has been told to stop already".into()));
-            } else if !alloc.has_ended() && record.as_ref().is_some_and(|it| it.version != version)
-            {
-                let why = "a newer version would take its place; wait for that, or revert the job";
-                return Err(Error::Refused(why.into()));
             }
             alloc.stop(Stop { reason: "the operator asked for it".into(), next: None });
             planner.commit(&entry, record, Batch::default(), || ()).await?;

@@ -230,7 +230,7 @@ pub async fn launch_if_due(
                     entry.record.store(Some(next));
                     return Ok(());
                 }
-                Err(Error::Refused(why)) => why,
+                Err(Error::Refused(why) | Error::Invalid(why)) => why,
                 Err(error) => return Err(error),
             }
         }

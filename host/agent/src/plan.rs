@@ -17,13 +17,19 @@ pub struct Holder {
     pub has_process: bool,
     /// Under the version that it runs.
     pub health: Health,
+    /// When it last stopped counting as healthy.
+    pub doubted: Option<SystemTime>,
     /// Why the allocation that it was rescheduled for failed.
     pub earlier_failure: Option<String>,
 }
 
 impl Holder {
     pub fn is_live_and_outdated(&self) -> bool {
-        self.fit == Fit::Differs && self.life == Life::Live && !self.is_canary
+        self.is_outdated() && self.life == Life::Live
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.fit == Fit::Differs && !self.is_canary
     }
 
     fn is_proven(&self) -> bool {
@@ -71,6 +77,8 @@ pub enum Life {
     Live,
     Complete,
     Failed(SystemTime),
+    /// It was stopped with no successor, as by a drain, while its version may not be replaced.
+    Vacated,
 }
 
 /// Holders are named by their position.
@@ -120,12 +128,14 @@ pub fn plan<'a>(
             planning.seat(at, matches!(paces.get(&holder.group), Some(Pace::Canaries(_))));
         }
     }
-    let is_held = gate != Gate::Open && holders.iter().any(Holder::is_live_and_outdated);
+    let is_held = gate != Gate::Open && holders.iter().any(Holder::is_outdated);
     for (group, pace) in groups {
         planning.group(group, *pace, is_held, gate);
     }
     let Planning { mut plan, slots, .. } = planning;
-    plan.stop.extend(slots.into_values().filter(|_| !is_held));
+    let awaits_canaries =
+        |it: &Holder| it.is_outdated() && matches!(paces.get(&it.group), Some(Pace::Canaries(_)));
+    plan.stop.extend(slots.into_values().filter(|at| !is_held && !awaits_canaries(&holders[*at])));
     plan
 }
 
@@ -162,10 +172,7 @@ impl<'a: 'h, 'h> Planning<'a, 'h> {
                     None => {}
                 }
             }
-            is_held |= self
-                .holders
-                .iter()
-                .any(|it| it.group == group.name && it.fit == Fit::Differs && !it.is_canary);
+            is_held |= self.holders.iter().any(|it| it.group == group.name && it.is_outdated());
         }
 
         let (mut outdated, mut unproven) = (Vec::new(), 0);
@@ -179,6 +186,7 @@ impl<'a: 'h, 'h> Planning<'a, 'h> {
             };
             let holder = &self.holders[at];
             match (holder.fit, holder.life) {
+                (_, Life::Vacated) => self.place(group, index, Some(at), Role::StandIn),
                 (Fit::Differs, _) if is_held => self.reschedule(group, at, Role::StandIn),
                 (Fit::Differs, Life::Live) if holder.has_process => {
                     outdated.push(at);
@@ -287,6 +295,7 @@ mod tests {
             is_canary: false,
             has_process: life == Life::Live,
             health: Health::Unknown,
+            doubted: None,
             earlier_failure: None,
         }
     }

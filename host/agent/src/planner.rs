@@ -6,11 +6,13 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use piton_lifecycle::{Allocation, Node, Placement, Result, Stop};
 use piton_spec::id::JobKey;
+use piton_spec::job::Group;
 use piton_spec::units::format_duration;
 use piton_state::report::{Event, EventKind};
 use piton_state::store::Batch;
 use tokio::sync::mpsc;
 
+use crate::checks::first_allocation;
 use crate::deployment::{Deployment, Status};
 use crate::draining::Draining;
 use crate::plan::{Fit, Gate, Holder, Life, Place, Role};
@@ -132,13 +134,11 @@ impl Planner {
                 self.ask_to_reconcile(&entry.key);
             }
         }
-        for alloc in entry.holders().iter().filter(|it| deployment.is_running() && !it.has_ended())
-        {
+        for alloc in entry.holders().iter().filter(|it| !it.has_ended()) {
             let placement = alloc.placement();
-            let policy = placement.job.update_policy(placement.group());
-            if let Some(policy) = policy.filter(|_| placement.job_version == record.version) {
-                alloc.judge(policy, self.reminder(&entry.key));
-            }
+            let is_deployed = deployment.is_running() && placement.job_version == record.version;
+            let policy = placement.job.update_policy(placement.group()).filter(|_| is_deployed);
+            alloc.judge(policy, self.reminder(&entry.key));
         }
     }
 
@@ -149,14 +149,10 @@ impl Planner {
             entry.pull.forget();
             return (if has_failed { Gate::Failed } else { Gate::Open }, Pulled::Yes);
         }
-        let groups = survey.groups.iter().filter(|group| group.count > 0).copied();
-        match entry.pull.ensure(
-            &self.node,
-            record.version,
-            &record.job,
-            groups,
-            self.reminder(&entry.key),
-        ) {
+        let has_image = |group: &Group| group.tasks.iter().any(|it| it.config.container.is_some());
+        let groups = survey.groups.iter().filter(|group| group.count > 0 && has_image(group));
+        let firsts = groups.map(|group| first_allocation(&self.node, &record.job, group));
+        match entry.pull.ensure(&self.node, record.version, firsts, self.reminder(&entry.key)) {
             Pulled::Yes => (Gate::Open, Pulled::Yes),
             other => (Gate::Shut, other),
         }
@@ -191,7 +187,7 @@ impl Planner {
         let since = if self.draining.is_on() { now } else { *self.able_since.lock() };
         pending.deployment = deployment.map(|it| match &pulled {
             Pulled::No(why) => it.ended(Status::Failed(why.clone()), now),
-            _ => it.judged(&record.job, (holders, &plan), since, now),
+            _ => it.judged(&record.job, &survey.groups, (holders, &plan), since, now),
         });
         pending.is_pulling = pulled == Pulled::NotYet;
         if let Pulled::No(why) = pulled {
@@ -331,9 +327,9 @@ impl Planner {
         _ = self.to_reconcile.send(key.clone());
     }
 
-    fn reminder(&self, key: &JobKey) -> impl FnOnce() + Send + use<> {
+    fn reminder(&self, key: &JobKey) -> impl Fn() + Send + use<> {
         let (to_reconcile, key) = (self.to_reconcile.clone(), key.clone());
-        move || _ = to_reconcile.send(key)
+        move || _ = to_reconcile.send(key.clone())
     }
 
     /// Has the job looked at no later than this. Whoever needs a later time asks again then.

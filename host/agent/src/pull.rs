@@ -3,11 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use piton_lifecycle::{Node, Prefetched};
-use piton_spec::job::{Group, Job};
-use tokio::sync::oneshot;
+use piton_lifecycle::{Node, Placement, Prefetched};
 
-use crate::checks::first_allocation;
+use tokio::sync::oneshot;
 
 #[derive(Debug, PartialEq)]
 pub enum Pulled {
@@ -29,20 +27,15 @@ struct Attempt {
 
 impl Pull {
     /// Begins to pull, unless it has for this version. `ended` is called when that has.
-    pub fn ensure<'a>(
+    pub fn ensure(
         &self,
         node: &Arc<Node>,
         version: u64,
-        job: &Job,
-        groups: impl Iterator<Item = &'a Group>,
+        placements: impl Iterator<Item = Result<Placement, String>>,
         ended: impl FnOnce() + Send + 'static,
     ) -> Pulled {
         let mut attempt = self.0.lock();
         if attempt.as_ref().is_none_or(|it| it.version != version) {
-            let has_image =
-                |group: &&Group| group.tasks.iter().any(|it| it.config.container.is_some());
-            let placements =
-                groups.filter(has_image).map(|group| first_allocation(node, job, group));
             let placements: Vec<_> = placements.collect();
             if placements.is_empty() {
                 *attempt = None;

@@ -8,6 +8,7 @@ use piton_lifecycle::{Allocation, Node, Placement, SharedGroup, Verdict};
 use piton_spec::id::{AllocId, GroupName};
 use piton_spec::job::Group;
 
+use crate::deployment::{Deployment, Progress};
 use crate::plan::{Fit, Gate, Health, Holder, Life, Pace, Plan, plan};
 use crate::table::{Entry, JobRecord};
 
@@ -34,12 +35,15 @@ impl<'a> Survey<'a> {
             }
         }
         let (mut allocs, shared) = (entry.holders(), shared_groups(entry, record));
+        allocs.extend(vacated(entry, record));
         // A mistyped constraint must not take down what runs.
         allocs.retain(|it| !unplaced.contains_key(&it.placement().group().name));
         let failure = |it: &Arc<Allocation>| Some((it.id().clone(), it.state().failure.clone()?));
         let failures: BTreeMap<_, _> = entry.allocs().iter().filter_map(failure).collect();
         let holder = |alloc: &Arc<Allocation>| holder(node, alloc, record, &shared, &failures);
-        let (holders, moved) = allocs.iter().map(holder).unzip();
+        let mut found: Vec<_> = allocs.iter().map(|alloc| (alloc.clone(), holder(alloc))).collect();
+        found.retain(|(_, (it, _))| it.life != Life::Vacated || it.fit == Fit::Differs);
+        let (allocs, (holders, moved)) = found.into_iter().unzip();
         Self { record, groups, unplaced, shared, allocs, holders, moved }
     }
 
@@ -49,6 +53,31 @@ impl<'a> Survey<'a> {
         let groups: Vec<_> = self.groups.iter().map(|group| (*group, pace(group))).collect();
         plan(&groups, &self.holders, gate, now)
     }
+}
+
+/// The last allocation of each place that is empty, where an earlier version is to run on: its
+/// successor has failed, or waits for promotion.
+pub fn vacated(entry: &Entry, record: &JobRecord) -> Vec<Arc<Allocation>> {
+    let is_live = |it: &&Deployment| it.is_update && (it.is_running() || it.has_failed());
+    let Some(deployment) = record.deployment.as_ref().filter(is_live) else { return Vec::new() };
+    let mut last = BTreeMap::new();
+    for alloc in entry.allocs() {
+        let placement = alloc.placement();
+        let name = &placement.group().name;
+        let is_held = deployment.has_failed()
+            || deployment.groups.get(name).is_some_and(Progress::awaits_promotion);
+        if is_held && !placement.is_canary && placement.lineage == record.lineage {
+            // A holder of the place outranks whatever was stopped there.
+            let seen = last.entry((name.clone(), placement.index)).or_insert_with(|| alloc.clone());
+            if seen.state().stop.is_some() {
+                *seen = alloc;
+            }
+        }
+    }
+    let is_vacated = |it: &Arc<Allocation>| {
+        it.state().stop.is_some() && it.placement().job_version != record.version
+    };
+    last.into_values().filter(is_vacated).collect()
 }
 
 pub type Groups = BTreeMap<GroupName, Arc<SharedGroup>>;
@@ -93,6 +122,7 @@ fn holder(
     };
     let (verdict, state, id) = (alloc.verdict(), alloc.state(), alloc.id().short());
     let (life, health) = match (state.finished, &state.failure, verdict) {
+        _ if state.stop.is_some() => (Life::Vacated, Health::Unknown),
         (Some(at), None, _) => (Life::Complete, Health::Healthy(at)),
         (Some(at), Some(_), _) if fit == Fit::Equal => (Life::Failed(at), Health::Unknown),
         (Some(at), Some(why), _) => {
@@ -112,6 +142,7 @@ fn holder(
         reschedules: placement.reschedules.clone(),
         is_canary: placement.is_canary,
         has_process: state.has_process(),
+        doubted: state.doubted,
         health,
         earlier_failure: placement
             .previous

@@ -27,8 +27,8 @@ pub enum Command {
     /// Print a task's output
     #[command(after_help = "Examples:
   piton alloc logs 5f3a
-    piton alloc logs --job web
-piton alloc logs -f -n 20 --stderr 5f3a web")]
+  piton alloc logs --job web
+  piton alloc logs -f -n 20 --stderr 5f3a web")]
     Logs {
         #[command(flatten)]
         target: Target,

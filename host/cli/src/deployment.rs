@@ -32,7 +32,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Promote {
-    /// Its id, or a unique prefix of a deployment's
+    /// For `job promote` the job's id, and otherwise the deployment's or a unique prefix
     pub id: String,
     /// Only this group's canaries; may be repeated
     #[arg(long)]

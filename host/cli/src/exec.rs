@@ -20,8 +20,8 @@ use crate::out::{Stream, TaskOutput};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   piton alloc exec 5f3a /bin/sh
-    piton alloc exec --job web /bin/sh
-piton alloc exec --task web -i=false 5f3a ls -l /local")]
+  piton alloc exec --job web /bin/sh
+  piton alloc exec --task web -i=false 5f3a ls -l /local")]
 pub struct Args {
     /// The task, if the allocation has several
     #[arg(long)]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use piton_api::proto::api::{Allocation, Deployment, Event, Job, Ref};
 use tonic::Code;
 
+use crate::alloc::remark;
 use crate::client::{Client, Options};
 use crate::events::in_brief;
 use crate::failure::{Failure, Outcome};
@@ -166,8 +167,21 @@ fn awaited(job: &Job, version: u64) -> Option<&Deployment> {
 fn end_of(deployment: &Deployment, job: &Job) -> Option<Outcome> {
     let Deployment { job_version: version, status_description: why, .. } = deployment;
     let revert = job.deployments.iter().find(|it| it.job_version == version + 1);
+    let has_failed = |earlier: &u64| {
+        job.deployments.iter().any(|it| it.job_version == *earlier && it.status == "failed")
+    };
+    let last_unfailed = || version.checked_sub(1).filter(|it| !has_failed(it));
     let sequel = match (&*deployment.status, deployment.reverts_to, revert.map(|it| &*it.status)) {
-        ("successful", ..) => return Some(Ok(())),
+        ("successful", ..) => {
+            let is_down =
+                |it: &&Allocation| !it.up && it.task_states.values().any(|task| task.failing);
+            let why = |it: &Allocation| {
+                format!("allocation {} is failing: {}", units::short(&it.id), remark(it))
+            };
+            return Some(
+                current(job).find(is_down).map_or(Ok(()), |it| Err(Failure::NotStarted(why(it)))),
+            );
+        }
         ("running", ..) | (_, Some(_), Some("running")) => return None,
         ("cancelled", ..) => {
             return Some(Err(Failure::Other(format!("the deployment was cancelled: {why}"))));
@@ -178,7 +192,7 @@ fn end_of(deployment: &Deployment, job: &Job) -> Option<Outcome> {
         }
         (_, Some(stable), _) => format!("\ngoing back to version {stable} did not succeed either"),
         (_, None, _) => {
-            job.stable_version.or(version.checked_sub(1)).map_or_else(String::new, |earlier| {
+            job.stable_version.or_else(last_unfailed).map_or_else(String::new, |earlier| {
                 let namespace = match &*job.namespace {
                     "default" => String::new(),
                     name => format!("--namespace={} ", shell_word(name)),
@@ -216,6 +230,11 @@ pub fn verdict(job: &Job, goal: Goal, version: u64) -> Option<Outcome> {
         Goal::Purged => return None,
         Goal::Deployed
             if let Some(it) = awaited(job, version).filter(|it| it.status != "running") =>
+        {
+            return end_of(it, job);
+        }
+        Goal::Finished
+            if let Some(it) = awaited(job, version).filter(|it| it.status == "failed") =>
         {
             return end_of(it, job);
         }

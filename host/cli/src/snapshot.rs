@@ -17,7 +17,7 @@ use crate::units;
 pub enum Command {
     /// Take a snapshot of a volume
     #[command(after_help = "Example:
-    piton volume snapshot create data before-upgrade")]
+  piton volume snapshot create data before-upgrade")]
     Create {
         /// The volume's whole id
         volume: String,

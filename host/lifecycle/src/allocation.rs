@@ -151,28 +151,24 @@ impl Allocation {
         });
     }
 
-    /// Has it judged for its job's version, once. `judged` is called unless it ends first.
-    pub fn judge(&self, policy: UpdatePolicy, judged: impl FnOnce() + Send + 'static) {
+    /// Has it judged for its job's version, until this is called with no policy. `judged` is called
+    /// whenever its verdict changes.
+    pub fn judge(&self, policy: Option<UpdatePolicy>, judged: impl Fn() + Send + 'static) {
         let (version, mut judging) = (self.placement().job_version, self.judging.lock());
-        if self.verdict().is_some() || judging.as_ref().is_some_and(|(of, _)| *of == version) {
+        let Some(policy) = policy else { return *judging = None };
+        if judging.as_ref().is_some_and(|(of, _)| *of == version) {
             return;
         }
         let (latest, outdated) = oneshot::channel();
         *judging = Some((version, latest));
         let context = self.context.clone();
         self.node().spawn(async move {
-            let verdict = tokio::select! {
+            tokio::select! {
                 biased;
-                () = context.until_ending() => return,
-                _ = outdated => return,
-                verdict = health::judge(&context, &policy) => verdict,
-            };
-            match &verdict.objection {
-                Some(why) => context.journal().note(None, EventKind::Unhealthy, why),
-                None => context.journal().note(None, EventKind::Deployment, "it counts as healthy"),
+                () = context.until_ending() => {}
+                _ = outdated => {}
+                () = health::keep_judging(&context, &policy, judged) => {}
             }
-            context.update(|state| state.verdict = Some(verdict));
-            judged();
         });
     }
 

@@ -7,6 +7,7 @@ use piton_runtime::health::{self, Report};
 use piton_spec::job::Group;
 use piton_spec::units::format_duration;
 use piton_spec::update::{HealthCheck, UpdatePolicy};
+use piton_state::report::EventKind;
 use tokio::time::{sleep, timeout};
 
 use crate::context::Context;
@@ -37,8 +38,14 @@ fn condition(alloc: &Context, check: HealthCheck) -> Result<u64, String> {
     }
 }
 
-async fn until_it_has_worked(alloc: &Context, policy: &UpdatePolicy) {
+async fn until_changed(alloc: &Context, policy: &UpdatePolicy, stretch: Option<u64>) {
     let (mut states, mut reports) = (alloc.states(), alloc.scope.health_changes.subscribe());
+    while condition(alloc, policy.health_check).ok() == stretch {
+        tokio::select! { _ = states.changed() => {} _ = reports.changed() => {} }
+    }
+}
+
+async fn until_it_has_worked(alloc: &Context, policy: &UpdatePolicy) {
     let look = || condition(alloc, policy.health_check).ok();
     // One that was healthy under an earlier version of its job need not prove that again.
     if look().is_some() && alloc.state().verdict.as_ref().is_some_and(|it| it.objection.is_none()) {
@@ -46,20 +53,44 @@ async fn until_it_has_worked(alloc: &Context, policy: &UpdatePolicy) {
     }
     loop {
         let stretch = look();
-        let change = async {
-            while look() == stretch {
-                tokio::select! { _ = states.changed() => {} _ = reports.changed() => {} }
-            }
-        };
         let enough = async {
             if stretch.is_some() { sleep(policy.min_healthy_time).await } else { pending().await }
         };
-        tokio::select! { biased; () = change => {} () = enough => return }
+        tokio::select! { biased; () = until_changed(alloc, policy, stretch) => {} () = enough => return }
+    }
+}
+
+/// A good verdict is withdrawn if the allocation stops working. A bad one is final.
+pub async fn keep_judging(alloc: &Context, policy: &UpdatePolicy, judged: impl Fn()) {
+    let version = alloc.placement().job_version;
+    loop {
+        let known = alloc.state().verdict.clone().filter(|it| it.job_version == version);
+        let verdict = match known {
+            Some(Verdict { objection: Some(_), .. }) => return,
+            Some(_) => {
+                if let Ok(stretch) = condition(alloc, policy.health_check) {
+                    until_changed(alloc, policy, Some(stretch)).await;
+                }
+                None
+            }
+            None => Some(judge(alloc, policy).await),
+        };
+        let (kind, news) = match verdict.as_ref().map(|it| it.objection.as_deref()) {
+            Some(Some(why)) => (EventKind::Unhealthy, why),
+            Some(None) => (EventKind::Deployment, "it counts as healthy"),
+            None => (EventKind::Deployment, "it no longer counts as healthy"),
+        };
+        alloc.journal().note(None, kind, news);
+        alloc.update(|state| {
+            state.doubted = verdict.is_none().then(SystemTime::now).or(state.doubted);
+            state.verdict = verdict;
+        });
+        judged();
     }
 }
 
 /// The deadline runs once the allocations that it replaces are out of its way.
-pub async fn judge(alloc: &Context, policy: &UpdatePolicy) -> Verdict {
+async fn judge(alloc: &Context, policy: &UpdatePolicy) -> Verdict {
     let job_version = alloc.placement().job_version;
     alloc.until(|state| state.phase > AllocPhase::Placed).await;
     let outcome = timeout(policy.healthy_deadline, until_it_has_worked(alloc, policy)).await;

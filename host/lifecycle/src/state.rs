@@ -62,6 +62,9 @@ pub struct AllocState {
     /// The latest that a deployment has asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
+    /// When it last lost a good verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubted: Option<SystemTime>,
     /// As its placement says.
     #[serde(skip)]
     pub is_managed: bool,

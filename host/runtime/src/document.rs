@@ -217,7 +217,7 @@ fn config(config: &TaskConfig) -> Value {
         "pid_mode": if config.host_pid { "host" } else { "private" },
         "ipc_mode": if config.host_ipc { "host" } else { "private" },
         "init": container.init,
-    "ports": container.network.ports,
+        "ports": container.network.ports,
         "sysctl": container.sysctls,
     })
 }
@@ -257,8 +257,8 @@ pub fn allocation(alloc: &AllocScope, own: Option<(&TaskScope, &History)>) -> Va
         "ports": placement.ports,
         "port_addresses": placement.addresses,
         "previous": placement.previous.map(|it| json!({ "id": it.id, "job_version": it.job_version })),
-                "canary": placement.is_canary,
-    "stopping": condition.stopping,
+        "canary": placement.is_canary,
+        "stopping": condition.stopping,
         "failure": condition.failure,
         "tasks": tasks,
     })

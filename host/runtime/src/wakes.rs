@@ -216,3 +216,20 @@ impl Wakes {
             .save(&self.key, pending.iter().map(|(hook, it)| (hook.clone(), it.stored)).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_wake_that_was_asked_for_during_a_call_outlasts_that_calls_own() {
+        let (store, _queue) = Store::with_queue("unused".as_ref());
+        let (wakes, hook) =
+            (WakeBook::new(store, Vec::new()).of_node(), HookName::new("h").unwrap());
+        let began = Instant::now() - Duration::from_millis(1);
+        wakes.request(&hook, WakeRequest::after(Duration::ZERO), Instant::now());
+        wakes.request(&hook, WakeRequest::after(Duration::from_hours(1)), began);
+        let pending = wakes.pending(&hook).unwrap();
+        tokio::time::timeout(Duration::from_secs(60), pending.due()).await.unwrap();
+    }
+}

@@ -12,10 +12,16 @@ const CLOSED: [&str; 5] = ["headers", "header", "mount_flags", "password", "payl
 
 const PARTS: [&str; 7] =
     ["password", "passwd", "passphrase", "secret", "token", "apikey", "credential"];
-const WORDS: [&str; 6] = ["pass", "pwd", "key", "auth", "authorization", "salt"];
+const WORDS: [&str; 7] = ["pass", "pwd", "key", "pw", "auth", "authorization", "salt"];
 
-static LOGIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"(://[^/\s:@]*:)[^/\s]+@"));
-static SETTING: LazyLock<Regex> = LazyLock::new(|| pattern(r#"([\w.-]+)(["']?[ \t]*[=:][ \t]*)"#));
+static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(://[^/\s:@]*:)[^\s@]+(@)|(://)[^/\s:@]+(@)|(\w:)[^\s@]+(@(?:tcp|unix)\()")
+});
+static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(--[\w.-]+|\b(?i:password|passwd|requirepass))[ \t]+[=:]?[ \t]*|([\w.-]+)["']?[ \t]*[=:>][ \t]*"#,
+    )
+});
 static PRIVATE_KEY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)(PRIVATE KEY-----\s).*?(\s*-----END|$)"));
 
@@ -26,6 +32,7 @@ fn pattern(text: &str) -> Regex {
 fn is_secrets_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     PARTS.iter().any(|part| name.contains(part))
+        || WORDS[..3].iter().any(|word| name.ends_with(word))
         || name.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| WORDS.contains(&word))
 }
 
@@ -62,9 +69,10 @@ pub fn masked(path: &[&str], value: &Value) -> Value {
 
 fn masked_text(text: &str) -> String {
     let text = PRIVATE_KEY.replace_all(text, format!("${{1}}{REDACTED}${{2}}"));
-    let text = LOGIN.replace_all(&text, format!("${{1}}{REDACTED}@"));
+    let text = LOGIN.replace_all(&text, format!("${{1}}${{3}}${{5}}{REDACTED}${{2}}${{4}}${{6}}"));
     let line = |line: &str| {
-        let is_secret = |found: &Captures| is_secrets_name(&found[1]);
+        let is_secret =
+            |found: &Captures| is_secrets_name(&found[if found.get(1).is_some() { 1 } else { 2 }]);
         let end = SETTING.captures_iter(line).find(is_secret).map(|found| found.get_match().end());
         match end.map(|end| line.split_at(end)) {
             // A template's action only says where a secret comes from.
@@ -88,8 +96,8 @@ mod tests {
     #[test]
     fn what_is_named_like_a_secret_is_hidden_and_the_rest_is_shown() {
         let job = json!({
-            "env": { "DB_PASS": "hunter2", "PGPASSWORD": "hunter2", "URL": "pg://me:hunter2@db/x", "KEYBOARD": "de" },
-            "args": ["--api-key", "hunter2", "--token=hunter2", "--port", "80"],
+            "env": { "DB_PASS": "hunter2", "PGPASSWORD": "hunter2", "URL": "pg://me:hunter2@db/x", "KEYBOARD": "de", "accessKey": "hunter2" },
+            "args": ["--api-key", "hunter2", "--token=hunter2", "--port", "80", "login --password hunter2", "https://hunter2@h/1", "u:hunter2@tcp(db)/x", "pg://u:a/hunter2@db", "requirepass hunter2", "<password>hunter2</password>"],
             "data": "a: 1\n\"secret\": \"hunter2\"\ntoken = \"{{ .t }}\"\n-----BEGIN PRIVATE KEY-----\nhunter2\n-----END",
             "artifact": [{ "source": "https://h/f?sig=hunter2", "headers": [{ "X": "hunter2" }] }],
         });

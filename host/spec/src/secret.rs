@@ -29,7 +29,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-pub(crate) const REDACTED: &str = "<redacted>";
+pub const REDACTED: &str = "<redacted>";
 
 /// Hides each secret in text that came from a plugin or a hook, which may repeat what it was given.
 ///

@@ -193,7 +193,7 @@ fn a_job_is_refused_while_a_hook_that_it_needs_is_off() {
         submit(&agent, &job.hcl()).fails_with(&[&format!("hook {hook:?}"), "config"]);
     }
     agent.cli(&["alloc", "restart", running.id()]).ok();
-    agent.wait_for("job", |alloc| alloc.has_event(&["Start Failed", "has a template"]));
+    agent.wait_for("job", |alloc| alloc.has_event(&["Start Failed", "`template` needs the hook"]));
 }
 
 #[test]

@@ -156,7 +156,7 @@ fn the_list_shows_digests_points_grants_and_calls() {
 fn a_replacement_for_a_built_in_takes_its_place_but_not_its_grants() {
     let agent = Agent::start(&probe("volume", "", json!({ "prestart": [{ "do": "event" }] })));
     assert_eq!(listed(&agent), DEFAULTS);
-    assert_eq!(agent.json(&["hook", "list"])[2]["Grants"], json!([]));
+    assert_eq!(agent.json(&["hook", "list"])[3]["Grants"], json!([]));
     assert_event(&run(&agent, &Job::batch("job", "true"), "complete"), &["prestart task=main"]);
 }
 

@@ -28,7 +28,7 @@ fn every_hook_block_loads_as_it_is_written() {
     let names = listed(&agent);
     assert_eq!(names[..2], ["snapshot", "devices"]);
     assert_eq!(
-        names[6..13],
+        names[7..14],
         ["owner", "drain", "secrets", "storage-login", "notify", "policy", "defaults"]
     );
 }

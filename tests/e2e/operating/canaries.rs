@@ -94,7 +94,8 @@ fn an_update_whose_canary_could_never_start_is_refused_before_anything_stops() {
     agent
         .with_file(&["volume", "create"], &volume_file("db", "local", "single-node-writer", ""))
         .ok();
-    let cases: [(fn(Job) -> Job, &str); 3] = [
+    type Change = fn(Job) -> Job;
+    let cases: [(Change, &str); 3] = [
         (|job| job.in_group("network {\nport \"p\" { static = 8080 }\n}"), "port 8080"),
         (|job| job.volume("db", "single-node-writer"), "volume db"),
         (|job| job.in_group("ephemeral_disk { sticky = true }"), "sticky"),
@@ -114,4 +115,18 @@ fn an_update_whose_canary_could_never_start_is_refused_before_anything_stops() {
     deploy(&agent, &web(0, 1, "").hcl()).ok();
     let _taken = std::net::TcpListener::bind("127.0.0.1:8080").unwrap();
     deploy(&agent, &cases[0].0(web(1, 1, "")).hcl()).fails_with(&["port 8080 is in use"]);
+}
+
+#[test]
+fn a_canary_that_has_crashed_since_its_verdict_is_not_promoted_and_no_count_falls_before() {
+    let agent = Agent::start("");
+    let patient = "restart {\nattempts = 1\ndelay = \"10m\"\n}";
+    deploy(&agent, &web(0, 2, "").in_group(patient).hcl()).ok();
+    agent.submit(&web(1, 1, "canary = 1").in_group(patient).hcl());
+    wait_for_promotion(&agent, 1);
+    let all = holders(&agent, "web");
+    assert_eq!(versions_of(&all), [0, 0, 1]);
+    agent.cli(&["alloc", "signal", all[2].id()]).ok();
+    wait_for_deployment(&agent, 1, |it| it["TaskGroups"]["group"]["HealthyAllocs"] == 0);
+    agent.cli(&["job", "promote", "web"]).fails_with(&["0 of 1 healthy canaries"]);
 }

@@ -139,11 +139,39 @@ fn a_broken_version_goes_no_further_and_its_failure_names_the_way_back() {
     agent.resume();
     assert_eq!(ids(&holders(&agent, "web")[..2]), ids(&before[1..]));
     assert!(agent.cli(&["job", "status"]).ok().contains("2/3"));
-    agent.cli(&["alloc", "stop", before[1].id()]).fails_with(&["newer version", "revert"]);
 
     assert!(agent.cli(&["job", "revert", "web", "0"]).ok().contains("is deployed"));
     let after = holders(&agent, "web");
     assert_eq!((ids(&after[..2]), versions_of(&after)), (ids(&before[1..]), vec![2; 3]));
+}
+
+#[test]
+fn after_a_drain_a_version_that_failed_or_is_not_promoted_takes_no_further_place() {
+    for (settings, command, versions) in
+        [("", "/missing", [0, 0, 1]), ("canary = 1", "/bin/sh", [0, 0, 0])]
+    {
+        let mut agent = Agent::start("");
+        deploy(&agent, &web(0, 3, "").hcl()).ok();
+        agent.submit(&web(1, 3, settings).hcl().replace("/bin/sh", command));
+        wait_for_deployment(&agent, 1, |it| {
+            it["Status"] == "failed" || it["TaskGroups"]["group"]["HealthyAllocs"] == 1
+        });
+        agent.cli(&["system", "drain"]).ok();
+        agent.cli(&["system", "gc"]).ok();
+        agent.reboot();
+        agent.resume();
+        agent.cli(&["system", "drain", "--disable"]).ok();
+        let ordinary = || {
+            let mut all = holders(&agent, "web");
+            all.retain(|it| it.0["Canary"] == false);
+            all.sort_by_key(|it| it.0["JobVersion"].as_u64());
+            all
+        };
+        let back = wait_until(ordinary, |all| all.len() == 3);
+        assert_eq!(versions_of(&back), versions);
+        agent.cli(&["alloc", "stop", back[0].id()]).ok();
+        assert_eq!(versions_of(&ordinary()), versions);
+    }
 }
 
 #[test]

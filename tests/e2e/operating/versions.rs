@@ -100,6 +100,8 @@ fn no_view_of_a_version_shows_a_secret() {
         assert!(plan.contains(name), "{name} in {plan}");
     }
     agent.submit(&job("hunter3"));
+    let inspected = agent.cli(&["job", "inspect", "web"]).ok();
+    deploy(&agent, &inspected).fails_with(&["has hidden this value"]);
     let commands =
         [&["history", "-p"][..], &["history", "--json"], &["inspect"], &["status", "--json"]];
     let shown = commands.map(|it| agent.cli(&[&["job"], it, &["web"]].concat()).ok());

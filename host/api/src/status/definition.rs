@@ -36,6 +36,9 @@ fn whole(job: &Job) -> Value {
                 "auto_revert": it.auto_revert,
             })
         }));
+        if group.network.cni_args.is_empty() {
+            of_group["network"]["cni"] = Value::Null;
+        }
         for (label, volume) in &group.volumes {
             of_group["volume"][label]["mount_options"] =
                 json!(volume.csi.as_ref().map(|it| &it.mount_options));

@@ -98,6 +98,9 @@ pub enum Command {
     Deployments {
         /// The job's id, or a unique prefix
         id: String,
+        /// Show only the latest, in full
+        #[arg(long)]
+        latest: bool,
     },
     /// Let a job's healthy canaries take over, and follow its deployment
     #[command(after_help = "Example:\n  piton job promote web")]
@@ -144,9 +147,14 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
         Command::History { id, diffs, version } => {
             versions::history(id, version, diffs, options).await
         }
-        Command::Deployments { id } => {
+        Command::Deployments { id, latest } => {
             let job = options.connect().await?.get_job(options.named(id)).await?.into_inner();
-            options.show(&job.deployments, |page, all| deployment::draw_list(page, all))
+            match job.deployments.first().filter(|_| latest) {
+                Some(latest) => options.show(latest, deployment::draw),
+                None => {
+                    options.show(&job.deployments, |page, all| deployment::draw_list(page, all))
+                }
+            }
         }
         Command::Promote(args) => {
             let mut client = options.connect().await?;

@@ -48,6 +48,9 @@ type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 /// With or without the `Job` around it.
 pub fn job(text: &str) -> Result<Item> {
+    if let Some(at) = text.find(piton_spec::secret::REDACTED) {
+        refuse!(at, "`job inspect` has hidden this value", "write the real one here");
+    }
     let top: Fields = serde_json::from_str(text).map_err(|error| {
         let line = text.split_inclusive('\n').take(error.line().saturating_sub(1));
         let at = line.map(str::len).sum::<usize>() + error.column().saturating_sub(1);

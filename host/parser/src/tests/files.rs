@@ -143,7 +143,7 @@ fn a_block_devices_mount_options_are_dropped_with_a_warning() {
         "type = \"csi\"\nid = \"v\"\nplugin_id = \"p\"\nmount_options { fs_type = \"ext4\" }\n\
          capability {\naccess_mode = \"single-node-writer\"\nattachment_mode = \"block-device\"\n}",
     );
-    let Parsed { value, warnings, .. } = parsed.unwrap();
+    let crate::Parsed { value, warnings } = parsed.unwrap();
     assert_eq!(value.mount_options, Default::default());
     assert!(warnings[0].to_string().contains("`mount_options` is ignored"));
 }

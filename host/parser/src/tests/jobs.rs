@@ -98,12 +98,12 @@ fn dynamic_blocks_nest_and_take_labels() {
 #[test]
 fn blocks_for_a_cluster_warn() {
     let text = format!(
-        "job \"j\" {{\nupdate {{}}\ngroup \"g\" {{\n  scaling {{ max = 1 }}\n{TASK}\n}}\n}}"
+        "job \"j\" {{\nmigrate {{}}\ngroup \"g\" {{\n  scaling {{ max = 1 }}\n{TASK}\n}}\n}}"
     );
     assert_eq!(
         job(&text).unwrap().warnings,
         [
-            "f.hcl:2:1: `update` is ignored; a changed job replaces its allocations at once",
+            "f.hcl:2:1: `migrate` is ignored; there is only one node to choose from",
             "f.hcl:4:3: `scaling` is ignored; there is no autoscaler"
         ]
     );

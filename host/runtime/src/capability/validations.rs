@@ -32,12 +32,15 @@ impl Capability for Validations {
 pub type Validation = Arc<crate::submission::Validation>;
 type Handle = Resource<Validation>;
 
+/// Each with the path of its setting.
+type Remarks = Vec<(Vec<String>, String)>;
+
 fn note(
     call: &mut HookCall,
     validation: &Handle,
     path: Vec<String>,
     message: &str,
-    list: fn(&mut Findings) -> &mut Vec<(Vec<String>, String)>,
+    list: fn(&mut Findings) -> &mut Remarks,
 ) -> wasmtime::Result<()> {
     call.output.charge(message.len() + path.iter().map(|it| it.len() + 1).sum::<usize>())?;
     let message = call.presentable(message);

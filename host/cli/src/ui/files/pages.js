@@ -59,7 +59,7 @@ function problemsOfJob(job) {
   const add = (isWrong, text) => problems.push({ isWrong, subject: jobLink(job), text });
   const [latest, earlier] = job.Stop ? [] : job.Deployments;
   if (latest?.Status === "failed") {
-    const fix = job.StableVersion === null ? "" : `. To go back: piton job revert ${job.ID} ${job.StableVersion}`;
+    const fix = job.StableVersion === null ? "" : `. Version ${job.StableVersion} worked, and \`piton job revert\` goes back to it.`;
     add(true, `Version ${latest.JobVersion} failed: ${latest.StatusDescription}${fix}`);
   } else if (latest?.Status === "running") {
     add(false, `Version ${latest.JobVersion} is being deployed: ${latest.StatusDescription}`);
