@@ -19,7 +19,8 @@ use crate::jobs::Jobs;
 use crate::launches::Launches;
 use crate::local::{self, LocalPlugin};
 use crate::planner::Planner;
-use crate::table::{JobRecord, JobTable, JobView, PastVersion};
+use crate::record::{JobRecord, PastVersion};
+use crate::table::{JobTable, JobView};
 use crate::volumes::Volumes;
 use crate::{ownerless, plugins, reconciler};
 

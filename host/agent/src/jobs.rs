@@ -13,8 +13,9 @@ use piton_state::store::Batch;
 use crate::deployment::{Deployment, Status};
 use crate::local::{self, LocalPlugin};
 use crate::planner::Planner;
+use crate::record::JobRecord;
 use crate::review::{Reviewed, readmit, refusal, refused_by, review, validate};
-use crate::table::{JobRecord, JobView};
+use crate::table::JobView;
 use crate::versions::{self, Outlook, Submitted};
 
 pub struct Jobs(pub(crate) Arc<Planner>);
@@ -113,7 +114,7 @@ impl Jobs {
         uninterrupted(async move {
             let (entry, _changing) = planner.table.lock_entry(&key).await;
             // This brings the counts up to date.
-            planner.commit(&entry, entry.record.load_full(), Batch::default(), || ()).await?;
+            planner.reconcile(&entry).await?;
             let JobView { record, pending, .. } = entry.view().ok_or_else(|| no_such_job(&key))?;
             let running =
                 pending.deployment.filter(|it| it.is_running() && id.is_none_or(|id| id == it.id));
@@ -121,7 +122,7 @@ impl Jobs {
                 "no such deployment is running; `piton job deployments` lists them".into()
             });
             let changed = running.and_then(|it| change(&it)).map_err(Error::Refused)?;
-            let record = Arc::new(record.with_deployment(changed, &entry));
+            let record = Arc::new(record.with_deployment(changed, &entry.history.lock()));
             planner.commit(&entry, Some(record), Batch::default(), || ()).await
         })
         .await
@@ -133,12 +134,11 @@ impl Jobs {
         uninterrupted(async move {
             let (entry, _changing) =
                 planner.table.lock_entry(&alloc.placement().job.header.key()).await;
-            let record = entry.record.load_full();
             if alloc.state().stop.is_some() {
                 return Err(Error::Refused("the allocation has been told to stop already".into()));
             }
             alloc.stop(Stop { reason: "the operator asked for it".into(), next: None });
-            planner.commit(&entry, record, Batch::default(), || ()).await?;
+            planner.reconcile(&entry).await?;
             Ok(planner.node.store.commit(Batch::default()).await?)
         })
         .await

@@ -15,8 +15,9 @@ use piton_state::store::Batch;
 use crate::jobs::no_such_job;
 use crate::local::LocalPlugin;
 use crate::planner::Planner;
+use crate::record::JobRecord;
 use crate::review::readmit;
-use crate::table::{Entry, JobRecord, JobView};
+use crate::table::{Entry, JobView};
 
 pub struct Launches(pub(crate) Arc<Planner>);
 

@@ -1,5 +1,6 @@
 //! Carries out a job's plan: stores and starts new allocations, and stops old ones.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -19,8 +20,9 @@ use crate::plan::{Fit, Gate, Holder, Life, Place, Role};
 use crate::plugins::{self, plugins};
 use crate::ports::{self, PortsInUse, is_in_the_way};
 use crate::pull::Pulled;
+use crate::record::JobRecord;
 use crate::survey::Survey;
-use crate::table::{Entry, JobRecord, JobTable, Pending};
+use crate::table::{Entry, JobTable, Pending};
 
 /// The plan goes by the wall clock, which may jump while a timer runs.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -77,9 +79,9 @@ impl Planner {
         let _ports = if has_ports { Some(self.ports.lock().await) } else { None };
         let mut changes = self.changes(entry, record.as_deref());
         // A promotion or a failure changes the plan.
-        while let Some(next) =
-            record.as_ref().and_then(|it| it.advanced_to(&changes.pending, entry))
-        {
+        while let Some(next) = record.as_ref().and_then(|it| {
+            it.advanced_to(changes.pending.deployment.as_ref(), &entry.history.lock())
+        }) {
             changes = self.changes(entry, Some(&next));
             record = Some(Arc::new(next));
         }
@@ -113,6 +115,11 @@ impl Planner {
         }
         self.node.bus.changed();
         Ok(())
+    }
+
+    /// Brings a job's allocations in line with its record. The caller holds the job's lock.
+    pub async fn reconcile(self: &Arc<Self>, entry: &Entry) -> Result<()> {
+        self.commit(entry, entry.record.load_full(), Batch::default(), || ()).await
     }
 
     /// Announces its milestones, and has its allocations judged.
@@ -195,18 +202,12 @@ impl Planner {
         }
         pending.is_stuck = gate != Gate::Open && !pending.is_pulling;
 
+        let place_of = |at: &usize| (&holders[*at].group, holders[*at].index);
+        let promoted = plan.update.iter().filter(|at| holders[**at].is_canary);
+        let heirs: BTreeMap<_, _> = promoted.map(|at| (place_of(at), allocs[*at].id())).collect();
         changes.stop.extend(plan.stop.iter().map(|at| {
-            let is_outdated = holders[*at].fit == Fit::Differs;
-            let has_heir = |it: &&Arc<Allocation>| {
-                let it = it.placement();
-                it.is_canary
-                    && is_outdated
-                    && (&it.group().name, it.index) == (&holders[*at].group, holders[*at].index)
-            };
-            match plan.update.iter().map(|at| &allocs[*at]).find(has_heir) {
-                Some(heir) => {
-                    stop(&allocs[*at], "a canary takes its place", Some(heir.id().clone()))
-                }
+            match heirs.get(&place_of(at)).filter(|_| holders[*at].fit == Fit::Differs) {
+                Some(heir) => stop(&allocs[*at], "a canary takes its place", Some((*heir).clone())),
                 None => stop(&allocs[*at], "its job no longer wants it", None),
             }
         }));

@@ -14,8 +14,9 @@ use tokio::sync::mpsc;
 use crate::launches::launch_if_due;
 use crate::local::LocalPlugin;
 use crate::planner::Planner;
+use crate::record::JobRecord;
 use crate::review::readmit;
-use crate::table::{Entry, JobRecord};
+use crate::table::Entry;
 use crate::versions;
 
 pub async fn run(planner: Arc<Planner>, mut asked: mpsc::UnboundedReceiver<JobKey>) {
@@ -29,14 +30,14 @@ pub async fn run(planner: Arc<Planner>, mut asked: mpsc::UnboundedReceiver<JobKe
 /// Brings a job's allocations in line with its record, and makes no new version or job.
 pub async fn settle(planner: &Arc<Planner>, key: &JobKey) {
     let (entry, _changing) = planner.table.lock_entry(key).await;
-    let outcome = planner.commit(&entry, entry.record.load_full(), Batch::default(), || ()).await;
+    let outcome = planner.reconcile(&entry).await;
     retry_if_failed(planner, &entry, outcome);
 }
 
 async fn advance(planner: &Arc<Planner>, key: &JobKey) {
     let (entry, _changing) = planner.table.lock_entry(key).await;
     let outcome = async {
-        planner.commit(&entry, entry.record.load_full(), Batch::default(), || ()).await?;
+        planner.reconcile(&entry).await?;
         match entry.record.load_full().filter(|it| !it.stopped && !planner.draining.is_on()) {
             Some(record) if record.job.periodic.is_some() => {
                 launch_if_due(planner, &entry, &record).await

@@ -10,7 +10,8 @@ use piton_spec::job::Group;
 
 use crate::deployment::{Deployment, Progress};
 use crate::plan::{Fit, Gate, Health, Holder, Life, Pace, Plan, plan};
-use crate::table::{Entry, JobRecord};
+use crate::record::JobRecord;
+use crate::table::Entry;
 
 pub struct Survey<'a> {
     record: &'a JobRecord,

@@ -17,8 +17,9 @@ use crate::checks::first_allocation;
 use crate::deployment::Deployment;
 use crate::plan::{Gate, Pace, plan};
 use crate::planner::Planner;
+use crate::record::JobRecord;
 use crate::survey::Survey;
-use crate::table::{Entry, JobRecord};
+use crate::table::Entry;
 
 pub struct Submitted {
     pub version: u64,

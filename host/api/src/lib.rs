@@ -35,5 +35,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use handle::Agent;
 #[cfg(feature = "server")]
 pub use internal::Internal;
+#[cfg(feature = "server")]
+pub use server::http::serve_http;
 pub use source::JobSource;
 pub use updates::Updates;

@@ -66,9 +66,7 @@ async fn usage_of(alloc: &Allocation) -> Vec<TaskUsage> {
             Ok(process) => process.stats().await.ok(),
             Err(_) => None,
         };
-        let container = spec.config.container.as_ref().and_then(|it| it.memory_hard_limit_mb);
-        let limit_mb =
-            spec.resources.memory_max_mb.max(container).unwrap_or(spec.resources.memory_mb);
+        let limit_mb = spec.memory_max_mb().unwrap_or(spec.resources.memory_mb);
         all.push(TaskUsage {
             namespace: placement.job.header.namespace.to_string(),
             job_id: placement.job.header.id.to_string(),

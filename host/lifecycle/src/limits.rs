@@ -24,14 +24,12 @@ pub fn of(task: &Task, mhz: u64, facts: &NodeFacts) -> Limits {
         }
         (None, None) => None,
     };
-    let hard_limit_mb =
-        resources.memory_max_mb.max(container.and_then(|it| it.memory_hard_limit_mb));
     let processes = task.config.pids_limit.unwrap_or(DEFAULT_PROCESSES);
     Limits {
         cpu_shares: mhz,
         cpu_cap,
         memory_bytes: bytes(resources.memory_mb),
-        memory_max_bytes: hard_limit_mb.map(bytes),
+        memory_max_bytes: task.memory_max_mb().map(bytes),
         processes: Some(processes).filter(|most| *most > 0 && task.driver.is_isolated()),
     }
 }

@@ -226,6 +226,12 @@ pub struct Task {
 }
 
 impl Task {
+    /// What it may use beyond `memory`, if the job says so in either of two ways.
+    pub fn memory_max_mb(&self) -> Option<u64> {
+        let of_docker = self.config.container.as_ref().and_then(|it| it.memory_hard_limit_mb);
+        self.resources.memory_max_mb.max(of_docker)
+    }
+
     /// The user that it runs as, unless that is the agent's or its image's.
     pub fn runs_as(&self) -> Option<&str> {
         self.user.as_deref().or((self.driver == DriverKind::Exec).then_some("nobody"))

@@ -7,17 +7,13 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 
-use super::socket::ACCEPT_RETRY;
+use super::http::serve_http;
 use crate::Agent;
 use crate::proto::api::{Hook, TaskUsage};
 
@@ -34,20 +30,7 @@ pub async fn serve(listener: TcpListener, agent: Agent) {
     };
     let elsewhere = (StatusCode::NOT_FOUND, "the metrics are at /metrics\n");
     let router = Router::new().route("/metrics", get(scrape)).fallback(elsewhere);
-    let mut connections = JoinSet::new();
-    loop {
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.join_next().await;
-        }
-        let Ok((peer, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_RETRY).await;
-            continue;
-        };
-        let service = TowerToHyperService::new(router.clone());
-        let serving =
-            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(peer), service);
-        connections.spawn(tokio::time::timeout(MAX_CONNECTION_TIME, serving));
-    }
+    serve_http(listener, router, MAX_CONNECTIONS, MAX_CONNECTION_TIME).await
 }
 
 type Labels = Vec<(&'static str, String)>;

@@ -2,6 +2,7 @@
 
 mod exec;
 mod grpc;
+pub mod http;
 mod metrics;
 mod socket;
 mod status;

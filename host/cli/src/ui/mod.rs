@@ -9,18 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
+use piton_api::serve_http;
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 
 use crate::client::Options;
 use crate::failure::{Failure, Outcome};
@@ -28,7 +24,6 @@ use crate::failure::{Failure, Outcome};
 /// Any local user can connect, so connections are few and short.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_CONNECTION_TIME: Duration = Duration::from_secs(15);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 const TOKEN_DIGITS: usize = 32;
 
@@ -81,7 +76,7 @@ pub async fn run(args: Args, options: &Options) -> Outcome {
     let address = format!("http://{}/{token}/", listener.local_addr().map_err(Failure::other)?);
     options.show(&serde_json::json!({ "Address": address }), |page, _| page.line(&address))?;
     tokio::select! {
-        never = serve(listener, router.layer(guard)) => never,
+        never = serve_http(listener, router.layer(guard), MAX_CONNECTIONS, MAX_CONNECTION_TIME) => never,
         never = source.keep_sampling() => never,
     }
 }
@@ -129,21 +124,4 @@ async fn guard(State(digest): State<Vec<u8>>, request: Request, next: Next) -> R
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
-}
-
-async fn serve(listener: TcpListener, router: Router) -> ! {
-    let mut connections = JoinSet::new();
-    loop {
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.join_next().await;
-        }
-        let Ok((peer, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_RETRY).await;
-            continue;
-        };
-        let service = TowerToHyperService::new(router.clone());
-        let serving =
-            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(peer), service);
-        connections.spawn(tokio::time::timeout(MAX_CONNECTION_TIME, serving));
-    }
 }
