@@ -3,9 +3,12 @@
 use piton_protogen::{Builder, DescriptorPool, Kind, MessageDescriptor};
 
 /// The library's status types, which may gain fields without breaking an embedder.
-const STATUS_TYPES: &str = "Allocation Claim ControllerInfo Debt Deployment DeploymentState Event Exit HealthReport Hook Job \
-    Lifecycle NodeInfo Patch Plugin PluginInstance SubmitJobResponse TaskGroup TaskState \
-    Topology Volume VolumeResponse";
+const STATUS_TYPES: &str = "\
+    Allocation Claim Collected ControllerInfo Debt Deployment DeploymentState Event Exit \
+    FieldDiff FinishedRun GroupUpdates HealthReport Hook Job JobPlan JobVersion LaunchedJob \
+    Lifecycle NodeInfo Patch Plugin PluginInstance Resource Resources ServiceCheck \
+    ServiceRegistration Snapshot Span SubmitJobResponse Task TaskGroup TaskResources TaskState \
+    TaskUsage Topology ValidateJobResponse Variable Volume VolumeResponse";
 
 fn main() -> piton_protogen::Result {
     piton_protogen::compile(&["piton.proto"], with_json)
@@ -38,6 +41,6 @@ fn with_json(mut builder: Builder, pool: &DescriptorPool) -> Builder {
 }
 
 fn capitalize(word: &str) -> String {
-    let letters = if ["id", "pid", "oom"].contains(&word) { word.len() } else { 1 };
+    let letters = if ["id", "pid", "oom", "mb"].contains(&word) { word.len() } else { 1 };
     word[..letters].to_uppercase() + &word[letters..]
 }

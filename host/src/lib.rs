@@ -1,7 +1,8 @@
 //! Piton runs Nomad-style jobs and their CSI volumes on one Linux machine.
 //!
-//! This is the agent as a library. It has no global state, installs no signal handlers and needs
-//! no second program. Start at [`Agent::builder`].
+//! This is the agent as a library. It needs no second program, and one process can hold several
+//! agents. Start at [`Agent::builder`]. `docs/embedding.md` has an example for each area, and says
+//! what the process needs.
 //!
 //! ```no_run
 //! # async fn example() -> piton::Result<()> {
@@ -19,13 +20,17 @@
 //! | `cli` | Yes | The `piton` command |
 //! | `nomad` | Yes | `piton nomad-driver` |
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations)]
 
-pub use piton_api::{Agent, Builder, Error, ErrorKind, JobSource, Result, Updates};
+pub use piton_api::{
+    Agent, Builder, Command, CommandInput, CommandOutput, Dispatch, Error, ErrorKind, HookContext,
+    Interface, JobSource, LogChunk, LogOptions, LogPosition, Opened, Result, SnapshotOptions,
+    TaskHandle, Updates, VolumeHandle, WeakAgent, config,
+};
 // Nothing calls the bundled plugin. Linking it lets the executable serve as it.
 use piton_csi_local as _;
 pub use piton_os::RootlessError;
-pub use piton_runtime::{HookContext, Interface};
+
 pub use piton_state::data_dir::enter_user_namespace;
 
 #[cfg(doctest)]
@@ -40,8 +45,11 @@ struct ExamplesOfTheManual;
 /// Any other trait is an accident of code generation, and may go.
 pub mod status {
     pub use piton_api::proto::api::{
-        Allocation, Claim, ControllerInfo, Debt, Event, Exit, HealthReport, Hook, Job, Lifecycle,
-        NodeInfo, Patch, Plugin, PluginInstance, SubmitJobResponse, TaskGroup, TaskState, Topology,
-        Volume, VolumeResponse,
+        Allocation, Claim, Collected, ControllerInfo, Debt, Deployment, DeploymentState, Event,
+        Exit, FieldDiff, FinishedRun, GroupUpdates, HealthReport, Hook, Job, JobPlan, JobVersion,
+        LaunchedJob, Lifecycle, NodeInfo, Patch, Plugin, PluginInstance, Resource, Resources,
+        ServiceCheck, ServiceRegistration, Snapshot, Span, SubmitJobResponse, Task, TaskGroup,
+        TaskResources, TaskState, TaskUsage, Topology, ValidateJobResponse, Variable, Volume,
+        VolumeResponse,
     };
 }

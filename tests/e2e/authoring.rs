@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Agent, Job, Machine, Ran, in_checkout, skip};
 
-const PYTHON: &[&str] = &["componentize-py"];
+pub const PYTHON: &[&str] = &["componentize-py"];
 const JS: &[&str] = &["componentize-js"];
 const C: &[&str] = &["clang", "wit-bindgen"];
 
@@ -22,7 +22,7 @@ fn path() -> std::ffi::OsString {
     std::env::join_paths(dirs).unwrap()
 }
 
-fn has_tools(tools: &[&str]) -> bool {
+pub fn has_tools(tools: &[&str]) -> bool {
     let is_there = |tool| std::env::split_paths(&path()).any(|dir| dir.join(tool).is_file());
     let missing = tools.iter().find(|tool| !is_there(**tool));
     missing.inspect(|it| skip(&format!("no {it}; run scripts/setup-hook-toolchains"))).is_none()
@@ -35,7 +35,7 @@ fn with_a_home() -> Machine {
     machine
 }
 
-fn hook(machine: &Machine, args: &[&str]) -> Ran {
+pub fn hook(machine: &Machine, args: &[&str]) -> Ran {
     Ran::of(machine.piton(&["hook"]).args(args).env("PATH", path()))
 }
 

@@ -10,6 +10,7 @@ mod hooks;
 mod images;
 mod imports;
 mod jobs;
+mod library;
 #[cfg(feature = "nomad")]
 mod nomad;
 mod operating;

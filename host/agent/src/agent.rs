@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
 use piton_lifecycle::{Allocation, Node, Options, Result};
 use piton_os::sync::uninterrupted;
 use piton_spec::hook::HookSpec;
-use piton_spec::id::{AllocId, JobId};
+use piton_spec::id::{AllocId, JobId, JobKey};
 use piton_state::data_dir::DataDir;
 use piton_state::report::{Event, EventKind};
 use piton_state::store::{Contents, StoreError};
+use tokio::sync::mpsc;
 
 use crate::drain::Drain;
 use crate::draining::DrainRecord;
@@ -32,11 +34,22 @@ pub struct Agent {
     pub volumes: Volumes,
     pub drain: Drain,
     pub collector: Collector,
+    /// Taken by [`Agent::resume`].
+    dormant: Mutex<Option<Dormant>>,
+    is_resumed: AtomicBool,
     is_shut_down: AtomicBool,
 }
 
+/// What an agent that is open has yet to set going.
+struct Dormant {
+    /// Each after its predecessors.
+    restored: Vec<(Vec<Arc<Allocation>>, Arc<Allocation>)>,
+    asked: mpsc::UnboundedReceiver<JobKey>,
+}
+
 impl Agent {
-    /// Opens or creates the data directory, and resumes whatever it holds.
+    /// Opens or creates the data directory, and loads the hooks. Nothing happens to what it holds
+    /// until [`Agent::resume`].
     pub async fn open(options: Options) -> Result<Self> {
         let others = "allocations of Piton's Nomad driver; choose another with --data-dir";
         let take = |it: &mut Contents| {
@@ -54,6 +67,8 @@ impl Agent {
             drain: Drain(planner.clone()),
             collector: Collector::new(planner.clone()),
             node,
+            dormant: Mutex::default(),
+            is_resumed: AtomicBool::new(false),
             is_shut_down: AtomicBool::new(false),
         };
         let Self { node, table, .. } = &agent;
@@ -71,24 +86,37 @@ impl Agent {
         };
         let restored: Vec<_> = saved.into_iter().map(restore).collect();
         plugins::expect(node, table);
+        *agent.dormant.lock() = Some(Dormant { restored, asked });
+        Ok(agent)
+    }
+
+    /// Goes on where the last agent left off. Only the first call does anything.
+    pub async fn resume(&self) {
+        let Some(Dormant { restored, asked }) = self.dormant.lock().take() else { return };
+        let Self { node, table, jobs: Jobs(planner), .. } = self;
+        let is_draining = self.drain.is_on();
+
         // Stops come first, so that nothing starts that the last agent had been told to stop.
         for entry in table.entries() {
-            reconciler::settle(&planner, &entry.key).await;
+            reconciler::settle(planner, &entry.key).await;
         }
         if is_draining {
-            agent.drain.restore();
+            self.drain.restore();
         }
         node.refill_reserve();
         close_gates(node, table);
-        agent.jobs.report_refused();
+        self.jobs.report_refused();
+        // Hooks are called from here on, and an embedder's function may call back.
+        self.is_resumed.store(true, Ordering::SeqCst);
+        node.resume();
         for (predecessors, alloc) in restored {
             alloc.renew_bundled_plugin();
             planner.start(&alloc, predecessors);
         }
-        ownerless::adopt_claims(&planner).await;
-        LocalPlugin(&planner).resume().await;
+        ownerless::adopt_claims(planner).await;
+        LocalPlugin(planner).resume().await;
         if is_draining {
-            drop(agent.drain.stop_all());
+            drop(self.drain.stop_all());
         }
         node.spawn(LocalPlugin::start_when_hooks_want_it(planner.clone()));
         let has_more_to_do = |it: &JobView| {
@@ -99,8 +127,11 @@ impl Agent {
             planner.ask_to_reconcile(&view.record.job.header.key());
         }
         node.spawn(reconciler::run(planner.clone(), asked));
-        node.spawn(agent.collector.clone().run());
-        Ok(agent)
+        node.spawn(self.collector.clone().run());
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        self.is_resumed.load(Ordering::SeqCst)
     }
 
     /// Swaps in these hooks. If anything is wrong with them, the old ones stay.
@@ -123,7 +154,7 @@ impl Agent {
     pub async fn shutdown(&self, end_drain: bool) {
         let is_first = !self.is_shut_down.swap(true, Ordering::SeqCst);
         self.node.halt().await;
-        if is_first {
+        if is_first && self.is_resumed() {
             if end_drain && let Err(error) = self.drain.end().await {
                 tracing::error!(%error, "the next agent will find itself draining");
             }

@@ -128,7 +128,7 @@ impl Collector {
                 && view.record.modified <= finished_by
                 && view.allocs.iter().all(|alloc| is_released_by(alloc, finished_by))
         });
-        is_done && self.planner.commit(&entry, None, Batch::default(), || ()).await.is_ok()
+        is_done && self.planner.commit(&entry, None, Batch::default(), None).await.is_ok()
     }
 }
 

@@ -12,7 +12,7 @@ use piton_state::store::Batch;
 
 use crate::deployment::{Deployment, Status};
 use crate::local::{self, LocalPlugin};
-use crate::planner::Planner;
+use crate::planner::{self, Planner};
 use crate::record::JobRecord;
 use crate::review::{Reviewed, readmit, refusal, refused_by, review, validate};
 use crate::table::JobView;
@@ -123,7 +123,7 @@ impl Jobs {
             });
             let changed = running.and_then(|it| change(&it)).map_err(Error::Refused)?;
             let record = Arc::new(record.with_deployment(changed, &entry.history.lock()));
-            planner.commit(&entry, Some(record), Batch::default(), || ()).await
+            planner.commit(&entry, Some(record), Batch::default(), None).await
         })
         .await
     }
@@ -166,15 +166,13 @@ impl Jobs {
             };
             let record = JobRecord::clone(&record);
             let record = JobRecord { stopped: true, modified: SystemTime::now(), ..record };
-            let announce = || {
-                planner.announce(
-                    &key,
-                    EventKind::JobStopped,
-                    if purge { "purged" } else { "stopped" },
-                )
-            };
+            let event = Some(planner::news(
+                &key,
+                EventKind::JobStopped,
+                if purge { "purged" } else { "stopped" },
+            ));
             planner
-                .commit(&entry, (!purge).then(|| Arc::new(record)), Batch::default(), announce)
+                .commit(&entry, (!purge).then(|| Arc::new(record)), Batch::default(), event)
                 .await?;
             force_all().await?;
             drop(changing);

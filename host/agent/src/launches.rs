@@ -14,7 +14,7 @@ use piton_state::store::Batch;
 
 use crate::jobs::no_such_job;
 use crate::local::LocalPlugin;
-use crate::planner::Planner;
+use crate::planner::{self, Planner};
 use crate::record::JobRecord;
 use crate::review::readmit;
 use crate::table::{Entry, JobView};
@@ -188,10 +188,12 @@ async fn launch(
         ..JobRecord::first(job, parent.changes.clone(), SystemTime::now())
     };
     let is_periodic = record.job.periodic.is_some();
-    let announce = || {
-        planner.announce(&parent.job.header.key(), EventKind::Launched, &format!("job {}", key.id))
-    };
-    planner.commit(&entry, Some(Arc::new(record)), batch, announce).await?;
+    let event = Some(planner::news(
+        &parent.job.header.key(),
+        EventKind::Launched,
+        &format!("job {}", key.id),
+    ));
+    planner.commit(&entry, Some(Arc::new(record)), batch, event).await?;
     if is_periodic {
         planner.ask_to_reconcile(&key);
     }
@@ -236,6 +238,6 @@ pub async fn launch_if_due(
             }
         }
     };
-    let announce = || planner.announce(&entry.key, EventKind::NotLaunched, &why);
-    planner.commit(entry, Some(next), Batch::default(), announce).await
+    let event = Some(planner::news(&entry.key, EventKind::NotLaunched, &why));
+    planner.commit(entry, Some(next), Batch::default(), event).await
 }

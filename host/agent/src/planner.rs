@@ -9,7 +9,7 @@ use piton_lifecycle::{Allocation, Node, Placement, Result, Stop};
 use piton_spec::id::JobKey;
 use piton_spec::job::Group;
 use piton_spec::units::format_duration;
-use piton_state::report::{Event, EventKind};
+use piton_state::report::{Announcement, Event, EventKind};
 use piton_state::store::Batch;
 use tokio::sync::mpsc;
 
@@ -58,19 +58,17 @@ impl Planner {
     }
 
     pub fn announce(&self, job: &JobKey, kind: EventKind, message: &str) {
-        self.node
-            .bus
-            .publish(Arc::new(Event { job: Some(job.clone()), ..Event::new(kind, message) }));
+        self.node.bus.publish(Arc::new(news(job, kind, message)));
     }
 
     /// Stores a job's record, or its removal, in one commit with `batch` and with the allocations
-    /// that follow from it. `stored` is called before any of them acts. The caller holds the job's lock.
+    /// that follow from it. `news` is published before any of them acts. The caller holds the job's lock.
     pub async fn commit(
         self: &Arc<Self>,
         entry: &Entry,
         mut record: Option<Arc<JobRecord>>,
         batch: Batch,
-        stored: impl FnOnce(),
+        news: Option<Event>,
     ) -> Result<()> {
         let before = entry.record.load_full();
         let mut groups = record.iter().flat_map(|record| &record.job.groups);
@@ -95,7 +93,12 @@ impl Planner {
         };
         let placements =
             changes.update.iter().map(|(_, placement)| placement).chain(&changes.place);
+        let milestone = record.as_ref().and_then(|it| milestone(before.as_deref(), it));
+        let reverts = milestone.is_some()
+            && record.iter().flat_map(|it| &it.deployment).any(|it| it.reverts_to.is_some());
+        let news: Vec<_> = news.into_iter().chain(milestone).map(Announcement::of).collect();
         if is_new || placements.clone().next().is_some() {
+            let batch = news.iter().fold(batch, Batch::put);
             self.node.store.commit(entry.store(batch, placements)).await?;
         }
         let placed = changes.place.into_iter().map(|it| Allocation::new(&self.node, it));
@@ -104,14 +107,17 @@ impl Planner {
         *entry.history.lock() = history;
         self.set_pending(entry, changes.pending);
         entry.record.store(record.clone());
-        stored();
+        news.into_iter().for_each(|it| self.node.bus.announce(it));
         if before.iter().chain(&record).any(|record| plugins(&record.job).next().is_some()) {
             plugins::expect(&self.node, &self.table);
         }
         changes.update.into_iter().for_each(|(alloc, placement)| alloc.move_to(placement));
         placed.into_iter().for_each(|(earlier, alloc)| self.start(&alloc, earlier));
         if let Some(record) = &record {
-            self.follow_deployment(entry, before.as_deref(), record);
+            self.follow_deployment(entry, record);
+        }
+        if reverts {
+            self.ask_to_reconcile(&entry.key);
         }
         self.node.bus.changed();
         Ok(())
@@ -119,28 +125,12 @@ impl Planner {
 
     /// Brings a job's allocations in line with its record. The caller holds the job's lock.
     pub async fn reconcile(self: &Arc<Self>, entry: &Entry) -> Result<()> {
-        self.commit(entry, entry.record.load_full(), Batch::default(), || ()).await
+        self.commit(entry, entry.record.load_full(), Batch::default(), None).await
     }
 
-    /// Announces its milestones, and has its allocations judged.
-    fn follow_deployment(&self, entry: &Entry, before: Option<&JobRecord>, record: &JobRecord) {
+    /// Has its allocations judged.
+    fn follow_deployment(&self, entry: &Entry, record: &JobRecord) {
         let Some(deployment) = &record.deployment else { return };
-        let earlier =
-            before.and_then(|it| it.deployment.as_ref()).filter(|it| it.id == deployment.id);
-        if earlier.is_some_and(|it| deployment.is_past(it))
-            || deployment.has_failed() && earlier.is_none()
-        {
-            let (kind, news) = match &deployment.status {
-                Status::Running => (EventKind::Deployment, "has its canaries promoted".into()),
-                Status::Successful => (EventKind::Deployment, "is deployed".into()),
-                Status::Cancelled(why) => (EventKind::Deployment, format!("is given up: {why}")),
-                Status::Failed(why) => (EventKind::DeploymentFailed, format!("failed: {why}")),
-            };
-            self.announce(&entry.key, kind, &format!("version {} {news}", record.version));
-            if deployment.reverts_to.is_some() {
-                self.ask_to_reconcile(&entry.key);
-            }
-        }
         for alloc in entry.holders().iter().filter(|it| !it.has_ended()) {
             let placement = alloc.placement();
             let is_deployed = deployment.is_running() && placement.job_version == record.version;
@@ -348,4 +338,24 @@ impl Planner {
             remind();
         });
     }
+}
+
+pub fn news(job: &JobKey, kind: EventKind, message: &str) -> Event {
+    Event { job: Some(job.clone()), ..Event::new(kind, message) }
+}
+
+/// The event for a deployment that has got further than it was `before`.
+fn milestone(before: Option<&JobRecord>, record: &JobRecord) -> Option<Event> {
+    let deployment = record.deployment.as_ref()?;
+    let earlier = before.and_then(|it| it.deployment.as_ref()).filter(|it| it.id == deployment.id);
+    if !earlier.map_or(deployment.has_failed(), |it| deployment.is_past(it)) {
+        return None;
+    }
+    let (kind, what) = match &deployment.status {
+        Status::Running => (EventKind::Deployment, "has its canaries promoted".into()),
+        Status::Successful => (EventKind::Deployment, "is deployed".into()),
+        Status::Cancelled(why) => (EventKind::Deployment, format!("is given up: {why}")),
+        Status::Failed(why) => (EventKind::DeploymentFailed, format!("failed: {why}")),
+    };
+    Some(news(&record.job.header.key(), kind, &format!("version {} {what}", record.version)))
 }

@@ -1,8 +1,9 @@
 //! Which plugins the jobs run, so that the catalog waits for them and GC keeps them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use piton_lifecycle::Node;
+use piton_lifecycle::{Allocation, Node};
 use piton_spec::id::PluginId;
 use piton_spec::job::{Job, PluginKind};
 use piton_volumes::Expected;
@@ -19,15 +20,22 @@ pub fn expect(node: &Node, table: &JobTable) {
             continue;
         };
         // An id with `${…}` in it is known only from the allocations.
-        let holders = entry.allocs().into_iter().filter(|alloc| alloc.state().stop.is_none());
-        let mut found: Vec<_> =
-            holders.flat_map(|it| plugins(&it.placement().job).collect::<Vec<_>>()).collect();
+        let mut holders = entry.allocs();
+        holders.retain(|alloc| alloc.state().stop.is_none());
+        let mut found: Vec<_> = holders
+            .iter()
+            .flat_map(|it| plugins(&it.placement().job).collect::<Vec<_>>())
+            .collect();
         let unplaced =
             plugins(&record.job).filter(|it| !it.0.contains("${") && !found.contains(it));
         found.extend(unplaced.collect::<Vec<_>>());
         for (id, kind) in found {
             let Ok(id) = PluginId::new(id) else { continue };
-            let expected = expected.entry(id).or_default();
+            let failure = failure(&holders, &id);
+            let expected = expected
+                .entry(id)
+                .or_insert(Expected { failure: failure.clone(), ..Expected::default() });
+            expected.failure = expected.failure.take().and(failure);
             match kind {
                 PluginKind::Node => expected.nodes += 1,
                 PluginKind::Controller => expected.controllers += 1,
@@ -36,6 +44,16 @@ pub fn expect(node: &Node, table: &JobTable) {
         }
     }
     node.catalog.plugins.expect(expected);
+}
+
+/// Why these allocations do not run the plugin, if all that were to have failed.
+fn failure(allocs: &[Arc<Allocation>], id: &str) -> Option<String> {
+    let serving = allocs.iter().filter(|it| plugins(&it.placement().job).any(|it| it.0 == id));
+    let failures = serving.map(|it| {
+        let (name, failure) = (it.scope().name(), it.state().failure.clone()?);
+        Some(format!("its allocation {name} has failed: {failure}"))
+    });
+    failures.collect::<Option<Vec<_>>>()?.pop()
 }
 
 /// The id and the type of each `csi_plugin` block.

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use crate::launches::launch_if_due;
 use crate::local::LocalPlugin;
-use crate::planner::Planner;
+use crate::planner::{self, Planner};
 use crate::record::JobRecord;
 use crate::review::readmit;
 use crate::table::Entry;
@@ -65,8 +65,8 @@ async fn revert_if_due(planner: &Arc<Planner>, entry: &Entry, record: &JobRecord
         let mut record = record.clone();
         record.deployment.iter_mut().for_each(|it| it.reverts_to = None);
         let news = format!("it cannot go back to version {}: {why}", past.version);
-        let announce = || planner.announce(&entry.key, EventKind::JobRefused, &news);
-        return planner.commit(entry, Some(Arc::new(record)), Batch::default(), announce).await;
+        let event = Some(planner::news(&entry.key, EventKind::JobRefused, &news));
+        return planner.commit(entry, Some(Arc::new(record)), Batch::default(), event).await;
     }
     LocalPlugin(planner).start_if_used_by(&past.job).await?;
     versions::fall_back(planner, entry, &past).await

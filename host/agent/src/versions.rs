@@ -16,7 +16,7 @@ use crate::{canary, ports};
 use crate::checks::first_allocation;
 use crate::deployment::Deployment;
 use crate::plan::{Gate, Pace, plan};
-use crate::planner::Planner;
+use crate::planner::{self, Planner};
 use crate::record::JobRecord;
 use crate::survey::Survey;
 use crate::table::Entry;
@@ -86,8 +86,8 @@ async fn commit(
 ) -> Result<()> {
     let (news, is_periodic) =
         (format!("version {}{remark}", record.version), record.job.periodic.is_some());
-    let announce = || planner.announce(&entry.key, EventKind::JobSubmitted, &news);
-    planner.commit(entry, Some(Arc::new(record)), Batch::default(), announce).await?;
+    let event = Some(planner::news(&entry.key, EventKind::JobSubmitted, &news));
+    planner.commit(entry, Some(Arc::new(record)), Batch::default(), event).await?;
     if is_periodic {
         planner.ask_to_reconcile(&entry.key);
     }

@@ -23,7 +23,7 @@ impl Volumes {
         let (key, plugin) = (spec.key(), spec.plugin_id.clone());
         self.with_plugin(plugin, async move |catalog, caller| catalog.create(spec, &caller).await)
             .await?;
-        self.announce(&key, "is ready");
+        self.announce(&key, "is ready").await;
         self.get(&key)
     }
 
@@ -34,14 +34,14 @@ impl Volumes {
             catalog.register(spec, &caller).await
         })
         .await?;
-        self.announce(&key, "is registered");
+        self.announce(&key, "is registered").await;
         self.get(&key)
     }
 
     pub async fn deregister(&self, key: VolumeKey) -> Result<()> {
         let (catalog, volume) = (self.0.node.catalog.clone(), key.clone());
         uninterrupted(async move { catalog.deregister(&volume).await }).await?;
-        self.announce(&key, "is deregistered");
+        self.announce(&key, "is deregistered").await;
         Ok(())
     }
 
@@ -51,7 +51,7 @@ impl Volumes {
             catalog.delete(&volume, &caller).await
         })
         .await?;
-        self.announce(&key, "is deleted");
+        self.announce(&key, "is deleted").await;
         Ok(())
     }
 
@@ -90,7 +90,8 @@ impl Volumes {
         self.announce(
             &key,
             &format!("was detached by force, with {} steps unconfirmed", unconfirmed.len()),
-        );
+        )
+        .await;
         Ok(unconfirmed)
     }
 
@@ -147,7 +148,10 @@ impl Volumes {
         .await
     }
 
-    fn announce(&self, key: &VolumeKey, what: &str) {
-        self.0.node.bus.publish(Arc::new(Event::new(EventKind::Volume, format!("{key} {what}"))));
+    /// The command has succeeded, even if its event cannot be stored yet.
+    async fn announce(&self, key: &VolumeKey, what: &str) {
+        let bus = &self.0.node.bus;
+        bus.publish(Arc::new(Event::new(EventKind::Volume, format!("{key} {what}"))));
+        _ = bus.save().await;
     }
 }

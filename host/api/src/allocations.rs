@@ -1,17 +1,14 @@
-//! The calls that read allocations.
+//! The calls about allocations and their tasks.
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use piton_driver::LogStream;
-use piton_driver::logs::{self, Piece, Reading};
-use piton_lifecycle::{AllocPhase, Allocation, TaskPhase};
+use piton_lifecycle::Allocation;
 use piton_spec::id::TaskName;
-use tokio_util::sync::CancellationToken;
+use piton_spec::signal;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::proto::api;
-use crate::{Agent, Updates, prefix, status};
+use crate::{Agent, prefix, status};
 
 impl Agent {
     /// An allocation of any namespace, by its id or a unique prefix.
@@ -19,52 +16,46 @@ impl Agent {
         Ok(self.describe(&self.alloc(id)?))
     }
 
-    /// What a task has written to stdout and goes on to write, until it has ended for good. If
-    /// rotation overtakes the reader, an error stands for the missing part, and the rest follows.
-    pub fn stdout(&self, allocation: &str, task: &str) -> Result<Updates<Result<Vec<u8>>>> {
-        self.output(allocation, task, LogStream::Stdout, Reading::Whole)
+    /// Like [`Agent::allocation`], with the last lines of each failing task's stderr.
+    pub async fn inspect_allocation(&self, id: &str) -> Result<api::Allocation> {
+        let mut alloc = self.allocation(id)?;
+        self.explain(std::slice::from_mut(&mut alloc)).await;
+        Ok(alloc)
     }
 
-    /// Like [`Agent::stdout`], for stderr.
-    pub fn stderr(&self, allocation: &str, task: &str) -> Result<Updates<Result<Vec<u8>>>> {
-        self.output(allocation, task, LogStream::Stderr, Reading::Whole)
+    /// The namespace's allocations, those of purged jobs too.
+    pub fn allocations(&self) -> Vec<api::Allocation> {
+        let mut allocs = self.shared.core.table.allocs();
+        allocs.retain(|alloc| self.covers(&alloc.placement().job.header.namespace));
+        allocs.iter().map(|alloc| self.describe(alloc)).collect()
     }
 
-    pub(crate) fn output(
-        &self,
-        allocation: &str,
-        task: &str,
-        stream: LogStream,
-        reading: Reading,
-    ) -> Result<Updates<Result<Vec<u8>>>> {
-        let pieces = self.logs(allocation, task, stream, true, reading)?;
-        Ok(Updates::new(pieces.map(|piece| match piece? {
-            Piece::Data(data) => Ok(data.into()),
-            Piece::Gap => Err(ErrorKind::NotFound.because(Piece::GAP_ADVICE)),
-        })))
+    /// Sends a signal such as `SIGHUP` to one task, or with an empty `task` to all that run.
+    pub async fn signal(&self, allocation: &str, task: &str, signal: &str) -> Result<()> {
+        let number = signal::parse(signal).map_err(|why| ErrorKind::Invalid.because(why))?;
+        let (alloc, task) = self.target(allocation, task)?;
+        alloc.signal(task.as_deref(), number).await.map_err(|why| ErrorKind::Refused.because(why))
     }
 
-    pub(super) fn logs(
-        &self,
-        allocation: &str,
-        task: &str,
-        stream: LogStream,
-        follow: bool,
-        reading: Reading,
-    ) -> Result<Updates<Result<Piece>>> {
-        let alloc = self.alloc(allocation)?;
-        let task = task_of(&alloc, task)?;
-        let until = CancellationToken::new();
-        let held = alloc.hold_logs();
-        let pieces = logs::follow(&alloc.scope().dir.logs(), &task, stream, reading, until.clone());
-        let pieces = pieces.inspect(move |_| _ = &held);
-        let mut changes = self.node().bus.changes();
-        let ending = stream::once(async move {
-            while follow && !has_ended(&alloc, &task) && changes.changed().await.is_ok() {}
-            until.cancel();
-        });
-        let no_items = ending.flat_map(|()| stream::empty());
-        Ok(self.until_shutdown(stream::select(no_items, pieces.map_err(Error::of))))
+    /// Begins to restart one task, or with an empty `task` all that run. It does not count against
+    /// their restart policy.
+    pub fn restart(&self, allocation: &str, task: &str) -> Result<()> {
+        let (alloc, task) = self.target(allocation, task)?;
+        alloc.restart(task.as_deref()).map_err(|why| ErrorKind::Refused.because(why))
+    }
+
+    /// Begins to stop an allocation, and places another for it.
+    pub async fn stop_allocation(&self, id: &str) -> Result<()> {
+        let (alloc, _) = self.target(id, "")?;
+        self.core()?.jobs.replace(alloc).await.map_err(Error::of)
+    }
+
+    /// What a call is to change. That takes more than a short prefix.
+    fn target(&self, alloc: &str, task: &str) -> Result<(Arc<Allocation>, Option<TaskName>)> {
+        self.core()?;
+        let alloc = self.alloc(prefix::whole_alloc_id(alloc)?)?;
+        let task = (!task.is_empty()).then(|| task_of(&alloc, task)).transpose()?;
+        Ok((alloc, task))
     }
 
     pub(super) fn alloc(&self, id: &str) -> Result<Arc<Allocation>> {
@@ -82,12 +73,6 @@ impl Agent {
         let job = self.shared.core.table.job(&alloc.placement().job.header.key());
         status::jobs::allocation(alloc, job.as_ref())
     }
-}
-
-fn has_ended(alloc: &Allocation, task: &TaskName) -> bool {
-    let state = alloc.state();
-    state.phase >= AllocPhase::Ended
-        || state.tasks.get(task).is_none_or(|it| it.phase == TaskPhase::Dead)
 }
 
 /// The task of this name. An empty name stands for the only main task.

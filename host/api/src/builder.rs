@@ -1,14 +1,15 @@
 //! Sets up an agent.
 
+use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use piton_lifecycle::Options;
-use piton_runtime::Interface;
 use piton_spec::hook::Source;
 
 use crate::error::{Error, Result};
 use crate::handle::{Agent, Shared};
+use crate::interface::Interface;
 use crate::settings::{Origin, Settings};
 
 /// The settings of an agent that has yet to start. See [`Agent::builder`].
@@ -37,8 +38,8 @@ impl Agent {
 }
 
 impl Builder {
-    /// Sets the config, in the language of the agent's config file. Its `data_dir`, `log_level`
-    /// and `log_format` are for the `piton` command, and have no effect here.
+    /// Sets the config: a [`Config`](crate::config::Config), or text in the language of the agent's
+    /// config file. Its `data_dir`, `log_level` and `log_format` have no effect here.
     pub fn config(mut self, text: impl Into<String>) -> Self {
         self.settings.origin = Origin::Text(text.into());
         self
@@ -51,7 +52,7 @@ impl Builder {
     }
 
     /// Installs a component as a hook. Its grants and other settings come from the config's `hook`
-    /// block of the same name, which then needs no `source`. Without one, it is granted nothing.
+    /// block of the same name, which must have no `source`. Without one, it is granted nothing.
     pub fn hook(mut self, name: impl Into<String>, component: impl Into<Vec<u8>>) -> Self {
         self.settings.components.insert(name.into(), Source::Bytes(component.into().into()));
         self
@@ -84,21 +85,64 @@ impl Builder {
         self
     }
 
-    /// Opens or creates the data directory, loads the hooks, and resumes the jobs that it holds.
-    /// It needs a Tokio runtime with I/O and time enabled.
+    /// [Opens](Builder::open) the agent, and [resumes](Opened::resume) it at once.
     pub async fn start(self) -> Result<Agent> {
+        self.open().await?.resume().await
+    }
+
+    /// Opens or creates the data directory, and loads the hooks. Its jobs can be read, and nothing
+    /// happens to them yet. It needs a Tokio runtime with I/O and time enabled.
+    pub async fn open(self) -> Result<Opened> {
         let Self { data_dir, cache_dir, settings, interfaces, .. } = self;
         let config = settings.load()?;
-        let core = piton_agent::Agent::open(Options { data_dir, config, cache_dir, interfaces })
-            .await
-            .map_err(Error::of)?;
-        let shared = Arc::new(Shared {
-            core,
+        let (weak, mut functions) = (Arc::new(OnceLock::new()), Vec::new());
+        let interfaces = interfaces.into_iter().map(|it| it.bind(&weak, &mut functions)).collect();
+        let options = Options { data_dir, config, cache_dir, interfaces };
+        let shared = Shared {
+            core: piton_agent::Agent::open(options).await.map_err(Error::of)?,
             settings,
+            functions: functions.into(),
             servers: Default::default(),
             drained_by_embedder: Default::default(),
-        });
-        let agent = Agent { shared, namespace: String::new() };
+        };
+        let agent = Agent { shared: shared.into(), namespace: String::new() };
+        _ = weak.set(agent.downgrade());
+        Ok(Opened {
+            agent,
+            #[cfg(feature = "server")]
+            serve: self.serve,
+        })
+    }
+}
+
+/// The config is left out, since it may hold secrets.
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("data_dir", &self.data_dir).finish_non_exhaustive()
+    }
+}
+
+/// An agent that holds its data directory, and has yet to act. See [`Builder::open`].
+#[derive(Debug)]
+#[must_use]
+pub struct Opened {
+    agent: Agent,
+    #[cfg(feature = "server")]
+    serve: bool,
+}
+
+impl Opened {
+    /// For reading and subscribing. Until [`Opened::resume`], statuses are as the last agent left
+    /// them, and a call that would change something fails as unavailable.
+    pub fn agent(&self) -> &Agent {
+        &self.agent
+    }
+
+    /// Adopts the tasks that still run, reports those that have ended meanwhile, and goes on with
+    /// every job. It fails only if the API or the metrics cannot be served.
+    pub async fn resume(self) -> Result<Agent> {
+        let agent = self.agent;
+        agent.shared.core.resume().await;
         #[cfg(feature = "server")]
         if self.serve
             && let Err(error) = super::server::start(&agent).await

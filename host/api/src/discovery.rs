@@ -3,7 +3,7 @@
 use piton_runtime::services::{Registration, registrations};
 use piton_runtime::{CommitError, StoredVariable};
 use piton_spec::id::Namespace;
-use piton_spec::secret::Secrets;
+use piton_spec::secret::{Secret, Secrets};
 use piton_spec::variable::{Variable, check_path};
 
 use crate::Agent;
@@ -11,26 +11,27 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::proto::api;
 
 impl Agent {
-    pub(crate) async fn put_variable(
+    /// Stores a variable in place of any at its path, and returns it without its items. With a
+    /// `check_index`, the one there must have that `modify_index`, or with 0 must be missing.
+    pub async fn put_variable(
         &self,
-        path: String,
-        items: Secrets,
+        path: &str,
+        items: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
         check_index: Option<u64>,
     ) -> Result<api::Variable> {
-        let variable = Variable { namespace: self.namespace()?, path: path.clone(), items };
+        let items =
+            items.into_iter().map(|(key, it)| (key.into(), Secret::new(it.into()))).collect();
+        let variable = Variable { namespace: self.namespace()?, path: path.into(), items };
         variable.check().map_err(|why| ErrorKind::Invalid.because(why))?;
         self.change_variable(variable, check_index).await?;
-        Ok(api::Variable { items: Default::default(), ..self.variable(&path)? })
+        Ok(api::Variable { items: Default::default(), ..self.variable(path)? })
     }
 
-    pub(crate) async fn purge_variable(
-        &self,
-        path: String,
-        check_index: Option<u64>,
-    ) -> Result<()> {
-        check_path(&path).map_err(|why| ErrorKind::Invalid.because(why))?;
+    /// Removes a variable, if there is one. `check_index` is as for [`Agent::put_variable`].
+    pub async fn purge_variable(&self, path: &str, check_index: Option<u64>) -> Result<()> {
+        check_path(path).map_err(|why| ErrorKind::Invalid.because(why))?;
         self.change_variable(
-            Variable { namespace: self.namespace()?, path, items: Secrets::new() },
+            Variable { namespace: self.namespace()?, path: path.into(), items: Secrets::new() },
             check_index,
         )
         .await
@@ -45,8 +46,8 @@ impl Agent {
         })
     }
 
-    /// With its items.
-    pub(crate) fn variable(&self, path: &str) -> Result<api::Variable> {
+    /// One variable with its items, which are secrets.
+    pub fn variable(&self, path: &str) -> Result<api::Variable> {
         let namespace = self.namespace()?;
         let stored =
             self.node().hooks.services().variables.get(&namespace, path).ok_or_else(|| {
@@ -58,13 +59,15 @@ impl Agent {
         Ok(api::Variable { items, ..without_items(&namespace, path.into(), &stored) })
     }
 
-    pub(crate) fn variables(&self) -> Vec<api::Variable> {
+    /// The namespace's variables, without their items.
+    pub fn variables(&self) -> Vec<api::Variable> {
         let all = self.node().hooks.services().variables.list().into_iter();
         let own = all.filter(|(namespace, ..)| self.covers(namespace));
         own.map(|(namespace, path, stored)| without_items(&namespace, path, &stored)).collect()
     }
 
-    pub(crate) fn services(&self) -> Vec<api::ServiceRegistration> {
+    /// Each instance of each of the namespace's services.
+    pub fn services(&self) -> Vec<api::ServiceRegistration> {
         let mut all = registrations(&self.node().hooks.services().node_resources.snapshot());
         all.retain(|it| {
             Namespace::new(&*it.namespace).is_ok_and(|namespace| self.covers(&namespace))

@@ -1,18 +1,22 @@
 //! The handle to a running agent, and the calls that concern it as a whole.
 
-use std::sync::Arc;
+use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
+use parking_lot::Mutex;
 use piton_lifecycle::Node;
+use piton_runtime::capability::extension::Function;
 use piton_spec::id::{InvalidId, Namespace, Namespaced};
-use tokio::sync::broadcast::error::RecvError;
 use tokio_util::task::TaskTracker;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::proto::api::{Event, Hook};
+use crate::proto::api::Collected;
 use crate::settings::Settings;
-use crate::{Updates, status};
+use crate::status::count;
+use crate::updates::Updates;
 
 /// A running agent. Clones share it.
 ///
@@ -28,6 +32,8 @@ pub struct Agent {
 pub struct Shared {
     pub core: piton_agent::Agent,
     pub settings: Settings,
+    /// The embedder's, which a shutdown drops since they may hold the agent.
+    pub functions: Mutex<Vec<Arc<Function>>>,
     pub servers: TaskTracker,
     /// Whether the drain is the embedder's, and so ends with a shutdown. An operator's does not.
     pub drained_by_embedder: AtomicBool,
@@ -41,33 +47,35 @@ impl Agent {
         Self { shared: self.shared.clone(), namespace: namespace.into() }
     }
 
-    /// The events from now on. The agent never waits for a reader: one that falls far behind gets
-    /// an event of type `Lagged` in place of those it missed.
-    pub fn events(&self) -> Updates<Event> {
-        self.events_where(|_| true)
+    /// A handle that does not keep the agent alive.
+    pub fn downgrade(&self) -> WeakAgent {
+        WeakAgent { shared: Arc::downgrade(&self.shared), namespace: self.namespace.clone() }
     }
 
-    /// The installed hooks, in order.
-    pub fn hooks(&self) -> Vec<Hook> {
-        self.node().hooks.list().iter().map(|hook| status::hooks::hook(hook)).collect()
+    /// Removes finished allocations and jobs, and unused plugins and images, whatever their age.
+    pub async fn collect_garbage(&self) -> Result<Collected> {
+        self.collect(Duration::ZERO).await
     }
 
-    /// Reads the config and the hooks' files again, and swaps all hooks at once. If anything is
-    /// wrong with them, the old ones stay. After the swap, it fails if other settings have changed,
-    /// since those need a restart.
-    pub async fn reload_hooks(&self) -> Result<()> {
-        let shared = self.shared.clone();
-        let mut config = piton_os::sync::blocking(move || shared.settings.load()).await?;
-        let running = &self.node().config;
-        let hooks = std::mem::replace(&mut config.hooks, running.hooks.clone());
-        self.core()?.reload_hooks(hooks).await.map_err(Error::of)?;
-        match config == *running {
-            true => Ok(()),
-            false => Err(ErrorKind::Refused.because(
-                "the hooks are reloaded, but the config's other changes are not in effect; restart \
-                 the agent for those, which leaves its tasks running",
-            )),
+    pub(crate) async fn collect(&self, images_unused_for: Duration) -> Result<Collected> {
+        let removed = self.core()?.collector.collect_now(images_unused_for).await;
+        if let [first, others @ ..] = &removed.failures[..] {
+            let more = if others.is_empty() {
+                String::new()
+            } else {
+                format!(" (and {} more)", others.len())
+            };
+            return Err(
+                ErrorKind::Internal.because(format!("{first}{more}; all else was collected"))
+            );
         }
+        Ok(Collected {
+            allocations: count(removed.allocs),
+            jobs: count(removed.jobs),
+            claims: count(removed.claims),
+            plugins: count(removed.plugins),
+            image_layers: count(removed.layers),
+        })
     }
 
     /// Stops every allocation, plugins last, and returns when all are released. New jobs are
@@ -78,10 +86,16 @@ impl Agent {
         self.run_drain(false).await
     }
 
-    /// A drain that no shutdown ends.
-    pub(super) async fn drain_for_operator(&self, until_reboot: bool) -> Result<()> {
+    /// A [drain](Agent::drain) that no shutdown ends, as `piton system drain` makes it.
+    pub async fn drain_until_resumed(&self) -> Result<()> {
         self.shared.drained_by_embedder.store(false, Ordering::SeqCst);
-        self.run_drain(until_reboot).await
+        self.run_drain(false).await
+    }
+
+    /// Like [`Agent::drain_until_resumed`], but a reboot of the host ends it too.
+    pub async fn drain_until_reboot(&self) -> Result<()> {
+        self.shared.drained_by_embedder.store(false, Ordering::SeqCst);
+        self.run_drain(true).await
     }
 
     async fn run_drain(&self, until_reboot: bool) -> Result<()> {
@@ -94,9 +108,14 @@ impl Agent {
         }
     }
 
-    /// Ends a drain.
+    /// Ends a drain, without waiting for that to reach the disk.
     pub fn resume(&self) {
-        drop(self.shared.core.drain.end());
+        drop(self.core().map(|core| core.drain.end()));
+    }
+
+    /// Ends a drain.
+    pub async fn end_drain(&self) -> Result<()> {
+        self.core()?.drain.end().await.map_err(piton_lifecycle::Error::from).map_err(Error::of)
     }
 
     /// Ends the agent's own work and frees the data directory. Tasks keep running, and the next
@@ -107,36 +126,7 @@ impl Agent {
         self.shared.servers.close();
         self.shared.servers.wait().await;
         self.shared.core.shutdown(self.shared.drained_by_embedder.load(Ordering::SeqCst)).await;
-    }
-
-    pub(super) fn events_where(
-        &self,
-        wanted: impl Fn(&Event) -> bool + Send + 'static,
-    ) -> Updates<Event> {
-        let start = (self.clone(), self.node().bus.events(), wanted);
-        Updates::new(stream::unfold(start, async |(this, mut events, wanted)| {
-            loop {
-                // What was published before the shutdown is still delivered.
-                let next = tokio::select! {
-                    biased;
-                    next = tokio::task::unconstrained(events.recv()) => next,
-                    () = this.node().closing.cancelled() => return None,
-                };
-                let event = match next {
-                    Ok(event)
-                        if event.job.as_ref().is_none_or(|job| this.covers(&job.namespace)) =>
-                    {
-                        Some(status::hooks::event(&event)).filter(&wanted)
-                    }
-                    Ok(_) => None,
-                    Err(RecvError::Lagged(dropped)) => Some(status::hooks::lagged(dropped)),
-                    Err(RecvError::Closed) => return None,
-                };
-                if let Some(event) = event {
-                    return Some((event, (this, events, wanted)));
-                }
-            }
-        }))
+        drop(std::mem::take(&mut *self.shared.functions.lock()));
     }
 
     /// Ends a stream with an error if the agent shuts down first.
@@ -162,17 +152,16 @@ impl Agent {
     pub(super) fn core(&self) -> Result<&piton_agent::Agent> {
         if self.node().closing.is_cancelled() {
             Err(shutting_down())
+        } else if !self.shared.core.is_resumed() {
+            Err(ErrorKind::Unavailable
+                .because("the agent is only open; call `Opened::resume` first"))
         } else {
             Ok(&self.shared.core)
         }
     }
 
     pub(super) fn covers(&self, namespace: &Namespace) -> bool {
-        match &*self.namespace {
-            "*" => true,
-            "" => *namespace == Namespace::default(),
-            own => **namespace == *own,
-        }
+        covers(&self.namespace, namespace)
     }
 
     pub(super) fn namespace(&self) -> Result<Namespace> {
@@ -192,6 +181,37 @@ impl Agent {
             namespace: self.namespace()?,
             id: id.to_owned().try_into().map_err(Error::of)?,
         })
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = f.debug_struct("Agent");
+        shown.field("data_dir", &self.node().data_dir.root()).field("namespace", &self.namespace);
+        shown.finish_non_exhaustive()
+    }
+}
+
+/// A handle that does not keep its [`Agent`] alive. The default one has none.
+#[derive(Debug, Clone, Default)]
+pub struct WeakAgent {
+    pub(crate) shared: Weak<Shared>,
+    pub(crate) namespace: String,
+}
+
+impl WeakAgent {
+    /// The agent, unless every [`Agent`] of it has been dropped.
+    pub fn upgrade(&self) -> Option<Agent> {
+        Some(Agent { shared: self.shared.upgrade()?, namespace: self.namespace.clone() })
+    }
+}
+
+/// Whether a handle's namespace takes in another.
+pub fn covers(own: &str, namespace: &Namespace) -> bool {
+    match own {
+        "*" => true,
+        "" => *namespace == Namespace::default(),
+        own => **namespace == *own,
     }
 }
 

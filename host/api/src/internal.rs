@@ -7,8 +7,8 @@ use piton_driver::logs::Reading;
 use piton_os::sync::blocking;
 use piton_parser::{JobDraft, JobText};
 
-use crate::proto::api::{Allocation, Debt, Span, SubmitJobResponse};
-use crate::{Agent, Error, Result, Updates};
+use crate::proto::api::{Event, SubmitJobResponse};
+use crate::{Agent, Error, LogOptions, Result, Updates};
 
 pub struct Internal<'a>(pub &'a Agent);
 
@@ -25,26 +25,19 @@ impl Internal<'_> {
         self.0.submit_draft(job, piped).await
     }
 
-    pub fn debts(&self) -> Vec<Debt> {
-        self.0.debts()
+    /// The events from now on, without waiting for the disk.
+    pub fn live_events(&self) -> Updates<Event> {
+        self.0.deliver(self.0.node().bus.live())
     }
 
-    pub fn allocations(&self) -> Vec<Allocation> {
-        self.0.allocations()
-    }
-
-    pub fn output(
+    /// Follows a piped log, and removes its files as they are read.
+    pub fn consume(
         &self,
         alloc: &str,
         task: &str,
         stream: LogStream,
-        reading: Reading,
     ) -> Result<Updates<Result<Vec<u8>>>> {
-        self.0.output(alloc, task, stream, reading)
-    }
-
-    pub fn trace(&self, alloc: &str) -> Result<Vec<Span>> {
-        self.0.trace(alloc)
+        self.0.output(alloc, task, LogOptions { stream, follow: true, reading: Reading::Consuming })
     }
 
     pub async fn collect(&self, images_unused_for: Duration) -> Result<()> {

@@ -12,7 +12,7 @@ use piton_spec::{self};
 
 use crate::error::{Error, Result};
 use crate::proto::api::{Job, SubmitJobResponse, ValidateJobResponse};
-use crate::{Agent, JobSource, Updates, status};
+use crate::{Agent, JobSource, Updates, prefix, status};
 
 /// A watcher rests this many times as long as its last look took, so that following a big job
 /// does not slow that job down.
@@ -25,6 +25,11 @@ impl Agent {
     /// anything runs.
     pub async fn submit(&self, job: impl Into<JobSource>) -> Result<SubmitJobResponse> {
         self.submit_draft(self.read_job(job.into()).await?, false).await
+    }
+
+    /// Checks a job file, with this agent's hooks for their blocks. Nothing changes.
+    pub async fn validate(&self, job: impl Into<JobSource>) -> Result<ValidateJobResponse> {
+        self.validate_draft(&self.read_job(job.into()).await?).await
     }
 
     pub(crate) async fn read_job(
@@ -89,6 +94,25 @@ impl Agent {
             .job(&key)
             .map(|view| status::jobs::job(&view))
             .ok_or_else(|| missing(&key))
+    }
+
+    /// Like [`Agent::job`], with the last lines of failing tasks' stderr. A unique prefix will do,
+    /// and a purged job is found until its allocations are released.
+    pub async fn inspect_job(&self, id: &str) -> Result<Job> {
+        let mut job = self.find_job(id)?;
+        self.explain(&mut job.allocations).await;
+        Ok(job)
+    }
+
+    pub(super) fn find_job(&self, wanted: &str) -> Result<Job> {
+        if let Ok(job) = self.job(wanted).or_else(|_| self.remains(&self.key(wanted)?)) {
+            return Ok(job);
+        }
+        let mut views = self.shared.core.table.jobs();
+        let namespace = self.namespace()?;
+        views.retain(|view| view.record.job.header.namespace == namespace);
+        let view = prefix::find("job", wanted, views, |view| &view.record.job.header.id)?;
+        Ok(status::jobs::job(&view))
     }
 
     /// The job now, and whenever it changes; a slow reader skips to the latest. After a purge, it

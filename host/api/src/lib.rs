@@ -1,41 +1,46 @@
 //! The ways into an agent: the library's [`Agent`], and the gRPC API and metrics that wrap it.
 
-// Some methods serve only the gRPC API.
-#![cfg_attr(not(feature = "server"), allow(dead_code))]
-
 mod allocations;
 mod builder;
-#[cfg(feature = "server")]
+pub mod config;
 mod discovery;
 mod error;
+mod events;
+mod exec;
 mod handle;
+mod hooks;
+mod interface;
 #[cfg(feature = "server")]
 mod internal;
 mod jobs;
-#[cfg(feature = "server")]
-mod operator;
+mod logs;
+mod metrics;
 mod prefix;
 pub mod proto;
 #[cfg(feature = "server")]
 mod server;
 mod settings;
+mod snapshots;
 mod source;
 mod status;
 #[cfg(test)]
 mod tests;
 mod updates;
-#[cfg(feature = "server")]
 mod usage;
-#[cfg(feature = "server")]
 mod versions;
 mod volumes;
 
-pub use builder::Builder;
+pub use builder::{Builder, Opened};
 pub use error::{Error, ErrorKind, Result};
-pub use handle::Agent;
+pub use exec::{Command, CommandInput, CommandOutput};
+pub use handle::{Agent, WeakAgent};
+pub use interface::{HookContext, Interface, TaskHandle, VolumeHandle};
 #[cfg(feature = "server")]
 pub use internal::Internal;
+pub use logs::{LogChunk, LogOptions, LogPosition};
 #[cfg(feature = "server")]
 pub use server::http::serve_http;
+pub use snapshots::SnapshotOptions;
 pub use source::JobSource;
 pub use updates::Updates;
+pub use versions::Dispatch;

@@ -9,7 +9,7 @@ use piton_spec::config::Config;
 use piton_spec::hook::{HookSpec, Source};
 use piton_spec::id::HookName;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Default)]
 pub enum Origin {
@@ -41,6 +41,11 @@ impl Settings {
         for (name, source) in &self.components {
             let (name, source) = (HookName::new(name).map_err(Error::of)?, Some(source.clone()));
             match config.hooks.iter_mut().find(|block| block.name == name) {
+                Some(block) if block.source.is_some() => {
+                    return Err(ErrorKind::Invalid.because(format!(
+        "hook \"{name}\" has a component from the program and a `source` in the config; remove one of them"
+    )));
+                }
                 Some(block) => block.source = source,
                 None => config.hooks.push(HookSpec { source, ..HookSpec::named(name) }),
             }

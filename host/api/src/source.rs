@@ -21,11 +21,17 @@ impl JobSource {
         Ok(Self { file: SourceFile::read(path).map_err(Error::of)?, inputs })
     }
 
-    /// Sets a variable, as `--var` does. The value is never parsed as part of the job.
+    /// Sets a variable, as `--var` does. A string stays text: a `${…}` in it is never filled in.
     #[must_use]
     pub fn var(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.inputs.vars.push((name.into(), value.into()));
         self
+    }
+
+    /// Reads variables from a file, as `--var-file` does. A later file wins, and [`JobSource::var`] wins over all.
+    pub fn var_file(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        self.inputs.var_files.push(SourceFile::read(path.as_ref()).map_err(Error::of)?);
+        Ok(self)
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use piton_runtime::Interface;
 use piton_testing::namespace::in_private_mounts_async;
 
-use crate::{Agent, Builder, ErrorKind, JobSource};
+use crate::{Agent, Builder, ErrorKind, Interface, JobSource};
 
 const LOG: &str = "acme:audit/log@1.0.0";
 const GRANT: &str = r#"grant { interfaces = ["acme:audit/log"] }"#;
@@ -184,17 +183,25 @@ fn an_interface_that_no_grant_would_guard_is_refused() {
 }
 
 #[test]
-fn a_slow_reader_is_told_how_many_events_it_missed() {
+fn a_hook_cannot_pass_its_own_values_for_a_handle() {
+    let path = serde_json::json!({ "name": "t", "pid": 1, "cgroups": { "memory": "/etc" } });
+    for forged in [
+        serde_json::json!({ "task": path }),
+        serde_json::json!(["t", 1, {}]),
+        path,
+        "<task>".into(),
+    ] {
+        assert!(serde_json::from_value::<crate::TaskHandle>(forged).is_err());
+    }
+}
+
+#[test]
+fn an_interface_of_types_alone_needs_no_grant_and_no_offer() {
     in_private_mounts_async(async || {
         let dir = tempfile::tempdir().unwrap();
-        let agent = bare(dir.path()).start().await.unwrap();
-        let mut events = agent.events();
-        for _ in 0..1030 {
-            agent.reload_hooks().await.unwrap();
-        }
-        let first = events.next().await.unwrap();
-        assert_eq!((&*first.r#type, &*first.message), ("Lagged", "lagged, 6 dropped"));
-        assert_eq!(events.next().await.unwrap().r#type, "Hooks Reloaded");
-        agent.shutdown().await;
+        let types = r#"(component (import "acme:audit/types@1.0.0" (instance (type $n u32) (export "n" (type (eq $n)))))"#;
+        let component = wat::parse_str(AUDITOR.replacen("(component", types, 1)).unwrap();
+        let log = Interface::new(LOG).function("double", async |_, (n,): (u32,)| n);
+        audited(dir.path(), log).hook("auditor", component).start().await.unwrap().shutdown().await;
     });
 }

@@ -20,6 +20,12 @@ impl<T> Updates<T> {
     }
 }
 
+impl<T> std::fmt::Debug for Updates<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Updates").finish_non_exhaustive()
+    }
+}
+
 impl<T> Stream for Updates<T> {
     type Item = T;
 

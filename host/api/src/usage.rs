@@ -3,13 +3,12 @@
 use std::time::SystemTime;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use piton_driver::LogStream;
-use piton_driver::logs::{Piece, Reading};
+
 use piton_lifecycle::Allocation;
 
-use crate::Agent;
 use crate::proto::api::{self, TaskUsage};
 use crate::status::{self, nanos, time};
+use crate::{Agent, LogChunk, LogOptions};
 
 /// How many allocations are read at once.
 const CONCURRENCY: usize = 4;
@@ -21,8 +20,8 @@ const MAX_STDERR_BYTES: usize = 2048;
 const MAX_EXPLAINED: usize = 8;
 
 impl Agent {
-    /// Of each task that runs or is to run again.
-    pub(crate) async fn usage(&self) -> Vec<TaskUsage> {
+    /// What each of the namespace's tasks uses now, if it runs or is to run again.
+    pub async fn usage(&self) -> Vec<TaskUsage> {
         let mut allocs = self.shared.core.table.allocs();
         allocs.retain(|it| !it.has_ended() && self.covers(&it.placement().job.header.namespace));
         let each: Vec<_> = allocs.iter().map(|alloc| usage_of(alloc)).collect();
@@ -38,15 +37,11 @@ impl Agent {
         }
         failing.truncate(MAX_EXPLAINED);
         for (alloc, name, task) in failing {
-            let reading = Reading::LastLines(STDERR_LINES);
-            let Ok(pieces) = self.logs(&alloc, &name, LogStream::Stderr, false, reading) else {
-                continue;
-            };
-            let keep_end = |mut end: Vec<u8>, piece| {
-                if let Piece::Data(data) = piece {
-                    end.extend(data);
-                    end.drain(..end.len().saturating_sub(MAX_STDERR_BYTES));
-                }
+            let options = LogOptions::stderr().last_lines(STDERR_LINES);
+            let Ok(pieces) = self.logs(&alloc, &name, options) else { continue };
+            let keep_end = |mut end: Vec<u8>, chunk: LogChunk| {
+                end.extend(chunk.data);
+                end.drain(..end.len().saturating_sub(MAX_STDERR_BYTES));
                 std::future::ready(Ok(end))
             };
             let end = pieces.try_fold(Vec::new(), keep_end).await.unwrap_or_default();

@@ -1,17 +1,65 @@
 //! The calls about a job's versions, deployments and launches.
 
-use piton_agent::{Dispatch, JobRecord, no_such_job};
+use std::collections::BTreeMap;
+
+use piton_agent::{JobRecord, no_such_job};
 use piton_spec::id::JobId;
 use serde_json::json;
 
 use crate::error::{Error, Result};
 use crate::proto::api::{GroupUpdates, JobPlan, JobVersion, LaunchedJob, SubmitJobResponse};
 use crate::status::{definition, time};
-use crate::{Agent, JobSource, prefix};
+use crate::{Agent, JobSource};
+
+/// What a parameterized job is launched with. See [`Agent::dispatch_job`].
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Dispatch {
+    pub(crate) meta: BTreeMap<String, String>,
+    pub(crate) payload: Vec<u8>,
+    pub(crate) idempotency_token: Option<String>,
+    pub(crate) id_prefix: Option<String>,
+}
+
+impl Dispatch {
+    /// No `meta` and no payload.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets a key that the job's `parameterized` block allows.
+    pub fn meta(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.meta.insert(key.into(), value.into());
+        self
+    }
+
+    /// At most 16 KiB, for the tasks' `dispatch_payload` files.
+    pub fn payload(self, payload: impl Into<Vec<u8>>) -> Self {
+        Self { payload: payload.into(), ..self }
+    }
+
+    /// If a child that is still kept has this token, that one is returned, and nothing is launched.
+    pub fn idempotency_token(self, token: impl Into<String>) -> Self {
+        Self { idempotency_token: Some(token.into()), ..self }
+    }
+
+    /// It goes into the child's id.
+    pub fn id_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { id_prefix: Some(prefix.into()), ..self }
+    }
+}
+
+/// The values may be secrets.
+impl std::fmt::Debug for Dispatch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Dispatch").field("meta", &self.meta.keys()).finish_non_exhaustive()
+    }
+}
 
 impl Agent {
-    pub(crate) async fn plan(&self, job: JobSource) -> Result<JobPlan> {
-        let draft = self.read_job(job).await?;
+    /// Says what submitting a job would change. Nothing changes.
+    pub async fn plan(&self, job: impl Into<JobSource>) -> Result<JobPlan> {
+        let draft = self.read_job(job.into()).await?;
         let (outlook, warnings) = self.core()?.jobs.plan(draft).await.map_err(Error::of)?;
         let groups = outlook.groups.into_iter().map(|(name, it)| {
             let updates = GroupUpdates {
@@ -34,8 +82,8 @@ impl Agent {
         })
     }
 
-    /// Newest first.
-    pub(crate) fn versions(&self, id: &str) -> Result<Vec<JobVersion>> {
+    /// The versions of a job that are kept, newest first.
+    pub fn job_versions(&self, id: &str) -> Result<Vec<JobVersion>> {
         let key = self.key(&self.find_job(id)?.id)?;
         let view = self.shared.core.table.job(&key).ok_or_else(|| Error::of(no_such_job(&key)))?;
         let all: Vec<_> = view.history.iter().chain([&view.record]).collect();
@@ -58,45 +106,49 @@ impl Agent {
         Ok(all.iter().enumerate().rev().map(version).collect())
     }
 
-    pub(crate) async fn revert(&self, id: &str, version: u64) -> Result<SubmitJobResponse> {
+    /// Submits an earlier version again, as a new one.
+    pub async fn revert_job(&self, id: &str, version: u64) -> Result<SubmitJobResponse> {
         let key = self.key(id)?;
         let done = self.core()?.jobs.revert(key.clone(), version).await.map_err(Error::of)?;
         Ok(crate::jobs::response(&key, done))
     }
 
-    /// An empty `deployment` stands for the one that runs.
-    pub(crate) async fn promote(
+    /// Lets the healthy canaries of these groups take over, or with none those of all. If a
+    /// `deployment` is given, the job's running one must have that id.
+    pub async fn promote_deployment(
         &self,
         job: &str,
-        deployment: String,
-        groups: Vec<String>,
+        deployment: Option<&str>,
+        groups: &[&str],
     ) -> Result<()> {
+        let groups = groups.iter().map(ToString::to_string).collect();
         self.core()?
             .jobs
-            .promote(self.key(job)?, given(deployment), groups)
+            .promote(self.key(job)?, deployment.map(Into::into), groups)
             .await
             .map_err(Error::of)
     }
 
-    pub(crate) async fn give_up(&self, job: &str, deployment: String) -> Result<()> {
+    /// Ends a job's running deployment as failed, and reverts the job if it says so. If a
+    /// `deployment` is given, the running one must have that id.
+    pub async fn fail_deployment(&self, job: &str, deployment: Option<&str>) -> Result<()> {
         self.core()?
             .jobs
-            .fail_deployment(self.key(job)?, given(deployment))
+            .fail_deployment(self.key(job)?, deployment.map(Into::into))
             .await
             .map_err(Error::of)
     }
 
-    pub(crate) async fn replace_allocation(&self, id: &str) -> Result<()> {
-        let alloc = self.alloc(prefix::whole_alloc_id(id)?)?;
-        self.core()?.jobs.replace(alloc).await.map_err(Error::of)
-    }
-
-    pub(crate) async fn dispatch(&self, id: &str, dispatch: Dispatch) -> Result<LaunchedJob> {
+    /// Launches a child of a parameterized job.
+    pub async fn dispatch_job(&self, id: &str, dispatch: Dispatch) -> Result<LaunchedJob> {
+        let Dispatch { meta, payload, idempotency_token, id_prefix } = dispatch;
+        let dispatch = piton_agent::Dispatch { meta, payload, idempotency_token, id_prefix };
         let launched = self.core()?.launches.dispatch(self.key(id)?, dispatch).await;
         self.launched(launched.map_err(Error::of)?)
     }
 
-    pub(crate) async fn launch_now(&self, id: &str) -> Result<LaunchedJob> {
+    /// Launches a child of a periodic job now, beside its schedule.
+    pub async fn force_launch(&self, id: &str) -> Result<LaunchedJob> {
         let child = self.core()?.launches.force(self.key(id)?).await.map_err(Error::of)?;
         self.launched((child, true))
     }
@@ -108,8 +160,4 @@ impl Agent {
             is_new,
         })
     }
-}
-
-pub fn given(text: String) -> Option<String> {
-    Some(text).filter(|text| !text.is_empty())
 }

@@ -2,11 +2,12 @@
 
 use piton_os::sync::blocking;
 use piton_parser::{Parsed, SourceFile, parse_volume};
+use piton_spec::id::AllocId;
 use piton_spec::volume::VolumeSpec;
 
 use crate::error::{Error, Result};
 use crate::proto::api::{Plugin, Volume, VolumeResponse};
-use crate::{Agent, status};
+use crate::{Agent, prefix, status};
 
 /// What messages call a volume file that came as text.
 const UNNAMED: &str = "<volume>";
@@ -38,6 +39,39 @@ impl Agent {
         let catalog = &self.node().catalog;
         let volumes = catalog.list().into_iter().filter(|it| self.covers(&it.spec.namespace));
         volumes.map(|volume| status::volumes::volume(catalog, &volume)).collect()
+    }
+
+    /// One volume, by its id or a unique prefix.
+    pub fn volume(&self, id: &str) -> Result<Volume> {
+        self.namespace()?;
+        prefix::find("volume", id, self.volumes(), |volume| &volume.id)
+    }
+
+    /// Frees the claim of an allocation that has ended, or with `None` every claim, whatever the
+    /// plugin answers. Returns the steps that it did not confirm.
+    ///
+    /// The storage may then stay attached, writes may be lost, and a second user could corrupt it.
+    /// A release resumes by itself once its plugin works, so this is a last resort.
+    pub async fn force_detach_volume(
+        &self,
+        id: &str,
+        allocation: Option<&str>,
+    ) -> Result<Vec<String>> {
+        let only = self.claimant(id, allocation)?;
+        self.core()?.volumes.detach(self.key(id)?, only).await.map_err(Error::of)
+    }
+
+    pub(crate) fn claimant(&self, id: &str, allocation: Option<&str>) -> Result<Option<AllocId>> {
+        let volume = self.core()?.volumes.get(&self.key(id)?).map_err(Error::of)?;
+        let holders = volume.claims.iter().map(|claim| claim.alloc.clone()).collect();
+        allocation
+            .map(|it| prefix::find("claim", prefix::whole_alloc_id(it)?, holders, |id| id))
+            .transpose()
+    }
+
+    /// One CSI plugin, by its id or a unique prefix.
+    pub fn plugin(&self, id: &str) -> Result<Plugin> {
+        prefix::find("plugin", id, self.plugins(), |plugin| &plugin.id)
     }
 
     /// The CSI plugins.

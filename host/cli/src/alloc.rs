@@ -1,5 +1,6 @@
 //! `piton alloc`.
 
+use piton_api::LogPosition;
 use piton_api::proto::api::{
     Allocation, AllocationRef, Exit, LogsRequest, Patch, Resources, RestartRequest, SignalRequest,
     TaskState,
@@ -46,6 +47,9 @@ pub enum Command {
         /// Start this many lines before the end
         #[arg(short = 'n', value_name = "LINES")]
         lines: Option<u32>,
+        /// Start at a position that --json has printed, or at 0:0
+        #[arg(long, value_name = "POSITION", conflicts_with_all = ["tail", "lines"])]
+        from: Option<LogPosition>,
     },
     /// Run a command inside a task, and exit with its status
     Exec(exec::Args),
@@ -108,17 +112,23 @@ pub async fn run(command: Command, options: &Options) -> Outcome {
         Command::Status { id: Some(id) } => {
             options.show(client.get_allocation(AllocationRef { id }).await?.get_ref(), draw)
         }
-        Command::Logs { target, of_job, stderr, follow, tail, lines } => {
+        Command::Logs { target, of_job, stderr, follow, tail, lines, from } => {
             let (id, task) = target.split();
             let alloc_id = of_job.resolve(id, &task, &mut client, options).await?;
             let tail_lines = lines.or(tail.then_some(DEFAULT_TAIL_LINES));
-            let request = LogsRequest { alloc_id, task, stderr, follow, tail_lines };
+            let mut position = from.map(String::from).unwrap_or_default();
+            let request =
+                LogsRequest { alloc_id, task, stderr, follow, tail_lines, from: position.clone() };
             let mut chunks = client.read_logs(request).await?.into_inner();
             let mut output = TaskOutput::new(Stream::Stdout);
             let mut outcome = Ok(());
             while let Some(chunk) = chunks.message().await? {
+                let before = std::mem::replace(&mut position, chunk.position.clone());
                 if chunk.gap {
-                    Stream::Stderr.note(&format!("Error: {}", Piece::GAP_ADVICE));
+                    Stream::Stderr.note(&format!(
+                        "Error: from {before} to {position}, {}",
+                        Piece::GAP_ADVICE
+                    ));
                     outcome = Err(Failure::Exit(exit::FAILED));
                 }
                 if options.json {

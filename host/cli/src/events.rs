@@ -10,7 +10,8 @@ use crate::units;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   piton events --namespace=*
-  piton events --job web --json")]
+  piton events --job web --json
+  piton events --after 1204")]
 pub struct Args {
     /// Only this job's events
     #[arg(long, value_name = "ID")]
@@ -18,6 +19,9 @@ pub struct Args {
     /// Only this allocation's events; a prefix will do
     #[arg(long, value_name = "ID")]
     alloc: Option<String>,
+    /// Start after the event with this number, or with 0 at the first, instead of now
+    #[arg(long, value_name = "NUMBER")]
+    after: Option<u64>,
 }
 
 pub async fn run(args: Args, options: &Options) -> Outcome {
@@ -25,6 +29,7 @@ pub async fn run(args: Args, options: &Options) -> Outcome {
         namespace: options.namespace.clone(),
         job_id: args.job.unwrap_or_default(),
         alloc_id: args.alloc.unwrap_or_default(),
+        after: args.after,
     };
     let mut events = options.connect().await?.stream_events(request).await?.into_inner();
     // Once this is printed, nothing is missed.
@@ -43,7 +48,7 @@ pub async fn run(args: Args, options: &Options) -> Outcome {
 fn in_full(event: &Event) -> String {
     let subject = subject(&[&event.job_id, units::short(&event.alloc_id), &event.task]);
     let time = units::time(event.time);
-    out::line(&format!("{time}  {subject}  {}: {}", event.r#type, event.message))
+    out::line(&format!("{}  {time}  {subject}  {}: {}", event.number, event.r#type, event.message))
 }
 
 /// One line of a command's progress.

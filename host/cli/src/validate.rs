@@ -44,7 +44,10 @@ async fn with_hooks(
         let draft = text.read_despite_problems(offline.node.hooks.owners().owned())?;
         let warnings =
             piton_agent::validate(&offline.node, &draft, is_known).await.map_err(Failure::other)?;
-        Ok(ValidateJobResponse { id: draft.job.header.id.to_string(), warnings })
+        let mut response = ValidateJobResponse::default();
+        response.id = draft.job.header.id.to_string();
+        response.warnings = warnings;
+        Ok(response)
     };
     let outcome = check.await;
     offline.close().await;

@@ -1,7 +1,8 @@
 //! What the lifecycle asks of a driver and of its processes. The simulation has fakes of both.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -59,6 +60,11 @@ pub trait TaskProcess: Send + Sync {
 
     /// Fails with `NotFound` once the run has ended.
     async fn stats(&self) -> io::Result<Stats>;
+
+    /// The directory of its cgroup, by controller. It is empty if it has none, or has ended.
+    fn cgroups(&self) -> BTreeMap<String, PathBuf> {
+        BTreeMap::new()
+    }
 
     /// Runs a command with the task's environment, user, namespaces, cgroup and capabilities.
     async fn exec(&self, request: ExecRequest) -> Result<ExecSession, StartError>;

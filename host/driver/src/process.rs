@@ -1,6 +1,8 @@
 //! The agent's handle on one run of a task.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -9,6 +11,7 @@ use piton_os::sync::blocking;
 use rustix::process::Signal;
 use tokio::sync::{OnceCell, watch};
 
+use crate::cgroup::Cgroup;
 use crate::connections::{self, Permit};
 use crate::interface::{Process, TaskProcess};
 use crate::record::{Begun, Started};
@@ -179,6 +182,11 @@ impl TaskProcess for Supervised {
             _ => Err(io::Error::new(io::ErrorKind::NotFound, "the task has ended")),
         })
         .await
+    }
+
+    fn cgroups(&self) -> BTreeMap<String, PathBuf> {
+        let begun = self.run.read::<Begun>().ok().flatten().filter(|_| !self.exit.initialized());
+        begun.and_then(|it| it.cgroup).map(Cgroup::by_controller).unwrap_or_default()
     }
 
     async fn exec(&self, request: ExecRequest) -> Result<ExecSession, StartError> {

@@ -114,10 +114,12 @@ impl Allocation {
         if self.state().stop.is_some() {
             return;
         }
-        if !self.has_ended() {
-            self.note(EventKind::Stopping, &stop.reason);
-        }
-        self.context.update(|state| _ = state.stop.get_or_insert(stop));
+        self.context.together(|| {
+            if !self.has_ended() {
+                self.note(EventKind::Stopping, &stop.reason);
+            }
+            self.context.update(|state| _ = state.stop.get_or_insert(stop));
+        });
     }
 
     /// Has a stopped allocation's tasks killed at once. It is stored with the next commit.
@@ -432,12 +434,14 @@ impl Allocation {
         tokio::select! { biased; () = tasks => {} () = beside => {} }
         self.context.finish_making_dirs().await;
         let failure = self.state().failure.clone();
-        failure.into_iter().for_each(|failure| self.note(EventKind::Failed, failure));
-        self.context.update(|state| {
-            state.phase = AllocPhase::Ended;
-            // Its work ended earlier than now if no agent was there to see it.
-            let last_finish = state.tasks.values().filter_map(|task| task.finished).max();
-            state.finished = Some(last_finish.unwrap_or_else(self.node().clock));
+        self.context.together(|| {
+            failure.into_iter().for_each(|failure| self.note(EventKind::Failed, failure));
+            self.context.update(|state| {
+                state.phase = AllocPhase::Ended;
+                // Its work ended earlier than now if no agent was there to see it.
+                let last_finish = state.tasks.values().filter_map(|task| task.finished).max();
+                state.finished = Some(last_finish.unwrap_or_else(self.node().clock));
+            });
         });
     }
 
@@ -534,11 +538,13 @@ impl Allocation {
         self.predecessors.lock().clear();
         drop(predecessors);
         if is_new {
-            self.context.update(|state| {
-                state.phase = AllocPhase::Preparing;
-                state.awaits_disk = false;
+            self.context.together(|| {
+                self.context.update(|state| {
+                    state.phase = AllocPhase::Preparing;
+                    state.awaits_disk = false;
+                });
+                self.note(EventKind::Received, format!("job version {}", placement.job_version));
             });
-            self.note(EventKind::Received, format!("job version {}", placement.job_version));
         }
         if inherits {
             self.context.flush().await;
@@ -599,8 +605,10 @@ impl Allocation {
         if let Err(error) = blocking(move || remove_leftovers(&context)).await {
             tracing::warn!(%error, "GC will try again");
         }
-        self.note(EventKind::Released, "nothing of it is running, mounted or claimed");
-        self.context.update(|state| state.phase = AllocPhase::Released);
+        self.context.together(|| {
+            self.note(EventKind::Released, "nothing of it is running, mounted or claimed");
+            self.context.update(|state| state.phase = AllocPhase::Released);
+        });
     }
 
     /// Repeats `postrun` until no claim is left.

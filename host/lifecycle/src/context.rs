@@ -117,6 +117,12 @@ impl Context {
         self.journal().changed();
     }
 
+    /// Stores the events and the updates of `work` in one commit. Otherwise a crash between them
+    /// would have the next agent tell of the same change again.
+    pub fn together(&self, work: impl FnOnce()) {
+        self.node().store.together(work);
+    }
+
     /// Changes a part of the state that is not stored.
     pub fn update_unsaved(&self, change: impl FnOnce(&mut AllocState)) {
         self.live.state.send_modify(change);

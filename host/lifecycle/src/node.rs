@@ -13,7 +13,7 @@ use piton_driver::{Controller, Driver, Supervisors};
 use piton_image::Images;
 use piton_os::sync::blocking;
 use piton_runtime::{
-    Dispatcher, Engine, Failure, Interface, Ledger, Loader, Point, Registry, Resources, Services,
+    Dispatcher, Engine, Extension, Failure, Ledger, Loader, Point, Registry, Resources, Services,
     Subject, Variables, WakeBook, settle_debts, tick_node,
 };
 use piton_spec::config::Config;
@@ -36,7 +36,7 @@ pub struct Options {
     pub config: Config,
     /// Where compiled hooks are kept, if not in the data directory. Agents may share one.
     pub cache_dir: Option<PathBuf>,
-    pub interfaces: Vec<Interface>,
+    pub interfaces: Vec<Extension>,
 }
 
 /// All that a node takes from the world. The simulation passes fakes.
@@ -125,7 +125,9 @@ impl Node {
             if let Some(migration) = &contents.migration {
                 Store::migrate(&file, migration)?;
             }
-            Ok((data_dir, lock, saved, own, Store::open(&file)?))
+            // The writer shares the lock, since it outlasts an agent that is merely dropped.
+            let store = Store::open_holding(&file, lock.try_clone()?)?;
+            Ok((data_dir, lock, saved, own, store))
         })
         .await?;
         let mut parts =
@@ -148,9 +150,13 @@ impl Node {
         if let Err(why) = controllers.into_iter().try_for_each(|it| node.driver.can_limit(it)) {
             tracing::warn!(why, "default limits do not apply, and jobs that set one are refused");
         }
-        node.spawn(settle_debts(node.dispatcher.clone()));
-        node.spawn(tick_node(node.dispatcher.clone()));
         Ok((node, allocations, own))
+    }
+
+    /// Begins the node's own calls of hooks.
+    pub fn resume(&self) {
+        self.spawn(settle_debts(self.dispatcher.clone()));
+        self.spawn(tick_node(self.dispatcher.clone()));
     }
 
     /// Records a reboot if there was one, and installs the config's hooks.
@@ -166,7 +172,10 @@ impl Node {
         }
         store.commit_later(saved.leftovers);
 
-        let bus = Bus::default();
+        // A managed task's variables are never stored, and a hook's event may quote them.
+        let stores_events = parts.other_placer.is_none() && !parts.is_offline;
+        let bus =
+            Bus::new(stores_events.then(|| store.clone()), config.gc.max_events, saved.events);
         let facts = Arc::new(NodeFacts::detect(&config, &id, data_dir.root()));
         let (dir, csi) = (data_dir.csi(), config.csi.clone());
         let catalog = Catalog::new(store.clone(), id, dir, csi, parts.connector, saved.catalog);
@@ -262,9 +271,21 @@ impl Node {
     /// Frees the data directory. It follows [`Node::halt`].
     pub async fn close(&self) {
         self.dispatcher.finish_background().await;
+        _ = self.bus.save().await;
+        self.bus.end();
         self.store.close().await;
         if let Some(_lock) = self.lock.lock().take() {
             self.catalog.unshare_mounts();
+        }
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        // A reader of events shares the store, and must not keep the data directory locked.
+        if self.lock.get_mut().is_some() {
+            self.bus.end();
+            drop(self.store.close());
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use piton_runtime::{Debt, Installed, SavedResources, SavedWakes};
 use piton_spec::id::{AllocId, NodeId};
+use piton_state::report::SavedEvents;
 use piton_state::store::{Batch, Contents, Record, StoreError};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,7 @@ pub struct Saved {
     pub(crate) variables: Option<SavedResources>,
     pub(crate) wakes: Vec<SavedWakes>,
     pub(crate) debts: Vec<Debt>,
+    pub(crate) events: SavedEvents,
     /// Oldest first.
     pub(crate) allocations: Vec<SavedAllocation>,
     /// Deletes the records that no allocation has any more.
@@ -94,6 +96,7 @@ impl Saved {
             variables,
             wakes: contents.take()?,
             debts: contents.take()?,
+            events: SavedEvents::take(contents)?,
             catalog: piton_volumes::Records::take(contents)?,
             allocations,
         })

@@ -9,7 +9,7 @@ use piton_runtime::{LastExit, Restart};
 use piton_spec::id::{AllocId, TaskName};
 use piton_spec::job::{Group, Vars};
 use piton_spec::patch::Change;
-use piton_state::report::Event;
+use piton_state::report::{Event, FinishedRun};
 use piton_state::store::Record;
 use serde::{Deserialize, Serialize};
 
@@ -198,6 +198,22 @@ pub enum TaskPhase {
 }
 
 impl TaskState {
+    /// The current or latest run, if it ended so.
+    pub fn finished_run(&self, exit: &Exit) -> FinishedRun {
+        let Exit { code, signal, out_of_memory, lost, timed_out, usage, .. } = *exit;
+        FinishedRun {
+            restarts: self.restarts,
+            started: self.started,
+            code,
+            signal,
+            out_of_memory,
+            lost,
+            timed_out,
+            cpu_time: usage.map(|it| it.cpu_time).unwrap_or_default(),
+            peak_memory_bytes: usage.map_or(0, |it| it.peak_memory_bytes),
+        }
+    }
+
     pub(crate) fn note_exit(&mut self, exit: Exit) {
         let (requested, restart) = match self.phase.clone() {
             TaskPhase::Killing { restart, .. } => (true, restart),

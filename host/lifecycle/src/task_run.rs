@@ -101,12 +101,12 @@ impl TaskRun {
                     if exit.lost {
                         Box::pin(self.clear_lost_run()).await;
                     }
-                    self.exited(exit);
+                    self.alloc().together(|| self.exited(exit));
                 }
                 TaskPhase::Exited { restart } => {
                     Box::pin(self.end_hooks_run()).await;
                     Box::pin(self.call(Point::Exited)).await;
-                    self.conclude_run(restart);
+                    self.alloc().together(|| self.conclude_run(restart));
                 }
                 TaskPhase::Finished | TaskPhase::Dead => return,
             }
@@ -181,9 +181,11 @@ impl TaskRun {
                 self.task.update(|task| task.fail_order(failure));
             }
             Err(StartFailure { cause, recoverable }) => {
-                self.note(EventKind::StartFailed, &cause);
-                let outcome = if recoverable { Outcome::Failed } else { Outcome::Fatal };
-                self.apply_restart_policy(outcome, &cause, None);
+                self.alloc().together(|| {
+                    self.note(EventKind::StartFailed, &cause);
+                    let outcome = if recoverable { Outcome::Failed } else { Outcome::Fatal };
+                    self.apply_restart_policy(outcome, &cause, None);
+                });
             }
         }
     }
@@ -233,12 +235,14 @@ impl TaskRun {
     fn started(&self, process: Process) {
         let (pid, started) = (process.pid(), process.started_at());
         self.task.set_process(process);
-        self.note_at(started, EventKind::Started, format!("PID {pid}"));
-        self.task.update(|task| {
-            task.phase = TaskPhase::Started;
-            task.earlier_exit = task.last_exit.take();
-            task.pid = Some(pid);
-            task.started = Some(started);
+        self.alloc().together(|| {
+            self.note_at(started, EventKind::Started, format!("PID {pid}"));
+            self.task.update(|task| {
+                task.phase = TaskPhase::Started;
+                task.earlier_exit = task.last_exit.take();
+                task.pid = Some(pid);
+                task.started = Some(started);
+            });
         });
     }
 
@@ -287,7 +291,8 @@ impl TaskRun {
     async fn report_dropped_output(&self, process: &Process) -> ! {
         loop {
             let known = self.task.state().run.dropped_bytes;
-            self.note_dropped(process.dropped_more_than(known).await);
+            let dropped = process.dropped_more_than(known).await;
+            self.alloc().together(|| self.note_dropped(dropped));
         }
     }
 
@@ -388,7 +393,10 @@ impl TaskRun {
                 "it was refused a process or a thread; raise `pids_limit` in the task's config";
             self.note_at(exit.at, EventKind::OutOfProcesses, why);
         }
-        self.note_at(exit.at, EventKind::Terminated, exit.to_string());
+        let run = Some(Box::new(self.task.state().finished_run(&exit)));
+        let event =
+            Event { at: exit.at, run, ..Event::new(EventKind::Terminated, exit.to_string()) };
+        self.alloc().journal().record(event.of_task(Some(&self.task.name)));
         // The exit is noted first, so that whoever finds no process finds how it ended.
         self.task.update(|task| task.note_exit(exit));
         self.task.forget_process();

@@ -45,6 +45,7 @@ impl Allocations {
         };
         let all = Mutex::new(saved.into_iter().map(load).collect());
         let this = Arc::new(Self { node, start_wait, all });
+        this.node.resume();
         this.node.spawn(this.clone().sweep());
         this.node.spawn(this.clone().collect());
         Ok(this)

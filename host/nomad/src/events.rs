@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures::{Stream, StreamExt, stream};
 use piton_state::report::{Event, EventKind};
-use tokio_stream::wrappers::BroadcastStream;
 
 use crate::allocations::Allocations;
 use crate::plugin::Plugin;
@@ -12,8 +11,11 @@ use crate::proto::driver::TaskEvent;
 
 pub fn follow(plugin: Arc<Plugin>) -> impl Stream<Item = TaskEvent> {
     stream::once(async move { plugin.opened().await }).flat_map(|allocations| {
-        BroadcastStream::new(allocations.node.bus.events()).filter_map(move |event| {
-            std::future::ready(event.ok().and_then(|event| convert(&allocations, &event)))
+        let events = stream::unfold(allocations.node.bus.live(), async |mut events| {
+            Some((events.next().await?, events))
+        });
+        events.filter_map(move |it| {
+            std::future::ready(it.into_event().and_then(|event| convert(&allocations, &event)))
         })
     })
 }

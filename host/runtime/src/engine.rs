@@ -14,7 +14,7 @@ use wasmtime::component::{Component, Linker};
 use wasmtime::{Enabled, InstanceAllocationStrategy, PoolingAllocationConfig, Store};
 
 use crate::call::HookCall;
-use crate::capability::extension::Interface;
+use crate::capability::extension::Extension;
 use crate::capability::{self};
 use crate::compile::{self, compiler_config};
 use crate::error::LoadError;
@@ -28,6 +28,7 @@ const TIME_SLICE: Duration = Duration::from_millis(5);
 
 pub struct Engine {
     pub(crate) linker: Linker<HookCall>,
+    pub(crate) extensions: Vec<Extension>,
     /// The pool's slots. A call waits for one here, instead of failing to instantiate.
     pub(crate) slots: Semaphore,
     /// By digest. It stays locked during a compile, since one compiler uses every core.
@@ -55,7 +56,7 @@ fn pool() -> PoolingAllocationConfig {
 }
 
 impl Engine {
-    pub fn new(interfaces: &[Interface]) -> Result<Self, LoadError> {
+    pub fn new(interfaces: &[Extension]) -> Result<Self, LoadError> {
         let mut engine = Self::without_preemption(interfaces)?;
         let (clock, ticked) = (engine.clock.clone(), engine.linker.engine().clone());
         let thread = std::thread::Builder::new().name("piton-hook-clock".into());
@@ -65,7 +66,7 @@ impl Engine {
     }
 
     /// Never interrupts a guest, so that real time has no say in the order of calls.
-    pub fn without_preemption(interfaces: &[Interface]) -> Result<Self, LoadError> {
+    pub fn without_preemption(interfaces: &[Extension]) -> Result<Self, LoadError> {
         let link = || -> wasmtime::Result<_> {
             let mut pooled = compiler_config();
             pooled.allocation_strategy(InstanceAllocationStrategy::Pooling(pool()));
@@ -80,6 +81,7 @@ impl Engine {
         };
         Ok(Self {
             linker: link().map_err(LoadError::engine)?,
+            extensions: interfaces.into(),
             slots: Semaphore::new(MAX_CALLS as usize),
             components: Default::default(),
             clock: Arc::default(),

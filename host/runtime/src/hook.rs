@@ -11,9 +11,10 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use piton_parser::Owned;
 use piton_spec::facts::NodeFacts;
+use piton_spec::hook::OnFailure;
 use piton_spec::id::HookName;
 use piton_spec::job::{Job, Task};
-use piton_state::report::Span;
+use piton_state::report::{Event, EventKind, Span};
 use piton_volumes::SecretsRequest;
 use tokio::sync::{OnceCell, Semaphore};
 use tracing::Instrument;
@@ -22,6 +23,7 @@ use wasmtime::{Store, bail, format_err};
 
 use crate::answer::{Answer, Fault, TimedOut, answer};
 use crate::call::{HookCall, Request, Services};
+use crate::capability::extension::NotOffered;
 use crate::capability::{self, StagedHandle, TaskHandle};
 use crate::code::Code;
 use crate::component::Description;
@@ -34,7 +36,7 @@ use crate::subject::{AllocScope, Subject};
 use crate::submission::Validation;
 use crate::throttle::Throttle;
 use crate::types::Error;
-use crate::{component, select};
+use crate::{imports, select};
 
 pub struct Hook {
     pub definition: Arc<Definition>,
@@ -103,14 +105,26 @@ impl Hook {
         self.definition.config != "{}"
     }
 
-    /// Does nothing if it has been compiled.
+    /// Does nothing if it has been compiled. A hook whose failures are ignored may lack an
+    /// embedder's interface, as after a rollback: each call then fails, and says so.
     pub(crate) async fn compile(&self, bytes: Option<Bytes>) -> Result<(), LoadError> {
-        self.linked(bytes).await.map(drop)
+        match self.linked(bytes).await {
+            Err(error)
+                if error.lacks_interface && self.definition.on_failure == OnFailure::Ignore =>
+            {
+                let event = Event::new(EventKind::HookFailed, error.to_string());
+                Subject::Node.report(&self.services.bus, self.name(), event);
+                Ok(())
+            }
+            linked => linked.map(drop),
+        }
     }
 
-    /// Has the hook judge its config. `owned` is for the jobs that it may try out.
+    /// Has the hook judge its config, once it is compiled. `owned` is for the jobs that it may try out.
     pub(crate) async fn check_config(&self, owned: Owned) -> Result<(), LoadError> {
-        self.compile(None).await?;
+        if !self.linked.initialized() {
+            return Ok(());
+        }
         let validation = Arc::new(Validation::of_config(owned));
         let checked = self.validate(validation.clone()).await.and_then(|()| {
             let findings = validation.findings.lock();
@@ -152,7 +166,7 @@ impl Hook {
         let is_its_node = matches!(subject, Subject::Node) && self.has_config();
         self.has(point)
             && (is_its_node
-                || select::matches(&self.definition.select, &self.description.manifest, subject))
+                || select::matches(&self.definition, &self.description.manifest, subject))
     }
 
     /// Whether it is called for this task, whose job has only the task's own group.
@@ -221,7 +235,10 @@ impl Hook {
     async fn linked(&self, bytes: Option<Bytes>) -> Result<&Linked, LoadError> {
         let linked = self.linked.get_or_try_init(|| Box::pin(self.link(bytes))).await;
         linked.map_err(|cause| {
-            LoadError::new(self.name(), format!("{}: {cause:#}", self.definition.source))
+            let mut error =
+                LoadError::new(self.name(), format!("{}: {cause:#}", self.definition.source));
+            error.lacks_interface = cause.is::<NotOffered>();
+            error
         })
     }
 
@@ -233,14 +250,7 @@ impl Hook {
             let run = interface.and_then(|it| component.get_export_index(Some(&it), "run"));
             points.insert(*point, run.ok_or_else(|| format_err!("its {point} has no `run`"))?);
         }
-        let instance = self.code.engine.linker.instantiate_pre(&component)?;
-        for (import, _) in component.component_type().imports(component.engine()) {
-            let (import, grants) = (component::unversioned(import), &self.definition.grants);
-            let mut capabilities = capability::ALL.iter();
-            capabilities
-                .try_for_each(|it| it.check_import(import, grants))
-                .map_err(wasmtime::Error::msg)?;
-        }
+        let instance = imports::link(&self.code.engine, &component, &self.definition.grants)?;
         let linked = Linked { instance, points };
         self.check_types(&linked).await?;
         Ok(linked)

@@ -33,7 +33,7 @@ async fn ask(hooks: &Registry, name: &str, subject: Subject, question: Arc<Quest
     let Some(hook) = hooks.list().into_iter().find(|hook| {
         **hook.name() == *name
             && hook.has(Point::Query)
-            && select::matches(&hook.definition.select, &Manifest::default(), &subject)
+            && select::matches(&hook.definition, &Manifest::default(), &subject)
     }) else {
         return Ok(None);
     };

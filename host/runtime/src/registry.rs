@@ -117,6 +117,7 @@ impl Registry {
     /// Compiles the hooks that were left for later too, and has each check its config.
     pub async fn check_all(&self) -> Result<(), LoadError> {
         for hook in self.list() {
+            hook.compile(None).await?;
             hook.check_config(self.owners().owned()).await?;
         }
         Ok(())

@@ -6,10 +6,19 @@ use piton_spec::manifest::Manifest;
 use piton_spec::placed::PlacedBlock;
 use wildmatch::WildMatch;
 
+use crate::capability::plugins;
+use crate::definition::Definition;
 use crate::refs::merged_meta;
 use crate::subject::Subject;
 
-pub fn matches(select: &Select, manifest: &Manifest, subject: &Subject) -> bool {
+/// Starts a pattern that excludes.
+const NOT: char = '!';
+
+pub fn matches(hook: &Definition, manifest: &Manifest, subject: &Subject) -> bool {
+    let select = &hook.select;
+    if subject.job().is_some_and(|job| is_agents_own(&job) && !is_wanted_by(hook, &job)) {
+        return false;
+    }
     if *select == Select::default() && !manifest.only_with_blocks {
         return true;
     }
@@ -37,6 +46,16 @@ pub fn matches(select: &Select, manifest: &Manifest, subject: &Subject) -> bool 
         && (!manifest.only_with_blocks || !own_blocks(manifest, &job, only).is_empty())
 }
 
+fn is_agents_own(job: &Job) -> bool {
+    job.groups.first().and_then(|group| group.tasks.first()).is_some_and(|task| task.config.bundled)
+}
+
+/// A rule that is meant for users' jobs must not take the agent's volumes away. So its own job is
+/// only for a hook that names it, or that runs plugins.
+fn is_wanted_by(hook: &Definition, job: &Job) -> bool {
+    hook.select.job.iter().any(|name| *name == *job.header.id) || plugins::GRANT.is_in(&hook.grants)
+}
+
 /// Without a task, a job matches if any of its tasks does.
 pub fn job_matches(select: &Select, job: &Job, only: Option<&Task>) -> bool {
     tasks(select, job).any(|(_, task)| only.is_none_or(|only| only.name == task.name))
@@ -52,7 +71,9 @@ pub fn tasks<'a>(select: &'a Select, job: &'a Job) -> impl Iterator<Item = (&'a 
     tasks.filter(|(group, task)| {
         let meta = merged_meta(job, group, Some(task));
         let has = |(key, pattern): (&String, &String)| {
-            meta.get(key).is_some_and(|value| WildMatch::new(pattern).matches(value))
+            let fits =
+                |pattern| meta.get(key).is_some_and(|it| WildMatch::new(pattern).matches(it));
+            pattern.strip_prefix(NOT).map_or_else(|| fits(pattern), |excluded| !fits(excluded))
         };
         any(&select.task, &task.name)
             && any(&select.driver, task.driver.into())
@@ -77,6 +98,10 @@ pub fn own_blocks<'a>(
     blocks
 }
 
+/// No excluding pattern may match. If there are others, one of those must.
 fn any(patterns: &[String], text: &str) -> bool {
-    patterns.is_empty() || patterns.iter().any(|pattern| WildMatch::new(pattern).matches(text))
+    let fits = |pattern: &str| WildMatch::new(pattern).matches(text);
+    let mut wanted = patterns.iter().filter(|pattern| !pattern.starts_with(NOT)).peekable();
+    !patterns.iter().filter_map(|pattern| pattern.strip_prefix(NOT)).any(fits)
+        && (wanted.peek().is_none() || wanted.any(|pattern| fits(pattern)))
 }

@@ -148,6 +148,8 @@ pub struct GcConfig {
     pub keep_for: Duration,
     /// Beyond this many finished allocations, the oldest go early.
     pub max_finished: usize,
+    /// How many events are kept for readers that resume.
+    pub max_events: usize,
 }
 
 impl Default for GcConfig {
@@ -156,6 +158,7 @@ impl Default for GcConfig {
             interval: Duration::from_secs(60),
             keep_for: Duration::from_secs(3600),
             max_finished: 200,
+            max_events: 10_000,
         }
     }
 }

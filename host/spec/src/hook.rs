@@ -77,7 +77,7 @@ keywords! {
     OnFailure { Fail = "fail", Ignore = "ignore" }
 }
 
-/// Patterns with `*` and `?`. An empty list matches everything; otherwise any one pattern must.
+/// Patterns with `*` and `?`, and with a leading `!` to exclude. An empty list matches everything.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Select {
@@ -89,7 +89,7 @@ pub struct Select {
     /// Judged at the `credentials` point only, as is `plugin`.
     pub volume: Vec<String>,
     pub plugin: Vec<String>,
-    /// Every key must be present, with a value that matches its pattern.
+    /// Every key must be present with a value that matches its pattern, or must not if that excludes.
     pub meta: Vars,
 }
 

@@ -38,7 +38,11 @@ impl Catalog {
                 Err(VolumeError::Busy(why, Some(wake))) => (why, wake),
                 outcome => return outcome.map(drop),
             };
-            let coming = self.plugins.expected(plugin).is_some_and(|it| match role {
+            let expected = self.plugins.expected(plugin);
+            if expected.as_ref().is_some_and(|it| it.failure.is_some()) {
+                return Err(VolumeError::Busy(why, None));
+            }
+            let coming = expected.is_some_and(|it| match role {
                 Role::Node => it.nodes + it.monoliths > 0,
                 Role::Controller => it.controllers + it.monoliths > 0,
             });

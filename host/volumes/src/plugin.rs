@@ -81,12 +81,14 @@ keywords! {
 }
 
 /// How many instances the current jobs ask for.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Expected {
     pub nodes: u32,
     /// Monoliths are left out, since one may turn out to have no controller.
     pub controllers: u32,
     pub monoliths: u32,
+    /// Why the allocations that were to run it have failed, if all have.
+    pub failure: Option<String>,
 }
 
 impl Plugin {

@@ -47,13 +47,17 @@ impl Plugins {
     }
 
     pub fn expected(&self, id: &str) -> Option<Expected> {
-        self.expected.load().get(id).copied()
+        self.expected.load().get(id).cloned()
     }
 
     /// Says which plugins the current jobs run. Each is listed from now on, registered or not.
     pub fn expect(&self, expected: BTreeMap<PluginId, Expected>) {
         let new: Vec<_> = expected.keys().filter(|id| self.get(id).is_none()).cloned().collect();
+        let has_failure = expected.values().any(|it| it.failure.is_some());
         self.expected.store(Arc::new(expected));
+        if has_failure {
+            self.changed.notify_waiters();
+        }
         new.iter().for_each(|id| self.change(id, |_| ()));
     }
 
@@ -71,10 +75,11 @@ impl Plugins {
             return Ok(instance.clone());
         }
         let instances = plugin.iter().flat_map(|plugin| &plugin.instances);
-        let why = match instances.filter(|it| it.plays(role)).find_map(|it| it.unhealthy.as_ref()) {
-            Some(why) => why,
-            None if self.expected(id).is_some() => "it has not registered yet",
-            None => "no job runs it",
+        let unhealthy = instances.filter(|it| it.plays(role)).find_map(|it| it.unhealthy.clone());
+        let why = match (self.expected(id).map(|it| it.failure), unhealthy) {
+            (Some(Some(why)), _) | (_, Some(why)) => why,
+            (Some(None), None) => "it has not registered yet".into(),
+            (None, None) => "no job runs it".into(),
         };
         Err(VolumeError::Busy(format!("the {role} of plugin {id} is not ready: {why}"), Some(wake)))
     }

@@ -52,14 +52,20 @@ impl Locked {
     }
 
     fn staged(&self, alloc: &AllocId, next: Step) -> Option<StagedVolume> {
-        let (volume, claim, on_node) = self.permit(alloc, next).ok()?;
+        self.permit(alloc, next).ok().and_then(|_| self.as_staged(alloc))
+    }
+
+    /// The volume, if it may be staged and this allocation has a claim on it.
+    pub fn as_staged(&self, alloc: &AllocId) -> Option<StagedVolume> {
+        let volume = self.volume().ok()?;
+        let (claim, on_node) = (volume.claim(alloc)?, volume.nodes.get(&self.catalog.node)?);
         let attached =
             on_node.publish_context.get("devicePath").filter(|it| it.starts_with("/dev/"));
         (on_node.staging != Presence::Absent).then(|| StagedVolume {
             key: self.key.clone(),
             plugin: volume.spec.plugin_id.clone(),
             parameters: volume.spec.parameters.clone(),
-            label: claim.label,
+            label: claim.label.clone(),
             read_only: claim.read_only,
             path: self.host_path(&volume, &on_node.staging_dir),
             attached_device: attached.map(Into::into),

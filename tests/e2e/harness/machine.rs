@@ -144,6 +144,12 @@ impl Machine {
         kill_process(Pid::from_raw(program.try_into().unwrap()).unwrap(), signal).unwrap();
     }
 
+    /// As [`Machine::signal`], for a program that may be about to exit by itself.
+    pub fn signal_if_running(&self, command: &Child, signal: Signal) {
+        let program = child_of(command.id()).and_then(|pid| Pid::from_raw(pid.cast_signed()));
+        program.into_iter().for_each(|pid| _ = kill_process(pid, signal));
+    }
+
     /// The mount points within the machine's directory.
     pub fn mounts(&self) -> Vec<String> {
         let table = std::fs::read_to_string(format!("/proc/{}/mountinfo", self.init())).unwrap();

@@ -1,12 +1,8 @@
 //! Joins an `Exec` call's two streams to a command in a task.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use piton_driver::{self as driver, ExecControl, ExecSession, WindowSize};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio_util::io::ReaderStream;
+use futures::{Stream, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 
@@ -14,7 +10,7 @@ use super::status::status;
 use crate::proto::api::exec_request::Input;
 use crate::proto::api::exec_response::Output;
 use crate::proto::api::{ExecRequest, ExecResponse, TerminalSize};
-use crate::{Agent, Error};
+use crate::{Agent, Command, CommandInput, CommandOutput, Error};
 
 /// A cancelled call's requests end as a finished call's do. Its replies are dropped a moment later.
 const CANCELLATION_LAG: Duration = Duration::from_millis(50);
@@ -28,50 +24,38 @@ pub async fn start(
         Some(Input::Start(start)) if !start.command.is_empty() => start,
         _ => return Err(Status::invalid_argument("begin with a `start` that has a command")),
     };
-    let request = driver::ExecRequest { argv: start.command, tty: start.terminal.map(window) };
-    let session = agent.exec_in(&start.alloc_id, &start.task, request).await.map_err(status)?;
-    let ExecSession { stdin, stdout, stderr, control } = session;
-
-    let control = Arc::new(control);
-    let feeding = AbortOnDropHandle::new(tokio::spawn(feed(requests, stdin, control.clone())));
-    let stdout = ReaderStream::new(stdout).map_ok(|bytes| Output::Stdout(bytes.into()));
-    let stderr = ReaderStream::new(stderr).map_ok(|bytes| Output::Stderr(bytes.into()));
-    let exit = stream::once(async move {
-        let _feeding = feeding;
-        control.wait().await.map(Output::ExitCode)
-    });
-    let outputs = stream::select(stdout, stderr).chain(exit);
-    let replies = outputs.map_ok(|output| ExecResponse { output: Some(output) }).map_err(Error::of);
-    Ok(agent.until_shutdown(replies))
+    let mut command = Command::new(start.command);
+    if let Some(TerminalSize { rows, columns }) = start.terminal {
+        command = command.terminal(fit(rows), fit(columns));
+    }
+    let (input, outputs) =
+        agent.exec(&start.alloc_id, &start.task, command).await.map_err(status)?;
+    let feeding = AbortOnDropHandle::new(tokio::spawn(feed(requests, input)));
+    Ok(outputs.map_ok(move |output| {
+        let _ = &feeding;
+        let output = match output {
+            CommandOutput::Stdout(bytes) => Output::Stdout(bytes),
+            CommandOutput::Stderr(bytes) => Output::Stderr(bytes),
+            CommandOutput::Exited(code) => Output::ExitCode(code),
+        };
+        ExecResponse { output: Some(output) }
+    }))
 }
 
-async fn feed(
-    mut requests: Streaming<ExecRequest>,
-    mut stdin: impl AsyncWrite + Unpin,
-    control: Arc<ExecControl>,
-) {
+async fn feed(mut requests: Streaming<ExecRequest>, input: CommandInput) {
     loop {
-        let request = match requests.message().await {
-            Ok(Some(request)) => request,
-            Ok(None) => break,
-            Err(_) => {
-                control.kill();
-                return drop(control.wait().await);
+        match requests.message().await.map(|request| request.map(|it| it.input)) {
+            Ok(Some(Some(Input::Stdin(bytes)))) => input.write(bytes).await,
+            Ok(Some(Some(Input::Resize(size)))) => {
+                input.resize(fit(size.rows), fit(size.columns)).await
             }
-        };
-        match request.input {
-            // A command is free to close its input and go on.
-            Some(Input::Stdin(bytes)) => drop(stdin.write_all(&bytes).await),
-            Some(Input::Resize(size)) => control.resize(window(size)),
-            Some(Input::Start(_)) | None => {}
+            Ok(Some(Some(Input::Start(_)) | None)) => {}
+            Ok(None) => return tokio::time::sleep(CANCELLATION_LAG).await,
+            Err(_) => return input.kill().await,
         }
     }
-    tokio::time::sleep(CANCELLATION_LAG).await;
-    let _ = stdin.shutdown().await;
-    control.keep_input_ended().await;
 }
 
-fn window(size: TerminalSize) -> WindowSize {
-    let fit = |cells: u32| cells.try_into().unwrap_or(u16::MAX);
-    WindowSize { rows: fit(size.rows), cols: fit(size.columns) }
+fn fit(cells: u32) -> u16 {
+    cells.try_into().unwrap_or(u16::MAX)
 }

@@ -1,22 +1,23 @@
 //! The service of `proto/piton.proto`. Each call unpacks its request for one method of [`Agent`].
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::future::ready;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
-use piton_agent::Dispatch;
-use piton_driver::LogStream;
-use piton_driver::logs::{Piece, Reading};
 use piton_parser::{JobInputs, SourceFile};
-use piton_spec::secret::{Secret, Secrets};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::exec;
 use super::status::status;
 use crate::proto::api::*;
-use crate::versions::given;
-use crate::{Agent, Error, JobSource};
+use crate::{Agent, Dispatch, Error, JobSource, LogChunk, LogOptions, SnapshotOptions};
+
+const DETACH_RISK: &str = "detaching frees a claim even if the plugin does not confirm that the \
+    volume is unmounted and detached. The storage may stay attached to this machine, writes that \
+    were not flushed may be lost, and a second user could then corrupt it. A release resumes by \
+    itself once its plugin works, so look at `piton volume status` first. To accept the risk, add \
+    --force";
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -50,8 +51,13 @@ fn job_source(
     JobSource { file: source(file.unwrap_or_default()), inputs }
 }
 
-fn secrets(secrets: BTreeMap<String, String>) -> Secrets {
-    secrets.into_iter().map(|(name, text)| (name, Secret::new(text))).collect()
+fn with_secrets(secrets: BTreeMap<String, String>) -> SnapshotOptions {
+    secrets.into_iter().fold(SnapshotOptions::new(), |it, (name, value)| it.secret(name, value))
+}
+
+/// In a request, the empty string stands for "none".
+fn given(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
 }
 
 #[tonic::async_trait]
@@ -68,8 +74,7 @@ impl agent_server::Agent for Agent {
 
     async fn validate_job(&self, request: Request<SubmitJobRequest>) -> Reply<ValidateJobResponse> {
         let agent = self.in_namespace(&request.get_ref().namespace);
-        let draft = agent.read_job(job_source(request.into_inner())).await.map_err(status)?;
-        reply(agent.validate_draft(&draft).await)
+        reply(agent.validate(job_source(request.into_inner())).await)
     }
 
     async fn stop_job(&self, request: Request<StopJobRequest>) -> Reply<Empty> {
@@ -83,9 +88,7 @@ impl agent_server::Agent for Agent {
 
     async fn get_job(&self, request: Request<Ref>) -> Reply<Job> {
         let Ref { namespace, id } = request.into_inner();
-        let mut job = self.in_namespace(&namespace).find_job(&id).map_err(status)?;
-        self.explain(&mut job.allocations).await;
-        reply(Ok(job))
+        reply(self.in_namespace(&namespace).inspect_job(&id).await)
     }
 
     async fn watch_job(&self, request: Request<Ref>) -> Reply<Replies<Job>> {
@@ -101,41 +104,50 @@ impl agent_server::Agent for Agent {
     async fn get_job_versions(&self, request: Request<Ref>) -> Reply<JobVersionList> {
         let Ref { namespace, id } = request.into_inner();
         reply(
-            self.in_namespace(&namespace).versions(&id).map(|versions| JobVersionList { versions }),
+            self.in_namespace(&namespace)
+                .job_versions(&id)
+                .map(|versions| JobVersionList { versions }),
         )
     }
 
     async fn revert_job(&self, request: Request<RevertJobRequest>) -> Reply<SubmitJobResponse> {
         let RevertJobRequest { namespace, id, version } = request.into_inner();
-        reply(self.in_namespace(&namespace).revert(&id, version).await)
+        reply(self.in_namespace(&namespace).revert_job(&id, version).await)
     }
 
     async fn promote_deployment(&self, request: Request<DeploymentRequest>) -> Reply<Empty> {
         let DeploymentRequest { namespace, job_id, deployment_id, groups } = request.into_inner();
-        done(self.in_namespace(&namespace).promote(&job_id, deployment_id, groups).await)
+        let groups: Vec<_> = groups.iter().map(String::as_str).collect();
+        done(
+            self.in_namespace(&namespace)
+                .promote_deployment(&job_id, given(&deployment_id), &groups)
+                .await,
+        )
     }
 
     async fn fail_deployment(&self, request: Request<DeploymentRequest>) -> Reply<Empty> {
         let DeploymentRequest { namespace, job_id, deployment_id, .. } = request.into_inner();
-        done(self.in_namespace(&namespace).give_up(&job_id, deployment_id).await)
+        done(self.in_namespace(&namespace).fail_deployment(&job_id, given(&deployment_id)).await)
     }
 
     async fn dispatch_job(&self, request: Request<DispatchJobRequest>) -> Reply<LaunchedJob> {
         let it = request.into_inner();
-        let (idempotency_token, id_prefix) =
-            (given(it.idempotency_token), given(it.id_prefix_template));
+        let (idempotency_token, id_prefix) = (
+            given(&it.idempotency_token).map(Into::into),
+            given(&it.id_prefix_template).map(Into::into),
+        );
         let dispatch =
             Dispatch { meta: it.meta, payload: it.payload, idempotency_token, id_prefix };
-        reply(self.in_namespace(&it.namespace).dispatch(&it.id, dispatch).await)
+        reply(self.in_namespace(&it.namespace).dispatch_job(&it.id, dispatch).await)
     }
 
     async fn force_launch(&self, request: Request<Ref>) -> Reply<LaunchedJob> {
         let Ref { namespace, id } = request.into_inner();
-        reply(self.in_namespace(&namespace).launch_now(&id).await)
+        reply(self.in_namespace(&namespace).force_launch(&id).await)
     }
 
     async fn stop_allocation(&self, request: Request<AllocationRef>) -> Reply<Empty> {
-        done(self.replace_allocation(&request.get_ref().id).await)
+        done(self.stop_allocation(&request.get_ref().id).await)
     }
 
     async fn list_usage(&self, request: Request<ListRequest>) -> Reply<UsageList> {
@@ -152,7 +164,7 @@ impl agent_server::Agent for Agent {
             request.into_inner();
         reply(
             self.in_namespace(&namespace)
-                .restore(snapshot, &volume_id, given(like_volume_id))
+                .restore_snapshot(&snapshot, &volume_id, given(&like_volume_id))
                 .await,
         )
     }
@@ -163,13 +175,11 @@ impl agent_server::Agent for Agent {
     }
 
     async fn get_allocation(&self, request: Request<AllocationRef>) -> Reply<Allocation> {
-        let mut alloc = self.allocation(&request.get_ref().id).map_err(status)?;
-        self.explain(std::slice::from_mut(&mut alloc)).await;
-        reply(Ok(alloc))
+        reply(self.inspect_allocation(&request.get_ref().id).await)
     }
 
     async fn get_resources(&self, request: Request<AllocationRef>) -> Reply<Resources> {
-        reply(self.resources(&request.get_ref().id))
+        reply(self.hook_resources(&request.get_ref().id))
     }
 
     async fn get_trace(&self, request: Request<AllocationRef>) -> Reply<Trace> {
@@ -177,13 +187,24 @@ impl agent_server::Agent for Agent {
     }
 
     async fn read_logs(&self, request: Request<LogsRequest>) -> Reply<Replies<LogsResponse>> {
-        let LogsRequest { alloc_id, task, stderr, follow, tail_lines } = request.into_inner();
-        let stream = if stderr { LogStream::Stderr } else { LogStream::Stdout };
-        let reading = tail_lines.map_or(Reading::Whole, |lines| Reading::LastLines(lines.into()));
-        let pieces = self.logs(&alloc_id, &task, stream, follow, reading).map_err(status)?;
-        replies(pieces.map_ok(|piece| match piece {
-            Piece::Data(data) => LogsResponse { data: data.into(), gap: false },
-            Piece::Gap => LogsResponse { data: Vec::new(), gap: true },
+        let LogsRequest { alloc_id, task, stderr, follow, tail_lines, from } = request.into_inner();
+        let options = if stderr { LogOptions::stderr() } else { LogOptions::stdout() };
+        let options = if follow { options.follow() } else { options };
+        let options = match (given(&from), tail_lines) {
+            (Some(_), Some(_)) => {
+                return Err(Status::invalid_argument(
+                    "give a position or a number of lines, not both",
+                ));
+            }
+            (Some(position), None) => options.from(position.parse().map_err(status)?),
+            (None, Some(lines)) => options.last_lines(lines.into()),
+            (None, None) => options,
+        };
+        let chunks = self.logs(&alloc_id, &task, options).map_err(status)?;
+        replies(chunks.map_ok(|LogChunk { data, position, gap }| LogsResponse {
+            data,
+            gap,
+            position: position.into(),
         }))
     }
 
@@ -193,12 +214,12 @@ impl agent_server::Agent for Agent {
 
     async fn signal(&self, request: Request<SignalRequest>) -> Reply<Empty> {
         let SignalRequest { alloc_id, task, signal } = request.into_inner();
-        done(self.signal_tasks(&alloc_id, &task, &signal).await)
+        done(self.signal(&alloc_id, &task, &signal).await)
     }
 
     async fn restart(&self, request: Request<RestartRequest>) -> Reply<Empty> {
         let RestartRequest { alloc_id, task } = request.into_inner();
-        done(self.restart_tasks(&alloc_id, &task))
+        done(self.restart(&alloc_id, &task))
     }
 
     async fn create_volume(&self, request: Request<VolumeRequest>) -> Reply<VolumeResponse> {
@@ -226,7 +247,12 @@ impl agent_server::Agent for Agent {
         request: Request<DetachVolumeRequest>,
     ) -> Reply<DetachVolumeResponse> {
         let DetachVolumeRequest { namespace, id, alloc_id, force } = request.into_inner();
-        let unconfirmed = self.in_namespace(&namespace).detach(&id, &alloc_id, force).await;
+        let agent = self.in_namespace(&namespace);
+        if !force {
+            agent.claimant(&id, given(&alloc_id)).map_err(status)?;
+            return Err(Status::failed_precondition(DETACH_RISK));
+        }
+        let unconfirmed = agent.force_detach_volume(&id, given(&alloc_id)).await;
         reply(unconfirmed.map(|unconfirmed| DetachVolumeResponse { unconfirmed }))
     }
 
@@ -236,24 +262,28 @@ impl agent_server::Agent for Agent {
 
     async fn get_volume(&self, request: Request<Ref>) -> Reply<Volume> {
         let Ref { namespace, id } = request.into_inner();
-        reply(self.in_namespace(&namespace).find_volume(&id))
+        reply(self.in_namespace(&namespace).volume(&id))
     }
 
     async fn create_snapshot(&self, request: Request<CreateSnapshotRequest>) -> Reply<Snapshot> {
         let it = request.into_inner();
         let agent = self.in_namespace(&it.namespace);
-        reply(agent.take_snapshot(&it.volume_id, it.name, it.parameters, secrets(it.secrets)).await)
+        let options = it
+            .parameters
+            .into_iter()
+            .fold(with_secrets(it.secrets), |it, (name, value)| it.parameter(name, value));
+        reply(agent.create_snapshot(&it.volume_id, &it.name, options).await)
     }
 
     async fn list_snapshots(&self, request: Request<ListSnapshotsRequest>) -> Reply<SnapshotList> {
         let it = request.into_inner();
-        let snapshots = self.snapshots(&it.plugin_id, secrets(it.secrets)).await;
+        let snapshots = self.snapshots(&it.plugin_id, with_secrets(it.secrets)).await;
         reply(snapshots.map(|snapshots| SnapshotList { snapshots }))
     }
 
     async fn delete_snapshot(&self, request: Request<DeleteSnapshotRequest>) -> Reply<Empty> {
         let it = request.into_inner();
-        done(self.destroy_snapshot(&it.plugin_id, it.id, secrets(it.secrets)).await)
+        done(self.delete_snapshot(&it.plugin_id, &it.id, with_secrets(it.secrets)).await)
     }
 
     async fn list_plugins(&self, _: Request<Empty>) -> Reply<PluginList> {
@@ -261,7 +291,7 @@ impl agent_server::Agent for Agent {
     }
 
     async fn get_plugin(&self, request: Request<PluginRef>) -> Reply<Plugin> {
-        reply(self.find_plugin(&request.get_ref().id))
+        reply(self.plugin(&request.get_ref().id))
     }
 
     async fn list_hooks(&self, _: Request<Empty>) -> Reply<HookList> {
@@ -281,15 +311,12 @@ impl agent_server::Agent for Agent {
     }
 
     async fn write_off_debt(&self, request: Request<DebtRef>) -> Reply<Debt> {
-        reply(self.write_off(&request.get_ref().id).await)
+        reply(self.write_off_debt(&request.get_ref().id).await)
     }
 
     async fn put_variable(&self, request: Request<PutVariableRequest>) -> Reply<Variable> {
         let PutVariableRequest { namespace, path, items, check_index } = request.into_inner();
-        reply(
-            Agent::put_variable(&self.in_namespace(&namespace), path, secrets(items), check_index)
-                .await,
-        )
+        reply(self.in_namespace(&namespace).put_variable(&path, items, check_index).await)
     }
 
     async fn get_variable(&self, request: Request<Ref>) -> Reply<Variable> {
@@ -305,7 +332,7 @@ impl agent_server::Agent for Agent {
 
     async fn purge_variable(&self, request: Request<PurgeVariableRequest>) -> Reply<Empty> {
         let PurgeVariableRequest { namespace, path, check_index } = request.into_inner();
-        done(Agent::purge_variable(&self.in_namespace(&namespace), path, check_index).await)
+        done(self.in_namespace(&namespace).purge_variable(&path, check_index).await)
     }
 
     async fn list_services(&self, request: Request<ListRequest>) -> Reply<ServiceList> {
@@ -315,21 +342,27 @@ impl agent_server::Agent for Agent {
     }
 
     async fn stream_events(&self, request: Request<EventsRequest>) -> Reply<Replies<Event>> {
-        let EventsRequest { namespace, job_id, alloc_id } = request.into_inner();
-        let events = self.in_namespace(&namespace).events_where(move |event| {
-            (job_id.is_empty() || event.job_id == job_id) && event.alloc_id.starts_with(&alloc_id)
-        });
-        replies(events.map(Ok))
+        let EventsRequest { namespace, job_id, alloc_id, after } = request.into_inner();
+        let agent = self.in_namespace(&namespace);
+        let events = after
+            .map_or_else(|| Ok(agent.events()), |it| agent.events_after(it))
+            .map_err(status)?;
+        let is_wanted = move |event: &Event| {
+            let is_its_job = job_id.is_empty() || event.job_id == job_id;
+            ready(event.missed > 0 || is_its_job && event.alloc_id.starts_with(&alloc_id))
+        };
+        replies(events.filter(is_wanted).map(Ok))
     }
 
     async fn collect_garbage(&self, _: Request<Empty>) -> Reply<Collected> {
-        reply(self.collect(Duration::ZERO).await)
+        reply(self.collect_garbage().await)
     }
 
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<Empty> {
-        if request.get_ref().disable {
-            return done(self.end_drain().await);
-        }
-        done(self.drain_for_operator(request.get_ref().until_reboot).await)
+        done(match request.into_inner() {
+            DrainRequest { disable: true, .. } => self.end_drain().await,
+            DrainRequest { until_reboot: true, .. } => self.drain_until_reboot().await,
+            DrainRequest { .. } => self.drain_until_resumed().await,
+        })
     }
 }

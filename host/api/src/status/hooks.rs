@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use piton_runtime::{DebtStatus, Due, Hook, SavedResources, health};
 use piton_spec::id::VolumeKey;
 use piton_spec::patch::Change;
-use piton_state::report::{Event, Span};
+use piton_state::report::{Event, FinishedRun, Span};
 use piton_volumes::Claim;
 
 use super::{nanos, text, time};
@@ -45,15 +45,38 @@ pub fn event(event: &Event) -> api::Event {
         hook: text(event.hook.as_ref()),
         r#type: event.kind.to_string(),
         message: event.message.clone(),
+        number: 0,
+        missed: 0,
+        run: event.run.as_ref().map(|run| api::FinishedRun {
+            restarts: run.restarts,
+            start_time: time(run.started),
+            exit: Some(exit(run)),
+        }),
+    }
+}
+
+pub fn exit(run: &FinishedRun) -> api::Exit {
+    api::Exit {
+        code: run.code,
+        signal: run.signal.unwrap_or(0),
+        oom_killed: run.out_of_memory,
+        lost: run.lost,
+        timed_out: run.timed_out,
+        cpu_time: nanos(run.cpu_time),
+        peak_memory_bytes: run.peak_memory_bytes,
     }
 }
 
 /// Stands in for the events that a slow reader missed.
-pub fn lagged(dropped: u64) -> api::Event {
+pub fn lagged(first: u64, last: u64) -> api::Event {
     api::Event {
         time: time(SystemTime::now()),
         r#type: "Lagged".into(),
-        message: format!("lagged, {dropped} dropped"),
+        number: last,
+        missed: last - first + 1,
+        message: format!(
+            "missed events {first} to {last}; read faster, or raise `max_events` in the config's `gc` block"
+        ),
         ..api::Event::default()
     }
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use piton_agent::JobView;
-use piton_driver::Exit;
+
 use piton_lifecycle::{AllocPhase, Allocation, Placement, TaskPhase, TaskState};
 use piton_runtime::health::{self, Report};
 use piton_spec::id::TaskName;
-use piton_spec::job::{JobHeader, Task};
+use piton_spec::job::{Group, JobHeader, Task, Vars};
 use piton_spec::masking::masked;
 
-use super::{count, deployments, hooks, nanos, text, time};
+use super::{count, deployments, hooks, text, time};
 use crate::proto::api;
 
 /// How long a task must run after a crash before it no longer counts as failing.
@@ -28,6 +28,11 @@ pub fn job(view: &JobView) -> api::Job {
         let mut summary = api::TaskGroup {
             name: group.name.to_string(),
             count: group.count,
+            tasks: group
+                .tasks
+                .iter()
+                .map(|it| (it.name.to_string(), task_spec(&record.job.header, group, it)))
+                .collect(),
             unplaced: text(view.pending.unplaced.get(&group.name)),
             ..Default::default()
         };
@@ -45,13 +50,10 @@ pub fn job(view: &JobView) -> api::Job {
     });
     let (job, task_groups) = (&record.job, groups.collect());
     let schedule = job.periodic.as_ref().filter(|_| !record.stopped && job.parameterized.is_none());
-    let shown = |(key, value): (&String, &String)| {
-        (key.clone(), text(masked(&[key], &value.as_str().into()).as_str()))
-    };
     api::Job {
         stop: record.stopped,
         allocations,
-        meta: job.header.meta.iter().map(shown).collect(),
+        meta: shown_meta(&job.header.meta),
         periodic: job.periodic.is_some(),
         parameterized_job: job.parameterized.is_some(),
         next_launch_time: time(schedule.and_then(|it| it.next(SystemTime::now()).ok()?)),
@@ -93,7 +95,11 @@ pub fn allocation(alloc: &Allocation, job: Option<&JobView>) -> api::Allocation 
     let state = alloc.state().clone();
     let tasks = group.tasks.iter().filter_map(|spec| {
         let waiting_for = text(journal.waiting(Some(&spec.name)));
-        Some((spec.name.to_string(), task(spec, state.tasks.get(&spec.name)?, waiting_for)))
+        let status = task(spec, state.tasks.get(&spec.name)?, waiting_for);
+        Some((
+            spec.name.to_string(),
+            api::TaskState { task: Some(task_spec(header, group, spec)), ..status },
+        ))
     });
     let mut reports = health::reports(&alloc.scope().resources.snapshot());
     reports.retain(|_| state.phase < AllocPhase::Ended);
@@ -169,7 +175,7 @@ fn task(spec: &Task, state: &TaskState, waiting_for: String) -> api::TaskState {
             .last_exit
             .as_ref()
             .or(state.earlier_exit.as_ref())
-            .map(|ended| exit(&ended.exit)),
+            .map(|ended| hooks::exit(&state.finished_run(&ended.exit))),
         lifecycle: spec
             .lifecycle
             .map(|it| api::Lifecycle { hook: it.hook.to_string(), sidecar: it.sidecar }),
@@ -178,19 +184,25 @@ fn task(spec: &Task, state: &TaskState, waiting_for: String) -> api::TaskState {
         failing: is_failing(state),
         next_start_time: if let TaskPhase::Restarting(at) = state.phase { time(at) } else { 0 },
         last_stderr: String::new(),
+        task: None,
         patches: state.run.changes.iter().map(hooks::patch).collect(),
     }
 }
 
-fn exit(exit: &Exit) -> api::Exit {
-    let Exit { code, signal, out_of_memory, lost, timed_out, usage, .. } = *exit;
-    api::Exit {
-        code,
-        signal: signal.unwrap_or(0),
-        oom_killed: out_of_memory,
-        lost,
-        timed_out,
-        cpu_time: usage.map_or(0, |it| nanos(it.cpu_time)),
-        peak_memory_bytes: usage.map_or(0, |it| it.peak_memory_bytes),
-    }
+fn task_spec(header: &JobHeader, group: &Group, task: &Task) -> api::Task {
+    let resources = api::TaskResources {
+        cpu: task.resources.cpu_mhz,
+        cores: task.resources.cores.unwrap_or(0),
+        memory_mb: task.resources.memory_mb,
+        memory_max_mb: task.resources.memory_max_mb.unwrap_or(0),
+    };
+    let meta = shown_meta([&header.meta, &group.meta, &task.meta].into_iter().flatten());
+    api::Task { driver: task.driver.to_string(), meta, resources: Some(resources) }
+}
+
+/// Of several values for one key, the last wins.
+fn shown_meta<'a>(meta: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vars {
+    let shown =
+        |key, value: &str| text(masked(&[key], &value.replace("$${", "${").into()).as_str());
+    meta.into_iter().map(|(key, value)| (key.clone(), shown(key, value))).collect()
 }

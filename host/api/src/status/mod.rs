@@ -1,6 +1,5 @@
 //! Turns the agent's records into the status messages of `proto/piton.proto`.
 
-#[cfg(feature = "server")]
 pub mod definition;
 mod deployments;
 pub mod hooks;

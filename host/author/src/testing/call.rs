@@ -14,7 +14,7 @@ use piton_runtime::{
 };
 use piton_spec::id::VolumeKey;
 use piton_spec::job::Vars;
-use piton_state::report::EventKind;
+use piton_state::report::{Delivery, EventKind};
 use piton_volumes::{SecretsRequest, StagedVolume, VolumeError};
 
 use super::allocation::Allocation;
@@ -64,7 +64,7 @@ pub async fn make(node: &Node, allocation: &Allocation, call: &Call) -> Result<S
         Argument::Task => Subject::of_task(task),
         Argument::VolumeCall => Subject::VolumeCall(request(allocation, call).into(), None),
     };
-    let (calls_before, mut bus) = (calls_made(node), node.bus.events());
+    let (calls_before, mut bus) = (calls_made(node), node.bus.live());
     let start = Instant::now();
     let answer = match point {
         // The case could not have begun if a hook had refused its config or its block.
@@ -76,7 +76,7 @@ pub async fn make(node: &Node, allocation: &Allocation, call: &Call) -> Result<S
     let took = start.elapsed();
 
     let (mut events, mut failure) = (Vec::new(), None);
-    while let Ok(event) = bus.try_recv() {
+    for event in std::iter::from_fn(|| bus.try_next()).filter_map(Delivery::into_event) {
         match event.kind {
             EventKind::HookMessage | EventKind::HookRefused => events.push(event.message.clone()),
             EventKind::HookFailed => failure = Some(event.message.clone()),

@@ -16,6 +16,7 @@ use piton_runtime::capability::grant_syntax;
 use piton_runtime::{Engine, Point, check_blocks};
 use piton_spec::config::Config;
 use piton_spec::hook::Source;
+use piton_state::report::Delivery;
 use serde::Serialize;
 use strum::VariantNames;
 
@@ -125,7 +126,7 @@ async fn run(node: &Node, case: &Case, repeats: u32, progress: impl Fn(&str)) ->
 
 /// Installs the case's hooks and no others, and has them check their configs and the job's blocks.
 async fn install_and_read(node: &Node, case: &Case, progress: impl Fn(&str)) -> Result<JobDraft> {
-    let (blocks, mut events) = (only(&case.hooks), node.bus.events());
+    let (blocks, mut events) = (only(&case.hooks), node.bus.live());
     let mut installing = pin!(async {
         node.hooks.install(&blocks, None).await?;
         node.hooks.check_all().await
@@ -133,7 +134,7 @@ async fn install_and_read(node: &Node, case: &Case, progress: impl Fn(&str)) -> 
     loop {
         tokio::select! {
             outcome = &mut installing => break outcome?,
-            Ok(event) = events.recv() => progress(&event.message),
+            Some(Delivery::Event { event, .. }) = events.next() => progress(&event.message),
         }
     }
     let draft = case.job.clone().read(node.hooks.owners().owned())?;

@@ -71,7 +71,7 @@ fn draw_plan(page: &mut Page, plan: &JobPlan, verbose: bool) {
 }
 
 fn draw_diff(page: &mut Page, diff: &[FieldDiff]) {
-    for FieldDiff { r#type, name, old, new } in diff {
+    for FieldDiff { r#type, name, old, new, .. } in diff {
         let (line, style) = match &**r#type {
             "Added" => (format!("+ {name}: {new}"), Style::Green),
             "Deleted" => (format!("- {name}: {old}"), Style::Red),

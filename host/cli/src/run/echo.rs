@@ -7,7 +7,7 @@ use piton_agent::LOCAL_PLUGIN_JOB;
 use piton_api::proto::api::{Allocation, Event};
 use piton_api::{Agent, Internal, Updates};
 use piton_driver::LogStream;
-use piton_driver::logs::Reading;
+
 use piton_state::report::EventKind;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::block_in_place;
@@ -31,7 +31,7 @@ pub struct Echo {
 impl Echo {
     pub fn start(agent: &Agent) -> Self {
         let (copies, finishing) = (TaskTracker::new(), CancellationToken::new());
-        let (mut events, finished) = (agent.events(), finishing.clone());
+        let (mut events, finished) = (Internal(agent).live_events(), finishing.clone());
         copies.spawn(async move {
             while let Some(Some(event)) = finished.run_until_cancelled(events.next()).await {
                 tell(&event);
@@ -62,10 +62,7 @@ impl Echo {
             for (from, to) in
                 [(LogStream::Stdout, Stream::Stdout), (LogStream::Stderr, Stream::Stderr)]
             {
-                self.copy(
-                    Internal(&self.agent).output(&alloc.id, task, from, Reading::Consuming)?,
-                    to,
-                );
+                self.copy(Internal(&self.agent).consume(&alloc.id, task, from)?, to);
             }
         }
         Ok(())

@@ -73,7 +73,7 @@ async fn session(host: &Host, plan: Plan) -> Outcome {
     };
     let outcome = outcome.await;
     agent.shutdown().await;
-    let unsettled = Internal(&agent).debts().into_iter().map(|debt| {
+    let unsettled = agent.debts().into_iter().map(|debt| {
         format!(
             "hook {:?} still owes {:?} ({}); the next run tries again",
             debt.hook, debt.name, debt.last_error
@@ -99,7 +99,7 @@ impl Foreground<'_> {
         }
         let (plugins, jobs): (Vec<_>, Vec<_>) =
             self.read(plan.jobs).await?.into_iter().partition(is_plugin);
-        if !Internal(self.agent).allocations().is_empty() || !self.agent.jobs().is_empty() {
+        if !self.agent.allocations().is_empty() || !self.agent.jobs().is_empty() {
             Stream::Stderr.note("Cleaning up after an earlier run");
             self.agent.drain().await?;
             self.forget_jobs().await?;
@@ -170,11 +170,11 @@ impl Foreground<'_> {
         self.agent.drain().await?;
         let echoed = self.echo.finish().await.and_then(|()| self.check_nothing_dropped());
         let mut page = Page::new(Stream::Stderr);
-        let mut allocs = Internal(self.agent).allocations();
+        let mut allocs = self.agent.allocations();
         allocs.sort_by_key(|alloc| alloc.create_time);
         for alloc in allocs {
             page.heading(&format!("Hooks of {} ({})", alloc.name, units::short(&alloc.id)));
-            waterfall::draw(&mut page, &Internal(self.agent).trace(&alloc.id)?);
+            waterfall::draw(&mut page, &self.agent.trace(&alloc.id)?);
         }
         self.forget_jobs().await?;
         Stream::Stderr.note("");
@@ -183,7 +183,7 @@ impl Foreground<'_> {
     }
 
     fn check_nothing_dropped(&self) -> Outcome {
-        let mut allocs = Internal(self.agent).allocations();
+        let mut allocs = self.agent.allocations();
         allocs.retain(|alloc| self.echo.has_shown(alloc));
         let tasks = allocs.iter().flat_map(|alloc| alloc.task_states.values());
         match tasks.map(|task| task.dropped_bytes).sum::<u64>() {

@@ -156,6 +156,7 @@ async fn log(
     Path((alloc_id, task, stream)): Path<(String, String, String)>,
 ) -> Response {
     let request = LogsRequest {
+        from: String::new(),
         alloc_id,
         task,
         stderr: stream == "stderr",

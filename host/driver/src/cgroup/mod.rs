@@ -3,6 +3,7 @@
 mod layout;
 mod settings;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
@@ -74,6 +75,23 @@ impl Cgroup {
         dirs.sort_unstable();
         dirs.dedup();
         dirs
+    }
+
+    pub fn by_controller(self) -> BTreeMap<String, PathBuf> {
+        match self {
+            Self::V1 { memory, cpu, cpuacct, pids } => {
+                let dirs = [
+                    ("memory", Some(memory)),
+                    ("cpu", Some(cpu)),
+                    ("cpuacct", Some(cpuacct)),
+                    ("pids", pids),
+                ];
+                dirs.into_iter().filter_map(|(name, dir)| Some((name.into(), dir?))).collect()
+            }
+            Self::V2 { dir, controllers } => {
+                controllers.into_iter().map(|name| (name, dir.clone())).collect()
+            }
+        }
     }
 
     pub fn create(&self, limits: &Limits) -> io::Result<Entrance> {

@@ -42,10 +42,14 @@ pub enum Reading {
     /// All that is kept.
     Whole,
     LastLines(u64),
+    /// What follows a position that an earlier reader was given.
+    From(Position),
     /// All of a piped log, whose files are removed as they are read.
     Consuming,
 }
 
+/// Each piece comes with the position after it.
+///
 /// Once `until` is cancelled, it reads what has been written by then and ends.
 pub fn follow(
     dir: &Path,
@@ -53,7 +57,7 @@ pub fn follow(
     stream: LogStream,
     reading: Reading,
     until: CancellationToken,
-) -> impl Stream<Item = io::Result<Piece>> + Send + 'static + use<> {
+) -> impl Stream<Item = io::Result<(Piece, Position)>> + Send + 'static + use<> {
     let (dir, name) = (dir.to_owned(), name.to_owned());
     let source = Source { dir, name, stream, reading, reader: None };
     futures::stream::try_unfold((source, until, None), |(mut source, until, mut watch)| async {
@@ -62,7 +66,10 @@ pub fn follow(
             let chunk;
             (chunk, source) = blocking(move || (source.read(last_call), source)).await;
             match chunk? {
-                Some(chunk) => return Ok(Some((chunk, (source, until, watch)))),
+                Some(chunk) => {
+                    let position = source.reader.as_ref().map(Reader::position).unwrap_or_default();
+                    return Ok(Some(((chunk, position), (source, until, watch))));
+                }
                 None if last_call => return Ok(None),
                 None => {}
             }
@@ -123,7 +130,7 @@ impl Source {
 }
 
 /// A file's index, and an offset in it.
-type Position = (u64, u64);
+pub type Position = (u64, u64);
 
 /// Where the last `lines` lines begin. `None` stands for the start of the log.
 fn start_of_tail(series: &Series, mut lines: u64) -> io::Result<Option<(File, Position)>> {
@@ -151,6 +158,8 @@ fn start_of_tail(series: &Series, mut lines: u64) -> io::Result<Option<(File, Po
 struct Reader {
     series: Series,
     current: Option<(File, Position)>,
+    /// Where to begin, until a file has been found for that.
+    from: Option<Position>,
     /// Where to stop, so that a task that writes faster than this reads cannot keep it going.
     end: Option<Position>,
     consumes: bool,
@@ -161,19 +170,52 @@ impl Reader {
     fn new(series: Series, reading: Reading) -> io::Result<Self> {
         let current = match reading {
             Reading::LastLines(lines) => start_of_tail(&series, lines)?,
-            Reading::Whole | Reading::Consuming => None,
+            Reading::Whole | Reading::From(_) | Reading::Consuming => None,
         };
+        let from = if let Reading::From(position) = reading { Some(position) } else { None };
         let consumes = reading == Reading::Consuming;
-        Ok(Self { series, current, end: None, consumes, finished: false })
+        Ok(Self { series, current, from, end: None, consumes, finished: false })
+    }
+
+    fn position(&self) -> Position {
+        let reached = self.current.as_ref().map(|(_, position)| *position);
+        self.end.filter(|_| self.finished).or(reached).unwrap_or_default()
+    }
+
+    /// Goes to the position, or to what is left after it. Says whether that skipped anything.
+    fn seek(&mut self, (index, offset): Position) -> io::Result<bool> {
+        let later = self.series.indexes()?.into_iter().filter(|it| *it >= index);
+        let Some((file, (found, length))) = self.first_of(later)? else {
+            let why = format!("it has never reached {index}:{offset}; use a position that it gave");
+            let is_start = (index, offset) == (0, 0);
+            return if is_start {
+                Ok(false)
+            } else {
+                Err(io::Error::new(io::ErrorKind::InvalidInput, why))
+            };
+        };
+        let is_there = found == index && offset <= length;
+        self.current = Some((file, (found, if is_there { offset } else { 0 })));
+        self.from = None;
+        Ok(!is_there)
     }
 
     fn read(&mut self, last_call: bool) -> io::Result<Option<Piece>> {
         if self.finished {
             return Ok(None);
         }
+        if let Some(from) = self.from
+            && self.seek(from)?
+        {
+            return Ok(Some(Piece::Gap));
+        }
         if last_call && self.end.is_none() {
             let newest = self.first_of(self.series.indexes()?.into_iter().rev())?;
             self.end = Some(newest.map_or((0, 0), |(_, end)| end));
+        }
+        // The log has no file yet, and the next look must still begin at the position.
+        if self.from.is_some() {
+            return self.finish();
         }
         loop {
             if let Some(chunk) = self.read_current()? {

@@ -12,7 +12,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-pub use follow::{Piece, Reading, follow};
+pub use follow::{Piece, Position, Reading, follow};
 pub(super) use rotate::Rotator;
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::Errno;

@@ -12,7 +12,7 @@ fn writer(dir: &Path, max_files: u32, max_file_bytes: u64) -> Rotator {
 }
 
 async fn read(dir: &Path, tail_lines: Option<u64>) -> String {
-    collect(follow(
+    collect(pieces(
         dir,
         "t",
         LogStream::Stdout,
@@ -65,7 +65,7 @@ async fn following_waits_for_the_directory_and_goes_on_across_rotations() {
     let temp = tempfile::tempdir().unwrap();
     let (dir, until) = (temp.path().join("logs"), CancellationToken::new());
     let mut followed =
-        Box::pin(follow(&dir, "t", LogStream::Stdout, Reading::Whole, until.clone()));
+        Box::pin(pieces(&dir, "t", LogStream::Stdout, Reading::Whole, until.clone()));
     assert!(futures::poll!(followed.next()).is_pending());
     fs::create_dir(&dir).unwrap();
     let mut log = writer(&dir, 2, 4);
@@ -85,7 +85,7 @@ async fn a_reader_is_told_what_rotation_or_removal_took_and_goes_on_after_a_trun
     let (dir, until) = (temp.path().join("logs"), CancellationToken::new());
     fs::create_dir(&dir).unwrap();
     let mut followed =
-        Box::pin(follow(&dir, "t", LogStream::Stdout, Reading::Whole, until.clone()));
+        Box::pin(pieces(&dir, "t", LogStream::Stdout, Reading::Whole, until.clone()));
     let mut next = async || followed.next().await.map(Result::unwrap);
     let mut log = writer(&dir, 1, 8);
     log.write(&mut &b"one\n"[..]).unwrap();

@@ -148,7 +148,7 @@ fn log(
     until: CancellationToken,
 ) -> impl futures::Stream<Item = std::io::Result<Piece>> + use<> {
     let Output::Rotated { dir, name, .. } = &launch.output else { panic!("no log") };
-    follow(dir, name, stream, Reading::Whole, until)
+    pieces(dir, name, stream, Reading::Whole, until)
 }
 
 fn cancelled() -> CancellationToken {
@@ -217,4 +217,14 @@ fn has_real_root(test: &str) -> bool {
         piton_testing::namespace::skip(&format!("{test} needs root"));
     }
     root
+}
+
+fn pieces(
+    dir: &Path,
+    name: &str,
+    stream: LogStream,
+    reading: Reading,
+    until: CancellationToken,
+) -> impl futures::Stream<Item = std::io::Result<Piece>> + use<> {
+    futures::TryStreamExt::map_ok(follow(dir, name, stream, reading, until), |(piece, _)| piece)
 }

@@ -17,6 +17,7 @@ use crate::{Parsed, SourceFile, lang};
 
 const MAX_ATTACH_CONCURRENCY: usize = 1024;
 const MAX_FINISHED: usize = 1_000_000;
+const MAX_EVENTS: usize = 1_000_000;
 
 /// Reads and checks a config file. Relative paths in it start from its directory.
 pub fn read_config(path: &Path, grants: &[GrantSyntax]) -> Result<Parsed<Config>, FileError> {
@@ -61,6 +62,7 @@ fn config(block: &mut Block, base_dir: &Path, grants: &[GrantSyntax]) -> Result<
         gc.interval = period(block, "interval")?.unwrap_or(gc.interval);
         gc.max_finished =
             block.number("max_finished", 0..=MAX_FINISHED)?.unwrap_or(gc.max_finished);
+        gc.max_events = block.number("max_events", 1..=MAX_EVENTS)?.unwrap_or(gc.max_events);
         block.set("keep_for", &mut gc.keep_for)
     })?;
     block.one("images", |block| images(block, image_config, base_dir))?;

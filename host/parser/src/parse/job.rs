@@ -12,7 +12,7 @@ use super::block::{Block, read_items};
 use super::cluster::{NO_SECRET_BLOCK, ONE_NODE};
 use super::group::{self, Inherited, MAX_ALLOCATIONS};
 use super::tally::{MAX_WARNINGS, Tally};
-use super::{constraint, launcher, nomad_json, owned, retry, update};
+use super::{constraint, launcher, nomad_json, owned, retry, update, verbatim};
 use crate::SourceFile;
 use crate::error::{FileError, Problem, Result, object, quoted, refuse};
 use crate::lang::{self, Assignments, Content, Evaluator, Files, Item, loose};
@@ -55,6 +55,18 @@ pub struct Evaluated {
 }
 
 pub fn evaluate_job(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, FileError> {
+    let mut evaluated = evaluate(file, inputs)?;
+    if inputs.vars.iter().chain(&inputs.env_vars).any(|(_, text)| text.contains("${")) {
+        let mut marked = inputs.clone();
+        for (_, text) in marked.vars.iter_mut().chain(&mut marked.env_vars) {
+            *text = verbatim::mark(text);
+        }
+        verbatim::escape(&mut evaluated.items, &evaluate(file, &marked)?.items, "");
+    }
+    Ok(evaluated)
+}
+
+fn evaluate(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, FileError> {
     let file = lang::in_parts(file);
     let located = |problem| file.error(problem);
     if lang::is_json(&file.text) {

@@ -26,6 +26,7 @@ mod task;
 mod template;
 mod update;
 mod variable;
+mod verbatim;
 mod volume;
 
 pub use config::{parse_config, read_config};

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use piton_os::sync::uninterrupted;
 use piton_spec::hook::{GrantForm, Grants};
-use piton_spec::id::NodeId;
+use piton_spec::id::{NodeId, VolumeKey};
 use piton_spec::volume::Capability as VolumeCapability;
 use piton_volumes::{
-    Caller, ClaimRequest, ClaimStep, Lane, Locked, Presence, Usage, Volume, VolumeError,
+    Caller, ClaimRequest, ClaimStep, Lane, Locked, Presence, StagedVolume, Usage, Volume,
+    VolumeError,
 };
 use wasmtime::component::{Linker, Resource};
 
@@ -65,6 +66,16 @@ pub struct LockedVolume {
     caller: Caller,
     nested: Arc<dyn Nested>,
     label: String,
+}
+
+impl LockedVolume {
+    pub(super) fn key(&self) -> Option<VolumeKey> {
+        Some(self.locked.volume().ok()?.spec.key())
+    }
+
+    pub(super) fn as_staged(&self) -> Option<StagedVolume> {
+        self.locked.as_staged(&self.alloc.id)
+    }
 }
 
 enum Step {

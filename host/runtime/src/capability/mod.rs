@@ -9,7 +9,7 @@ mod debts;
 mod documents;
 mod env;
 mod exec;
-pub(crate) mod extension;
+pub mod extension;
 mod files;
 mod gate;
 mod http;

@@ -1,20 +1,18 @@
 //! What the agent tells its operator: events, traces of hook calls, and what it waits for.
 
+mod bus;
 mod journal;
 mod trace;
 
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+pub use bus::{Announcement, Bus, Delivery, Reader, SavedEvents};
 pub use journal::Journal;
 use piton_spec::id::{AllocId, HookName, JobKey, TaskName};
 use piton_spec::keywords;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{broadcast, watch};
-pub use trace::{Span, Spans};
 
-/// How many events a reader may fall behind before it starts to miss some.
-const EVENT_BACKLOG: usize = 1024;
+pub use trace::{Span, Spans};
 
 keywords! {
     /// An event's type, as the API shows it.
@@ -76,12 +74,15 @@ pub struct Event {
     pub task: Option<TaskName>,
     pub hook: Option<HookName>,
     pub message: String,
+    /// Set for [`EventKind::Terminated`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Box<FinishedRun>>,
 }
 
 impl Event {
     pub fn new(kind: EventKind, message: impl Into<String>) -> Self {
         let (at, message) = (SystemTime::now(), message.into());
-        Self { at, kind, job: None, alloc: None, task: None, hook: None, message }
+        Self { at, kind, job: None, alloc: None, task: None, hook: None, message, run: None }
     }
 
     pub fn of_task(self, task: Option<&TaskName>) -> Self {
@@ -89,46 +90,17 @@ impl Event {
     }
 }
 
-/// Carries events and changes to any number of readers, and never waits for one.
-#[derive(Clone)]
-pub struct Bus {
-    events: broadcast::Sender<Arc<Event>>,
-    changes: watch::Sender<()>,
-}
-
-impl Default for Bus {
-    fn default() -> Self {
-        Self { events: broadcast::Sender::new(EVENT_BACKLOG), changes: watch::Sender::new(()) }
-    }
-}
-
-impl Bus {
-    /// Logs the event, and sends it to the readers.
-    pub fn publish(&self, event: Arc<Event>) {
-        let job = event.job.as_ref().map(|job| &*job.id);
-        let alloc = event.alloc.as_ref().map(AllocId::short);
-        let (task, hook) = (event.task.as_deref(), event.hook.as_deref());
-        // As a quoted field, the text cannot forge a log line.
-        let detail = event.message.as_str();
-        if event.kind.is_trouble() {
-            tracing::warn!(job, alloc, task, hook, detail, "{}", event.kind);
-        } else {
-            tracing::info!(job, alloc, task, hook, detail, "{}", event.kind);
-        }
-        _ = self.events.send(event);
-        self.changed();
-    }
-
-    /// Says that some job's or allocation's status may differ now.
-    pub fn changed(&self) {
-        self.changes.send_replace(());
-    }
-
-    pub fn events(&self) -> broadcast::Receiver<Arc<Event>> {
-        self.events.subscribe()
-    }
-
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
-    }
+/// One run of a task, from its start to the event that tells of its end.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FinishedRun {
+    /// How many runs came before it.
+    pub restarts: u32,
+    pub started: Option<SystemTime>,
+    pub code: i32,
+    pub signal: Option<i32>,
+    pub out_of_memory: bool,
+    pub lost: bool,
+    pub timed_out: bool,
+    pub cpu_time: Duration,
+    pub peak_memory_bytes: u64,
 }

@@ -16,6 +16,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 pub use contents::{Contents, Migration, Tables};
+use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
@@ -108,16 +109,29 @@ pub struct Store {
     path: Arc<Path>,
     requests: mpsc::Sender<Request>,
     commits: Arc<AtomicU64>,
+    /// Read by each [`Store::together`], and written while the writer takes what is queued.
+    cut: Arc<RwLock<()>>,
 }
 
 impl Store {
     /// Opens the file for writing, or creates it. [`Contents::read`] must have accepted it first.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
+        Self::open_holding(path, ())
+    }
+
+    /// As [`Store::open`]. `lock` is dropped only after the last write.
+    pub fn open_holding(path: &Path, lock: impl Send + 'static) -> Result<Self, StoreError> {
         let (store, queue) = Self::with_queue(path);
         let writer = Writer::open(path, store.commits.clone())?;
+        let cut = store.cut.clone();
         std::thread::Builder::new()
             .name("piton-store".into())
-            .spawn(move || writer.run(&queue))
+            .spawn(move || {
+                let closers = writer.run(&queue, &cut);
+                // Dropping the closers tells them, so it comes last.
+                drop(lock);
+                drop(closers);
+            })
             .map_err(|error| StoreError::from_redb(path, error.into()))?;
         Ok(store)
     }
@@ -125,7 +139,7 @@ impl Store {
     /// A store whose requests the caller serves itself, as the simulation does.
     pub fn with_queue(path: &Path) -> (Self, mpsc::Receiver<Request>) {
         let (requests, queue) = mpsc::channel();
-        (Self { path: path.into(), requests, commits: Arc::default() }, queue)
+        (Self { path: path.into(), requests, commits: Arc::default(), cut: Arc::default() }, queue)
     }
 
     /// Brings a file of an earlier format to the current one. It comes before [`Store::open`].
@@ -155,6 +169,12 @@ impl Store {
         _ = self.requests.send(Request::Later(batch));
     }
 
+    /// All that `work` defers is stored in one commit. It must be brief, and wait for no commit.
+    pub fn together<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _uncut = self.cut.read_recursive();
+        work()
+    }
+
     /// Refuses new work on a disk that is full.
     pub fn check_space(&self) -> Result<(), StoreError> {
         match rustix::fs::statvfs(&*self.path) {
@@ -173,10 +193,10 @@ impl Store {
     }
 
     /// Writes what is queued and closes the file. Later commits fail.
-    pub async fn close(&self) {
+    pub fn close(&self) -> impl Future<Output = ()> + use<> {
         let (done, closed) = oneshot::channel();
         _ = self.requests.send(Request::Close(done));
-        _ = closed.await;
+        async { _ = closed.await }
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Instant;
 
+use parking_lot::RwLock;
 use piton_os::Draft;
 use redb::{Database, TableDefinition};
 use tokio::sync::oneshot;
@@ -53,7 +54,8 @@ impl Writer {
         open().map_err(|error| StoreError::from_redb(path, error))
     }
 
-    pub fn run(mut self, queue: &Receiver<Request>) {
+    /// Returns those who wait for the end, once the file is closed.
+    pub fn run(mut self, queue: &Receiver<Request>, cut: &RwLock<()>) -> Vec<oneshot::Sender<()>> {
         let mut flush_at: Option<Instant> = None;
         loop {
             let first = match flush_at {
@@ -62,6 +64,7 @@ impl Writer {
             };
             let mut ending = matches!(first, Err(RecvTimeoutError::Disconnected));
             let (mut awaited, mut waiters, mut closers) = (Changes::new(), Vec::new(), Vec::new());
+            let cutting = cut.write();
             for request in first.into_iter().chain(queue.try_iter()) {
                 match request {
                     Request::Commit(batch, done) => {
@@ -76,6 +79,7 @@ impl Writer {
                     }
                 }
             }
+            drop(cutting);
             if ending || !waiters.is_empty() || flush_at.is_some_and(|at| at <= Instant::now()) {
                 let outcome = self.commit(&awaited);
                 match (&outcome, std::mem::replace(&mut self.is_failing, outcome.is_err())) {
@@ -88,8 +92,7 @@ impl Writer {
                 flush_at = None;
             }
             if ending {
-                // The file is closed before `closers` are dropped, which is their signal.
-                return drop(self);
+                return closers;
             }
             if !self.deferred.is_empty() {
                 flush_at.get_or_insert_with(|| Instant::now() + DEFER_FOR);

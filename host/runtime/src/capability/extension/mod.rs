@@ -2,23 +2,24 @@
 //!
 //! Values cross by way of serde, so that no type of wasmtime's is part of the library's API.
 
+mod handles;
 mod values;
 
-use std::any::type_name;
-use std::sync::Arc;
+use std::sync::Weak;
 
 use futures::future::BoxFuture;
 use piton_spec::hook::{GrantForm, Grants};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use wasmtime::component::{Linker, Val, types};
-use wasmtime::{bail, format_err};
+use wasmtime::{StoreContextMut, bail, format_err};
 
+pub use self::handles::{Resolved, ResolvedTask, ResolvedVolume};
 use super::{Capability, Imports, NeededGrant};
 use crate::call::HookCall;
-use crate::component::is_foreign;
+use crate::component::{is_foreign, unversioned};
 use crate::grant::Grant;
+use crate::point::Point;
+use crate::subject::Subject;
 
 const GRANT: Grant = Grant {
     name: "interfaces",
@@ -36,7 +37,8 @@ impl Capability for Extensions {
     }
 
     fn needed_by(&self, imports: &Imports<'_>) -> Vec<NeededGrant> {
-        let foreign = imports.keys().filter(|name| is_foreign(name));
+        let with_functions = imports.iter().filter(|(_, functions)| !functions.is_empty());
+        let foreign = with_functions.map(|(name, _)| name).filter(|name| is_foreign(name));
         let settings = foreign.map(|name| format!("{} = [{name:?}]", GRANT.name));
         settings.map(|setting| NeededGrant { setting, needed: GRANT.needed }).collect()
     }
@@ -49,71 +51,47 @@ impl Capability for Extensions {
     }
 }
 
-type Function =
-    dyn Fn(HookContext, Value) -> BoxFuture<'static, wasmtime::Result<Value>> + Send + Sync;
+/// It takes its arguments as one array, or null if there are none. The error is a mismatch of types.
+pub type Function =
+    dyn Fn(Caller, Value) -> BoxFuture<'static, Result<Value, String>> + Send + Sync;
 
-/// A WIT interface of your own, through which hooks call your program.
-///
-/// Only a hook whose block grants it, by its name without the version, may import it.
-/// `docs/embedding.md` has an example.
-///
-/// | WIT | Rust, through serde |
-/// |---|---|
-/// | Numbers, `bool`, `char`, `string`, `list`, `tuple`, `option`, `result` | Their like. Within an option, `none` and a float that is not finite become `None`. |
-/// | `record`; `variant` and `enum` | A struct; an enum. Give either `#[serde(rename_all = "kebab-case")]`. |
-/// | `flags` | A `Vec` of the names that are set |
-///
-/// Resources cannot cross. A call's arguments hold up to 8 MiB, in which each element of a list
-/// counts as about 50 bytes. A value that does not fit fails the hook's call, with the reason.
+/// An interface that an embedder offers.
 #[derive(Clone)]
-#[must_use]
-pub struct Interface {
-    name: String,
-    functions: Vec<(String, Arc<Function>)>,
+pub struct Extension {
+    pub name: String,
+    /// The embedder's side owns them, so that one which holds the agent makes no cycle.
+    pub functions: Vec<(String, Weak<Function>)>,
 }
 
-/// Which call of which hook is calling an [`Interface`].
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct HookContext {
-    /// The label of the hook's block.
+/// Which call of which hook is calling.
+pub struct Caller {
     pub hook: String,
-    /// The id of the allocation that the call is for, if it is for one.
+    pub point: Point,
+    pub namespace: Option<String>,
+    pub job: Option<String>,
     pub allocation: Option<String>,
-    /// The task that the call is for, if it is for one.
     pub task: Option<String>,
 }
 
-impl Interface {
-    /// `name` is the one that hooks import, as in `acme:inventory/lookup@1.0.0`.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), functions: Vec::new() }
-    }
-
-    /// Adds a function, which takes its arguments as one tuple.
-    ///
-    /// Its future runs on the agent's runtime, so it must not block. It is dropped if the hook's
-    /// call ends first, as at the hook's timeout.
-    pub fn function<Arguments, Output>(
-        mut self,
-        name: impl Into<String>,
-        function: impl Fn(HookContext, Arguments) -> Output + Send + Sync + 'static,
-    ) -> Self
-    where
-        Arguments: DeserializeOwned,
-        Output: Future<Output: Serialize> + Send + 'static,
-    {
-        let untyped = move |context, arguments| -> BoxFuture<'static, _> {
-            let called = serde_json::from_value(arguments).map(|it| function(context, it));
-            // Serde's own message would quote the argument, which may be a secret.
-            let called =
-                called.map_err(|_| format_err!("the host takes {}", type_name::<Arguments>()));
-            Box::pin(async move { Ok(serde_json::to_value(called?.await)?) })
+impl Caller {
+    fn of(call: &HookCall) -> Self {
+        let (subject, job) = (call.subject(), call.subject().job());
+        let namespace = match subject {
+            Subject::VolumeCall(request, _) => Some(&request.namespace),
+            _ => job.as_ref().map(|job| &job.header.namespace),
         };
-        self.functions.push((name.into(), Arc::new(untyped)));
-        self
+        Self {
+            hook: call.hook.name.to_string(),
+            point: call.request.point,
+            namespace: namespace.map(ToString::to_string),
+            job: job.map(|job| job.header.id.to_string()),
+            allocation: subject.alloc().map(|alloc| alloc.id.to_string()),
+            task: subject.task_name().map(ToString::to_string),
+        }
     }
+}
 
+impl Extension {
     pub(crate) fn add_to_linker(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
         if !is_foreign(&self.name) {
             bail!(
@@ -126,10 +104,11 @@ impl Interface {
         for (name, function) in &self.functions {
             let (path, function) = (format!("{name} in {}", self.name), function.clone());
             instance.func_new_async(name, move |store, signature, arguments, results| {
-                let (path, function, context) =
-                    (path.clone(), function.clone(), HookContext::of(store.data()));
+                let (path, function) = (path.clone(), function.upgrade());
                 Box::new(async move {
-                    let called = call(&*function, context, signature, arguments, results).await;
+                    let function =
+                        function.ok_or_else(|| format_err!("the agent has shut down"))?;
+                    let called = call(&*function, store, signature, arguments, results).await;
                     called
                         .map_err(|why| format_err!("its type for {path} is not the host's: {why}"))
                 })
@@ -139,28 +118,47 @@ impl Interface {
     }
 }
 
-impl HookContext {
-    fn of(call: &HookCall) -> Self {
-        Self {
-            hook: call.hook.name.to_string(),
-            allocation: call.subject().alloc().map(|alloc| alloc.id.to_string()),
-            task: call.subject().task_name().map(ToString::to_string),
-        }
+/// A hook imports what the program that runs it does not offer.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "it imports {0}; offer that with `Builder::interface`, or remove the hook, or set `on_failure = \"ignore\"` in its block"
+)]
+pub struct NotOffered(String);
+
+impl NotOffered {
+    /// For an import with these functions that could not be linked.
+    pub(crate) fn new(import: &str, functions: &[String], offered: &[Extension]) -> Self {
+        let Some(nearest) = offered.iter().find(|it| unversioned(&it.name) == unversioned(import))
+        else {
+            return Self(format!("{import}, which this program does not offer"));
+        };
+        let is_offered = |name: &&String| nearest.functions.iter().any(|(it, _)| it == *name);
+        Self(match functions.iter().find(|name| !is_offered(name)) {
+            Some(function) => {
+                format!("the function {function} of {import}, which this program does not offer")
+            }
+            None => format!("{import}, and this program offers {}", nearest.name),
+        })
     }
 }
 
 async fn call(
     function: &Function,
-    context: HookContext,
+    mut store: StoreContextMut<'_, HookCall>,
     signature: types::ComponentFunc,
     arguments: &[Val],
     results: &mut [Val],
 ) -> wasmtime::Result<()> {
+    let mut resolved = Vec::new();
+    for handle in values::handles(arguments) {
+        resolved.push(serde_json::to_value(handles::resolve(&mut store, handle).await?)?);
+    }
     let arguments = match arguments {
         [] => Value::Null,
-        _ => values::all_to_json(arguments)?,
+        _ => values::all_to_json(arguments, &mut resolved.into_iter())?,
     };
-    let output = function(context, arguments).await?;
+    let called = function(Caller::of(store.data()), arguments);
+    let output = called.await.map_err(wasmtime::Error::msg)?;
     if let Some(result) = values::payload_from_json(&output, signature.results().next())? {
         results.fill(*result);
     }

@@ -2,15 +2,38 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wasmtime::component::{Type, Val};
+use wasmtime::component::{ResourceAny, Type, Val};
 use wasmtime::{Result, bail, format_err};
 
-pub fn all_to_json(values: &[Val]) -> Result<Value> {
-    values.iter().map(to_json).collect()
+/// The handles among some values, in the order in which [`all_to_json`] meets them.
+pub fn handles(values: &[Val]) -> Vec<ResourceAny> {
+    fn collect(value: &Val, found: &mut Vec<ResourceAny>) {
+        match value {
+            Val::Resource(handle) => found.push(*handle),
+            Val::List(items) | Val::Tuple(items) => items.iter().for_each(|it| collect(it, found)),
+            Val::Record(fields) => fields.iter().for_each(|(_, it)| collect(it, found)),
+            Val::Variant(_, it) | Val::Option(it) | Val::Result(Ok(it) | Err(it)) => {
+                it.iter().for_each(|it| collect(it, found))
+            }
+            _ => {}
+        }
+    }
+    let mut found = Vec::new();
+    values.iter().for_each(|value| collect(value, &mut found));
+    found
 }
 
-fn to_json(value: &Val) -> Result<Value> {
-    let payload = |value: &Option<Box<Val>>| value.as_deref().map_or(Ok(Value::Null), to_json);
+/// Gives what stands for each handle in turn.
+type Handles<'a> = &'a mut dyn Iterator<Item = Value>;
+
+pub fn all_to_json(values: &[Val], handles: Handles) -> Result<Value> {
+    values.iter().map(|value| to_json(value, handles)).collect()
+}
+
+fn to_json(value: &Val, handles: Handles) -> Result<Value> {
+    let mut payload = |value: &Option<Box<Val>>| {
+        value.as_deref().map_or(Ok(Value::Null), |it| to_json(it, handles))
+    };
     Ok(match value {
         Val::Bool(it) => json!(it),
         Val::S8(it) => json!(it),
@@ -26,14 +49,16 @@ fn to_json(value: &Val) -> Result<Value> {
         Val::Char(it) => json!(it),
         Val::String(text) | Val::Enum(text) | Val::Variant(text, None) => json!(text),
         Val::Flags(names) => json!(names),
-        Val::List(items) | Val::Tuple(items) => all_to_json(items)?,
-        Val::Record(fields) => {
-            fields.iter().map(|(name, it)| Ok((name, to_json(it)?))).collect::<Result<_>>()?
-        }
+        Val::List(items) | Val::Tuple(items) => all_to_json(items, handles)?,
+        Val::Record(fields) => fields
+            .iter()
+            .map(|(name, it)| Ok((name, to_json(it, handles)?)))
+            .collect::<Result<_>>()?,
         Val::Variant(case, it) => json!({ case: payload(it)? }),
         Val::Option(it) => payload(it)?,
         Val::Result(Ok(it)) => json!({ "Ok": payload(it)? }),
         Val::Result(Err(it)) => json!({ "Err": payload(it)? }),
+        Val::Resource(_) => handles.next().unwrap_or_default(),
         _ => bail!("only plain values can be passed"),
     })
 }
@@ -199,7 +224,10 @@ mod tests {
     fn every_plain_type_crosses_both_ways() {
         for thing in [thing(None), thing(Some(Colour::DarkRed))] {
             let value = from_json(&json!(thing), &thing_type()).unwrap();
-            assert_eq!(Thing::deserialize(to_json(&value).unwrap()).unwrap(), thing);
+            assert_eq!(
+                Thing::deserialize(to_json(&value, &mut std::iter::empty()).unwrap()).unwrap(),
+                thing
+            );
         }
     }
 

@@ -1,0 +1,72 @@
+//! The calls about hooks, and about what they share and owe.
+
+use piton_os::sync::blocking;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::proto::api::{Debt, Hook, Resources, Span};
+use crate::{Agent, status};
+
+impl Agent {
+    /// The installed hooks, in order.
+    pub fn hooks(&self) -> Vec<Hook> {
+        self.node().hooks.list().iter().map(|hook| status::hooks::hook(hook)).collect()
+    }
+
+    /// Reads the config and the hooks' files again, and swaps all hooks at once. If anything is
+    /// wrong with them, the old ones stay. After the swap, it fails if other settings have changed,
+    /// since those need a restart.
+    pub async fn reload_hooks(&self) -> Result<()> {
+        let shared = self.shared.clone();
+        let mut config = blocking(move || shared.settings.load()).await?;
+        let running = &self.node().config;
+        let hooks = std::mem::replace(&mut config.hooks, running.hooks.clone());
+        self.core()?.reload_hooks(hooks).await.map_err(Error::of)?;
+        match config == *running {
+            true => Ok(()),
+            false => Err(ErrorKind::Refused.because(
+                "the hooks are reloaded, but the config's other changes are not in effect; restart \
+                 the agent for those, which leaves its tasks running",
+            )),
+        }
+    }
+
+    /// What hooks share within an allocation and its tasks.
+    pub fn hook_resources(&self, allocation: &str) -> Result<Resources> {
+        Ok(status::hooks::resources(&self.alloc(allocation)?.scope().resources.snapshot()))
+    }
+
+    /// What hooks share among all allocations, leases included.
+    pub fn node_resources(&self) -> Resources {
+        status::hooks::resources(&self.node().hooks.services().node_resources.snapshot())
+    }
+
+    /// An allocation's hook calls since the agent started, in the order in which they began.
+    pub fn trace(&self, allocation: &str) -> Result<Vec<Span>> {
+        let mut spans = self.alloc(allocation)?.scope().journal.spans();
+        spans.sort_by_key(|span| span.start);
+        Ok(spans.iter().map(status::hooks::span).collect())
+    }
+
+    /// The cleanups that hooks owe, in every namespace and for the node, oldest first.
+    pub fn debts(&self) -> Vec<Debt> {
+        let mut debts: Vec<_> = self.node().debts().all().iter().map(status::hooks::debt).collect();
+        debts.sort_by_key(|debt| debt.create_time);
+        debts
+    }
+
+    /// Gives a debt up. Whatever it was to clean up stays.
+    pub async fn write_off_debt(&self, id: &str) -> Result<Debt> {
+        let ledger = self.core()?.node.debts();
+        let found = ledger.all().into_iter().find(|it| it.debt.id == id).ok_or_else(|| {
+            ErrorKind::NotFound.because(format!(
+                "there is no debt {id:?}; `piton debt list` shows their whole ids"
+            ))
+        })?;
+        ledger
+            .write_off(&found.debt)
+            .await
+            .map_err(piton_lifecycle::Error::from)
+            .map_err(Error::of)?;
+        Ok(status::hooks::debt(&found))
+    }
+}
