@@ -75,7 +75,9 @@ mod tests {
     use super::*;
 
     fn span(start_time: i64, duration: i64) -> Span {
-        Span { start_time, duration, ..Span::default() }
+        let mut span = Span::default();
+        (span.start_time, span.duration) = (start_time, duration);
+        span
     }
 
     #[test]
