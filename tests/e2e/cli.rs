@@ -150,7 +150,7 @@ fn text_from_a_hook_cannot_drive_the_terminal_or_forge_a_log_line() {
 fn a_reader_that_stalls_holds_nothing_up_and_is_told_what_it_missed() {
     let flood = json!({ "prerun": [{ "do": "flood", "name": "event", "count": 50 }] });
     let agent = Agent::start(&format!(
-        "log_level = \"error\"\n{}",
+        "log_level = \"error\"\ngc {{ max_events = 1000 }}\n{}",
         probe("loud", "timeout = \"5m\"", flood)
     ));
     let mut events = agent.client(&["events", "--json"]);
@@ -164,7 +164,8 @@ fn a_reader_that_stalls_holds_nothing_up_and_is_told_what_it_missed() {
             &Job::batch("job", "true").raw().in_group("count = 100").hcl(),
         )
         .ok();
-    let mut lines = BufReader::new(events.stdout.as_mut().unwrap()).lines();
+    // There are more than 5,000.
+    let mut lines = BufReader::new(events.stdout.as_mut().unwrap()).lines().take(5000);
     assert!(lines.any(|line| line.unwrap().parse::<Value>().unwrap()["Type"] == "Lagged"));
     agent.machine.signal(&events, Signal::KILL);
     events.wait().unwrap();

@@ -26,7 +26,8 @@ pub struct Usage {
     pub allocation: String,
     pub task: String,
     pub started: i64,
-    pub ended: i64,
+    /// `None` if the machine went down under it. Its code and its usage then say nothing either.
+    pub ended: Option<i64>,
     pub code: i32,
     pub cpu_nanos: i64,
     pub peak_memory_bytes: u64,

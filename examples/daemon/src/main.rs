@@ -115,7 +115,7 @@ async fn bill(mut events: Updates<Event>, ledger: Arc<Ledger>) -> Result {
             allocation: event.alloc_id,
             task: event.task,
             started: run.start_time,
-            ended: event.time,
+            ended: Some(event.time).filter(|_| !exit.lost),
             code: exit.code,
             cpu_nanos: exit.cpu_time,
             peak_memory_bytes: exit.peak_memory_bytes,

@@ -20,7 +20,7 @@ use crate::updates::Updates;
 
 /// A running agent. Clones share it.
 ///
-/// A call that changes something returns once that is on disk, and runs to its end even if its
+/// An `async` call that changes something returns once that is on disk, and runs to its end even if its
 /// future is dropped. End the agent with [`Agent::shutdown`].
 #[derive(Clone)]
 pub struct Agent {
@@ -108,7 +108,8 @@ impl Agent {
         }
     }
 
-    /// Ends a drain, without waiting for that to reach the disk.
+    /// Ends a drain, without waiting for that to reach the disk. To start an agent that was only
+    /// opened, use [`Opened::resume`](crate::Opened::resume).
     pub fn resume(&self) {
         drop(self.core().map(|core| core.drain.end()));
     }

@@ -74,6 +74,11 @@ impl Agent {
         self.stop_job_with(id, true, false).await
     }
 
+    /// [`Agent::force_stop_job`] and [`Agent::purge_job`] in one step.
+    pub async fn force_purge_job(&self, id: &str) -> Result<()> {
+        self.stop_job_with(id, true, true).await
+    }
+
     pub(super) async fn stop_job_with(&self, id: &str, purge: bool, force: bool) -> Result<()> {
         self.core()?.jobs.stop(self.key(id)?, purge, force).await.map_err(Error::of)
     }

@@ -141,3 +141,21 @@ fn a_python_hook_takes_the_place_of_the_rust_one() {
     let stdout = lines_by_allocation(&machine, false);
     assert_eq!(stdout.values().next().unwrap()[1], "has a key of 32 digits");
 }
+
+#[test]
+fn a_run_that_a_reboot_cut_short_is_not_billed_for_the_downtime() {
+    if !needs_root("a volume on a loop device") {
+        return;
+    }
+    let mut machine = Machine::new();
+    let mut first = daemon(&machine, &["20"]).stdout(std::process::Stdio::null()).spawn().unwrap();
+    eventually(|| {
+        if lines_by_allocation(&machine, false).len() >= 10 { Ok(()) } else { Err("too few run") }
+    });
+    machine.reboot();
+    first.wait().unwrap();
+    Ran::of(&mut daemon(&machine, &["20"])).ok();
+    let usage = entries(&machine, "usage");
+    assert!(usage.iter().any(|it| it["ended"].is_null()), "{usage:?}");
+    assert!(usage.iter().all(|it| it["ended"].is_null() || it["cpu_nanos"] != 0), "{usage:?}");
+}

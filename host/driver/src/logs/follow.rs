@@ -32,7 +32,7 @@ pub enum Piece {
 }
 
 impl Piece {
-    pub const GAP_ADVICE: &str = "part of the log was removed before it could be read; read \
+    pub const GAP_ADVICE: &str = "part of the log was removed or lost before it was read; read \
         faster, or raise `max_files` or `max_file_size` in the task's `logs` block";
 }
 
@@ -194,10 +194,11 @@ impl Reader {
                 Err(io::Error::new(io::ErrorKind::InvalidInput, why))
             };
         };
-        let is_there = found == index && offset <= length;
-        self.current = Some((file, (found, if is_there { offset } else { 0 })));
+        // A power cut may have shortened the file, and what is left of it has been read before.
+        let reached = (found, if found == index { offset.min(length) } else { 0 });
+        self.current = Some((file, reached));
         self.from = None;
-        Ok(!is_there)
+        Ok(reached != (index, offset))
     }
 
     fn read(&mut self, last_call: bool) -> io::Result<Option<Piece>> {

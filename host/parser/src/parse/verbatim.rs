@@ -3,6 +3,8 @@
 //! Functions must see the true value, and only the settings that it ends up in may be escaped. So
 //! the file is evaluated a second time, with a mark for the `$` of each `${` in those variables.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::lang::{Content, Item};
@@ -35,6 +37,14 @@ fn escape_value(value: &mut Value, marked: &Value) {
         (Value::String(text), Value::String(marked)) if *text == marked.replace(MARK, "$") => {
             *text = marked.replace(&format!("{MARK}{{"), "$${").replace(MARK, "$");
         }
+        // A digest or the like differs between the two, so the references are found by their text.
+        (Value::String(text), Value::String(marked)) => {
+            let references =
+                marked.split(MARK).skip(1).filter_map(|it| it.split_inclusive('}').next());
+            for reference in BTreeSet::from_iter(references) {
+                *text = text.replace(&format!("${reference}"), &format!("$${reference}"));
+            }
+        }
         (Value::Array(list), Value::Array(marked)) => {
             list.iter_mut().zip(marked).for_each(|(it, marked)| escape_value(it, marked));
         }
@@ -43,5 +53,17 @@ fn escape_value(value: &mut Value, marked: &Value) {
             pairs.for_each(|(it, marked)| escape_value(it, marked));
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reference_stays_text_beside_a_digest_of_it() {
+        let (given, mut value) = ("${a}$${b}", Value::from("${a}$${b}/1f/${own}"));
+        escape_value(&mut value, &format!("{}/e2/${{own}}", mark(given)).into());
+        assert_eq!(value, "$${a}$$${b}/1f/${own}");
     }
 }
