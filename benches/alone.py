@@ -3,12 +3,12 @@
 import json
 import os
 import statistics
-import subprocess
 import time
 from pathlib import Path
 
+import authoring
 import jobs
-from agents import PITON, Piton
+from agents import Piton
 from compare import SETTLE_S, time_to_ring, time_to_usable
 from system import IDLE, Doorbell, cgroups, cpu_s, pss_mib, timed_ms, wait
 from tables import Table, shown, summary
@@ -37,12 +37,12 @@ def added_mib(agent: Piton, hook: Path) -> float:
 def hook_calls(agent: Piton) -> Table:
     """The hook that `piton hook new` makes, in each language, through the real dispatcher."""
     table = [["Hook", "Call (µs)", "Spawning `/bin/true` (µs)", "Ratio", "Memory (MiB)"]]
-    for language in ("rust", "c", "js", "python"):
+    for language in ("rust", "c", "go", "js", "python"):
         hook = agent.folder / language
-        timing = ["test", str(hook), "--bench", str(CALLS), "--json"]
-        for args in (["new", str(hook), "--lang", language], ["build", str(hook)], timing):
-            ran = subprocess.run([PITON, "hook", *args], check=True, stdout=subprocess.PIPE)
-        call_us, baseline_us = json.loads(ran.stdout)[0]["MedianNanos"] / 1000, spawn_us()
+        authoring.hook("new", hook, "--lang", language)
+        authoring.hook("build", hook)
+        timed = authoring.hook("test", hook, "--bench", str(CALLS), "--json")
+        call_us, baseline_us = json.loads(timed)[0]["MedianNanos"] / 1000, spawn_us()
         figures = call_us, baseline_us, call_us / baseline_us, added_mib(agent, hook)
         table.append([language, *map(shown, figures)])
     return table

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import alone
+import authoring
 import chart
 import compare
 import images
@@ -79,6 +80,7 @@ def main() -> None:
     parts: dict[str, Callable[[], Table]] = {
         "compare": lambda: side_by_side(args.rounds),
         "hooks": lambda: on_piton(alone.hook_calls),
+        "edits": lambda: on_piton(lambda agent: authoring.edits(agent.folder)),
         "images": lambda: on_piton(images.images),
         "sandbox": lambda: on_piton(sandbox.sandbox),
         "commits": lambda: on_piton(alone.commits),

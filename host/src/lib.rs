@@ -23,9 +23,9 @@
 #![warn(missing_docs, missing_debug_implementations)]
 
 pub use piton_api::{
-    Agent, Builder, Command, CommandInput, CommandOutput, Dispatch, Error, ErrorKind, HookContext,
-    Interface, JobSource, LogChunk, LogOptions, LogPosition, Opened, Result, SnapshotOptions,
-    TaskHandle, Updates, VolumeHandle, WeakAgent, config,
+    Agent, Builder, CaptureOptions, Command, CommandInput, CommandOutput, Dispatch, Error,
+    ErrorKind, HookContext, Interface, JobSource, LogChunk, LogOptions, LogPosition, Opened,
+    Result, SnapshotOptions, TaskHandle, Updates, VolumeHandle, WeakAgent, config,
 };
 // Nothing calls the bundled plugin. Linking it lets the executable serve as it.
 use piton_csi_local as _;

@@ -1,6 +1,6 @@
 hook "billing" {
   source = "hook.wasm"
-  grant { http = ["127.0.0.1:1"] }
+  grant { http = ["config:url"] }
   config = { url = "http://127.0.0.1:1/bills" }
 }
 
@@ -11,7 +11,13 @@ case "a bill stays owed until it is posted" {
     debts = ["main/2"]
   }
   call "settle" {
+    stub "http" { returns = { status = 503 } }
     outcome = "retry"
     debts   = ["main/2"]
+  }
+  call "settle" {
+    stub "http" {}
+    called = [{ function = "http", method = "POST", body = { job = "example", cpu_ms = 1500 } }]
+    debts  = []
   }
 }

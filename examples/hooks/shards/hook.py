@@ -1,44 +1,32 @@
-"""Divides the shards of a group with `meta { shards = N }` among its allocations.
+"""Divides the shards of a job's dataset among its allocations.
 
-An allocation's share is the resource `<hook>/assignment`, such as
-`{"shards": [1, 4, 7], "total": 8}`. A job that cannot be divided is refused.
+The hook `catalog` names the dataset, and a server lists its shards. An allocation's share is the
+resource `<hook>/assignment`, such as `{"shards": ["b", "e"], "total": 6}`.
 """
 
-import json
+from dataclasses import dataclass
+from urllib.parse import quote
 
-from componentize_py_types import Err
-from wit_world import exports
-from wit_world.imports import call, context, hook_resources, spec
-from wit_world.imports.types import Error_Failed
-
-MAX_SHARDS = 4096
+import requests
+from piton import Allocation, Failed, Retry, config, resources
 
 
-def shard_count(group: spec.Group) -> int | None:
-    """How many shards the group has, if it has any."""
-    text = dict(group.meta()).get("shards")
-    if text is None:
-        return None
-    least = max(group.count(), 1)
-    if not text.isdecimal() or not least <= int(text) <= MAX_SHARDS:
-        why = f"meta.shards must be a number from {least} to {MAX_SHARDS}"
-        raise Err(Error_Failed(f"group {group.name()}: {why}"))
-    return int(text)
+@dataclass
+class Config:
+    url: str
 
 
-class Admit(exports.Admit):
-    def run(self, job: spec.Job) -> None:
-        for group in job.groups():
-            shard_count(group)
+def prerun(allocation: Allocation) -> None:
+    dataset = (resources.get("catalog/entry") or {}).get("dataset")
+    if dataset is None:
+        return
+    response = requests.get(f"{config(Config).url}/{quote(dataset, safe='')}", timeout=5)
+    if response.status_code == 409:
+        raise Retry(f"the dataset {dataset} is being split", seconds=10)
+    response.raise_for_status()
 
-
-class Prerun(exports.Prerun):
-    def run(self, allocation: context.Allocation) -> None:
-        group = allocation.group()
-        total = shard_count(group)
-        if total is None:
-            return
-        shards = list(range(allocation.index(), total, group.count()))
-        value = json.dumps({"shards": shards, "total": total}).encode()
-        change = hook_resources.Change(f"{call.name()}/assignment", value)
-        hook_resources.commit([change])
+    shards, count = sorted(response.json()["shards"]), allocation.group.count
+    if len(shards) < count:
+        raise Failed(f"{dataset} has {len(shards)} shards for {count} allocations; lower `count`")
+    share = {"shards": shards[allocation.index :: count], "total": len(shards)}
+    resources.put(resources.own_key("assignment"), share)

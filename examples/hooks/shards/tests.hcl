@@ -1,44 +1,54 @@
 hook "shards" {
   source = "hook.wasm"
+  grant {
+    http      = ["config:url"]
+    resources = ["catalog"]
+  }
+  config = { url = "https://data.example/datasets" }
+}
+
+job "index" {
+  group "workers" {
+    count = 3
+    task "worker" {
+      driver = "exec"
+      config { command = "/bin/true" }
+    }
+  }
 }
 
 case "each allocation gets every third shard" {
-  job "index" {
-    group "workers" {
-      count = 3
-      meta { shards = 8 }
-      task "worker" {
-        driver = "exec"
-        config { command = "/bin/true" }
-      }
-    }
+  index     = 1
+  resources = { "catalog/entry" = { dataset = "pages" } }
+  stub "http" {
+    when    = { url = "*/datasets/pages" }
+    returns = { body = { shards = ["f", "e", "d", "c", "b", "a"] } }
   }
-  index = 1
-  call "admit" {}
   call "prerun" {
-    resources = { "shards/assignment" = { shards = [1, 4, 7], total = 8 } }
+    resources = { "shards/assignment" = { shards = ["b", "e"], total = 6 } }
   }
 }
 
-case "a job with fewer shards than allocations is refused" {
-  job "index" {
-    group "workers" {
-      count = 3
-      meta { shards = 2 }
-      task "worker" {
-        driver = "exec"
-        config { command = "/bin/true" }
-      }
-    }
+case "it waits for a split, and refuses too few shards" {
+  resources = { "catalog/entry" = { dataset = "pages" } }
+  call "prerun" {
+    stub "http" { returns = { status = 409 } }
+    outcome = "retry"
   }
-  call "admit" {
+  call "prerun" {
+    stub "http" { error = "connection refused" }
+    outcome = "recoverable"
+  }
+  call "prerun" {
+    stub "http" { returns = { body = { shards = ["a", "b"] } } }
     outcome = "failed"
-    error   = "group workers: meta.shards must be a number from 3 to 4096"
+    error   = "pages has 2 shards for 3 allocations"
   }
 }
 
-case "a job without shards is left alone" {
+case "a job without a dataset is left alone" {
   call "prerun" {
+    called    = []
     resources = { "shards/assignment" = null }
   }
 }

@@ -39,6 +39,7 @@ macro_rules! export {
 
                 impl $crate::points::$point::Guest for Point {
                     fn run(subject: &$crate::points::$point::Subject) -> $crate::Result {
+                        $crate::points::report_panics();
                         RUN(subject)
                     }
                 }
@@ -48,6 +49,15 @@ macro_rules! export {
             let _ = RUN;
         };
     )+};
+}
+
+/// The agent shows the last line that a hook prints before it aborts.
+pub fn report_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let message = panic.payload_as_str().unwrap_or("panic").replace('\n', " ");
+        let place = panic.location().map(|it| format!(" ({}:{})", it.file(), it.line()));
+        eprintln!("{message}{}", place.unwrap_or_default());
+    }));
 }
 
 macro_rules! point {

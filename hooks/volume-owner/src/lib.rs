@@ -34,8 +34,12 @@ fn prestart(task: &Task) -> Result {
     if labels.is_empty() {
         return Ok(());
     }
-    let wanted =
-        Wanted::new(&config, task.spec().user().map(|user| task.expand(&user)).as_deref())?;
+    let mut user = task.spec().user().map(|user| task.expand(&user));
+    let has_name = |user: &String| user.split(':').any(|id| id.parse::<u32>().is_err());
+    if config.uid.is_none() && user.as_ref().is_some_and(has_name) {
+        user = Some(ownership::task_user().map(|(uid, gid)| format!("{uid}:{gid}"))?);
+    }
+    let wanted = Wanted::new(&config, user.as_deref())?;
     for label in labels {
         apply(&format!("/volumes/{label}"), &wanted, config.recursive.unwrap_or(true))
             .map_err(|error| error.context(format_args!("volume {label:?}")))?;
@@ -76,9 +80,7 @@ impl Wanted {
             mode: config.mode.map(|mode| mode.0),
         };
         if wanted == Self::default() {
-            return Err(
-                "set uid, gid or mode in the hook's config, or give the task a numeric user".into(),
-            );
+            return Err("set uid, gid or mode in the hook's config, or give the task a user".into());
         }
         Ok(wanted)
     }
@@ -106,7 +108,7 @@ mod tests {
 
     #[test]
     fn having_nothing_to_set_is_an_error() {
-        assert!(wanted("{}", Some("postgres")).is_err());
+        assert!(wanted("{}", None).is_err());
         assert_eq!(wanted(r#"{"mode": "770"}"#, None).unwrap().mode, Some(0o770));
     }
 

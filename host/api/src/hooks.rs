@@ -6,6 +6,31 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::proto::api::{Debt, Hook, Resources, Span};
 use crate::{Agent, status};
 
+/// Which failed call [`Agent::capture`] gives, and how much of it.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct CaptureOptions {
+    hook: Option<String>,
+    sensitive: bool,
+}
+
+impl CaptureOptions {
+    /// The latest of any hook, without what may be secret.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The latest of this hook.
+    pub fn hook(self, name: impl Into<String>) -> Self {
+        Self { hook: Some(name.into()), ..self }
+    }
+
+    /// With HTTP bodies, commands' output and files. What the hook marked as secret stays hidden.
+    pub fn sensitive(self) -> Self {
+        Self { sensitive: true, ..self }
+    }
+}
+
 impl Agent {
     /// The installed hooks, in order.
     pub fn hooks(&self) -> Vec<Hook> {
@@ -45,6 +70,19 @@ impl Agent {
         let mut spans = self.alloc(allocation)?.scope().journal.spans();
         spans.sort_by_key(|span| span.start);
         Ok(spans.iter().map(status::hooks::span).collect())
+    }
+
+    /// An allocation's latest hook call that failed, as a file for `piton hook test`.
+    pub fn capture(&self, allocation: &str, options: CaptureOptions) -> Result<String> {
+        let (alloc, captures) = (self.alloc(allocation)?, &self.node().hooks.services().captures);
+        let found = captures.latest(&alloc.scope().id, options.hook.as_deref());
+        found.map(|capture| capture.case(options.sensitive)).ok_or_else(|| {
+            let whose = options.hook.map(|name| format!(" of the hook {name:?}")).unwrap_or_default();
+            ErrorKind::NotFound.because(format!(
+                "no failed call{whose} is kept for this allocation; the agent keeps only its latest \
+                 ones, until it restarts, so have the call fail again"
+            ))
+        })
     }
 
     /// The cleanups that hooks owe, in every namespace and for the node, oldest first.

@@ -34,6 +34,7 @@ pub use builder::{Builder, Opened};
 pub use error::{Error, ErrorKind, Result};
 pub use exec::{Command, CommandInput, CommandOutput};
 pub use handle::{Agent, WeakAgent};
+pub use hooks::CaptureOptions;
 pub use interface::{HookContext, Interface, TaskHandle, VolumeHandle};
 #[cfg(feature = "server")]
 pub use internal::Internal;

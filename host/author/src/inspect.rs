@@ -30,6 +30,8 @@ pub struct Inspection {
     pub blocks: Vec<BlockKind>,
     /// The lines of the `grant` block that its manifest asks for.
     pub wants: Vec<String>,
+    /// What pins it, if it was read from a registry.
+    pub source: Option<String>,
     pub digest: String,
     pub size: u64,
     pub points: Vec<Point>,
@@ -46,11 +48,6 @@ pub fn read_component(source: &Path) -> Result<Bytes> {
     if let Some(name) = source.to_str().and_then(|text| text.strip_prefix("builtin:")) {
         return hook::builtin_component(name).map_err(AuthorError::Invalid);
     }
-    if source.starts_with("oci:") {
-        return Err(AuthorError::invalid(
-            "a hook in a registry cannot be read here; name its file or folder",
-        ));
-    }
     let file = if source.is_dir() { source.join(COMPONENT_FILE) } else { source.into() };
     if source.is_dir() && !file.exists() {
         return Err(AuthorError::NotBuilt(file));
@@ -63,7 +60,7 @@ impl Inspection {
     /// Refuses whatever is not a hook.
     pub fn of(component: &[u8]) -> Result<Self> {
         let refuse = |why: &str| AuthorError::Invalid(format!("this is not a hook: {why}"));
-        let Description { points, manifest } =
+        let Description { points, manifest, .. } =
             Description::of(component, &grant_syntax()).map_err(|why| refuse(&why))?;
         let mut found = Self {
             name: manifest.name,

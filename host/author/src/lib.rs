@@ -22,8 +22,8 @@ pub enum AuthorError {
     #[error("{0:?} exists already; choose another name, or remove it")]
     Exists(PathBuf),
     #[error(
-        "{0:?} is not a hook's folder, which holds Cargo.toml, hook.py, hook.js or hook.c; make \
-         one with `piton hook new`"
+        "{0:?} is not a hook's folder, which holds Cargo.toml, hook.py, hook.js, hook.ts, \
+         go.mod, hook.c or core.wasm; make one with `piton hook new`"
     )]
     NotAProject(PathBuf),
     #[error("{0:?} does not exist; make it with `piton hook build`")]

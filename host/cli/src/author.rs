@@ -39,8 +39,11 @@ pub enum Command {
     /// List a component's points, and the grants that it could use
     #[command(after_help = "Example:\n  piton hook inspect builtin:secrets")]
     Inspect {
-        /// A component, a hook's folder, or builtin:NAME
+        /// A component, a hook's folder, builtin:NAME or oci://REGISTRY/NAME:TAG
         source: PathBuf,
+        /// Reach this registry over plain HTTP, as is done on loopback anyway
+        #[arg(long, value_name = "HOST[:PORT]")]
+        insecure_registry: Vec<String>,
     },
     /// Publish a hook in an OCI registry, and print the source that pins it
     #[command(after_help = "Example:\n  piton hook push region registry.example/hooks/region:1")]
@@ -88,9 +91,17 @@ pub fn run(command: Command, options: &Options) -> Outcome {
             })
         }
         Command::Test(args) => block_on(test(args, options)),
-        Command::Inspect { source } => {
-            options.show(&Inspection::of(&author::read_component(&source)?)?, draw_inspection)
-        }
+        Command::Inspect { source, insecure_registry } => match source.to_str() {
+            Some(reference) if reference.starts_with("oci://") => block_on(async {
+                let peeked = images(insecure_registry).peek_component(reference).await;
+                let (component, pinned) = peeked.map_err(Failure::other)?;
+                options.show(
+                    &Inspection { source: Some(pinned), ..Inspection::of(&component)? },
+                    draw_inspection,
+                )
+            }),
+            _ => options.show(&Inspection::of(&author::read_component(&source)?)?, draw_inspection),
+        },
         Command::Push { source, reference, insecure_registry } => {
             block_on(push(&source, &reference, insecure_registry, options))
         }
@@ -172,6 +183,7 @@ fn draw_inspection(page: &mut Page, it: &Inspection) {
         row!["Summary", it.summary.as_deref().unwrap_or_default()],
         row!["Blocks", blocks.join(", ")],
         row!["Wants", it.wants.join(", ")],
+        row!["Source", it.source.as_deref().unwrap_or_default()],
         row!["Digest", &it.digest],
         row!["Size", units::size(it.size)],
         row!["Points", points.join(", ")],
@@ -191,10 +203,14 @@ fn draw_inspection(page: &mut Page, it: &Inspection) {
 async fn push(source: &Path, to: &str, insecure: Vec<String>, options: &Options) -> Outcome {
     let component = author::read_component(source)?;
     let Inspection { imports, exports, .. } = Inspection::of(&component)?;
-    let config = ImageConfig { insecure_registries: insecure, ..ImageConfig::default() };
-    // A push keeps nothing on disk.
-    let images = Images::new(PathBuf::new(), config);
-    let pushed = images.push_component(to, component, imports.into_keys().collect(), exports).await;
+    let pushed = images(insecure)
+        .push_component(to, component, imports.into_keys().collect(), exports)
+        .await;
     let pinned = pushed.map_err(Failure::other)?;
     options.show(&serde_json::json!({ "Source": pinned }), |page, _| page.line(&pinned))
+}
+
+/// It has no directory, since these commands keep nothing on disk.
+fn images(insecure_registries: Vec<String>) -> Images {
+    Images::new(PathBuf::new(), ImageConfig { insecure_registries, ..ImageConfig::default() })
 }

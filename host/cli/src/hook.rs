@@ -1,6 +1,6 @@
 //! `piton hook`.
 
-use piton_api::proto::api::{Empty, Hook};
+use piton_api::proto::api::{CaptureRequest, Empty, Hook};
 
 use crate::client::Options;
 use crate::failure::Outcome;
@@ -20,6 +20,20 @@ pub enum Command {
     /// Read the agent's config file again, and swap all its hooks at once
     #[command(after_help = "Example:\n  piton hook reload")]
     Reload,
+    /// Print an allocation's latest failed hook call as a test case
+    #[command(
+        after_help = "Example:\n  piton hook capture 5f3a >region/failure.hcl\n  piton hook test region/failure.hcl"
+    )]
+    Capture {
+        /// The allocation's id, or a prefix of it
+        alloc: String,
+        /// Take this hook's latest
+        #[arg(long, value_name = "NAME")]
+        hook: Option<String>,
+        /// Include HTTP bodies, commands' output and files, which may hold secrets
+        #[arg(long)]
+        sensitive: bool,
+    },
     /// Show the data that hooks share across allocations, and who holds each lease
     #[command(after_help = "Example:\n  piton hook resources")]
     Resources,
@@ -31,6 +45,14 @@ pub fn run(command: Command, options: &Options) -> Outcome {
         Command::List => block_on(async {
             let list = options.connect().await?.list_hooks(Empty {}).await?.into_inner();
             options.show(&list.hooks, |page, hooks| draw_list(page, hooks))
+        }),
+        Command::Capture { alloc, hook, sensitive } => block_on(async {
+            let request =
+                CaptureRequest { alloc_id: alloc, hook: hook.unwrap_or_default(), sensitive };
+            let capture = options.connect().await?.capture_hook_call(request).await?;
+            options.show(capture.get_ref(), |page, it| {
+                it.cases.lines().for_each(|line| page.line(line))
+            })
         }),
         Command::Resources => block_on(async {
             let resources = options.connect().await?.get_node_resources(Empty {}).await?;

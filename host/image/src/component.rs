@@ -28,6 +28,17 @@ impl Images {
         self.fetch(reference).await.map_err(|error| error.about(reference))
     }
 
+    /// Reads it by a tag too, and keeps nothing. Also returns `oci://REGISTRY/NAME@sha256:…`.
+    pub async fn peek_component(&self, reference: &str) -> Result<(Bytes, String), ImageError> {
+        let peek = async {
+            let reference = parse(reference)?;
+            let (manifest, component) = self.download(&reference).await?;
+            let pinned = Reference { version: Version::Digest(Digest::of(&manifest)), ..reference };
+            Ok((component.into(), format!("{SCHEME}{pinned}")))
+        };
+        peek.await.map_err(|error: ImageError| error.about(reference))
+    }
+
     /// Pushes to `[oci://]REGISTRY/NAME[:TAG]`, and returns `oci://REGISTRY/NAME@sha256:…`.
     /// The image directory is not touched.
     pub async fn push_component(
@@ -57,18 +68,24 @@ impl Images {
         if let Some(component) = blocking(move || read_cached(&reader, pinned)).await {
             return Ok(component.into());
         }
-        let progress = Progress::new(&drop);
-        let registry =
-            self.registry(&reference, Login::Agent, "pull", self.timeouts, &progress).await?;
-        let manifest = registry.document(Version::Digest(pinned)).await?;
-        let layer = component_digest(&manifest)?;
-        let component = registry.small_blob(layer, MAX_COMPONENT_BYTES).await?;
+        let (manifest, component) = self.download(&reference).await?;
         blocking(move || {
-            cache.write(&cache.hooks, layer, &component)?;
+            cache.write(&cache.hooks, component_digest(&manifest)?, &component)?;
             cache.write(&cache.hooks, pinned, &manifest)?;
             Ok(component.into())
         })
         .await
+    }
+
+    /// The manifest, and the component.
+    async fn download(&self, reference: &Reference) -> Result<(Vec<u8>, Vec<u8>), ImageError> {
+        let progress = Progress::new(&drop);
+        let registry =
+            self.registry(reference, Login::Agent, "pull", self.timeouts, &progress).await?;
+        let manifest = registry.document(reference.version.clone()).await?;
+        let component =
+            registry.small_blob(component_digest(&manifest)?, MAX_COMPONENT_BYTES).await?;
+        Ok((manifest, component))
     }
 
     async fn push(&self, to: &str, config: Bytes, component: Bytes) -> Result<String, ImageError> {

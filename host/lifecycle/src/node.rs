@@ -200,6 +200,8 @@ impl Node {
             catalog: catalog.clone(),
             claims: parts.claims,
             bus: bus.clone(),
+            captures: Default::default(),
+            stubs: Default::default(),
             shared: Default::default(),
         };
         let loader = Loader {

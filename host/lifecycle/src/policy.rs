@@ -105,7 +105,7 @@ fn needs(setting: &str, what: &str) -> String {
     format!("{what}; to allow that, set in the agent's config: tasks {{ {setting} = true }}")
 }
 
-fn check_rights(site: Site, spec: &Task, launch: &Launch) -> Result<(), String> {
+pub fn check_rights(site: Site, spec: &Task, launch: &Launch) -> Result<(), String> {
     let policy = &site.node.config.tasks;
     if let Some(most) = policy.max_kill_timeout.filter(|most| spec.kill_timeout > *most)
         && !spec.config.bundled

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use piton_driver::{Launch, Process, Root, User};
 use piton_image::Image;
-
+use piton_os::sync::blocking;
 use piton_runtime::{Outputs, TaskScope, hooked_env};
-use piton_spec::job::{Container, Task};
+use piton_spec::job::{Container, Task, Vars};
 use piton_spec::secret::{Secret, redact};
 use piton_spec::signal;
 use piton_state::report::EventKind;
@@ -59,11 +59,7 @@ async fn build(
 ) -> Result<Prepared, StartFailure> {
     let Site { node, dir, provided, .. } = site;
     let secrets = outputs.secrets();
-    let of_hooks =
-        outputs.env.iter().map(|(name, (_, value))| (name.clone(), value.expose().to_owned()));
-    let env =
-        hooked_env::with_hooks(task.base_env.clone(), &task.spec, of_hooks.collect(), &node.facts)
-            .map_err(StartFailure::fatal)?;
+    let env = env_with(node, task, &outputs)?;
     let spec = match provided {
         Some(_) => Task::clone(&task.spec),
         None => launch::expanded(&task.spec, &env, &node.facts).map_err(StartFailure::fatal)?,
@@ -117,6 +113,44 @@ async fn build(
         })?;
     }
     Ok(Prepared { launch, facts, _image: image, secrets })
+}
+
+fn env_with(node: &Node, task: &TaskScope, outputs: &Outputs) -> Result<Vars, StartFailure> {
+    let of_hooks =
+        outputs.env.iter().map(|(name, (_, value))| (name.clone(), value.expose().to_owned()));
+    hooked_env::with_hooks(task.base_env.clone(), &task.spec, of_hooks.collect(), &node.facts)
+        .map_err(StartFailure::fatal)
+}
+
+/// For a hook that asks before the start. `outputs` are those of the hooks before it.
+pub async fn user_in_image(
+    node: &Node,
+    task: &TaskScope,
+    outputs: Outputs,
+) -> Result<User, StartFailure> {
+    let (site, secrets) = (
+        Site { node, job: &task.spec.job, dir: &task.alloc.dir, provided: None },
+        outputs.secrets(),
+    );
+    let user = async {
+        let env = env_with(node, task, &outputs)?;
+        let spec = launch::expanded(&task.spec, &env, &node.facts).map_err(StartFailure::fatal)?;
+        let mut launch = launch::of(site, &spec, env, Vec::new(), PathBuf::new())
+            .map_err(StartFailure::fatal)?;
+        // Fetching the image may read a file of the host's.
+        policy::check_rights(site, &spec, &launch)
+            .map_err(|why| StartFailure::fatal(format!("the task {why}")))?;
+        let container = spec
+            .config
+            .container
+            .as_ref()
+            .ok_or_else(|| StartFailure::fatal("the task has no image"))?;
+        let image = fetch(node, task, container, &secrets).await?;
+        run_on(&image, &spec, &mut launch)?;
+        let name = launch.user.unwrap_or_default();
+        blocking(move || User::in_layers(&name, &image.layers())).await.map_err(StartFailure::fatal)
+    };
+    user.await.map_err(|it: StartFailure| StartFailure { cause: redact(&it.cause, &secrets), ..it })
 }
 
 /// The user of a task on the host, if that is not the agent's. An unknown name fails the start later.

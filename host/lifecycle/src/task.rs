@@ -1,15 +1,17 @@
 //! A task's share of its allocation's state, and what it has only in memory.
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use piton_driver::Process;
-use piton_runtime::{History, LiveTask, Outputs, Restart};
+use piton_driver::{Process, User};
+use piton_runtime::{History, LiveTask, Outputs, Restart, TaskScope, Unknown};
 use piton_spec::id::TaskName;
 use piton_spec::job::Vars;
 use tokio::sync::Notify;
 
 use crate::context::Context;
-use crate::env;
+use crate::error::StartFailure;
 use crate::state::TaskState;
+use crate::{env, prepare};
 
 pub struct Task {
     pub alloc: Context,
@@ -74,6 +76,13 @@ impl Task {
 }
 
 impl LiveTask for Task {
+    fn user_in_image<'a>(&'a self, task: &'a TaskScope) -> BoxFuture<'a, Result<User, Unknown>> {
+        Box::pin(async {
+            let user = prepare::user_in_image(self.alloc.node(), task, self.outputs()).await;
+            user.map_err(|StartFailure { cause, recoverable }| Unknown { cause, recoverable })
+        })
+    }
+
     fn process(&self) -> Option<Process> {
         self.live.lock().process.clone()
     }

@@ -3,24 +3,94 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use piton_spec::hook::HookSpec;
-use piton_spec::id::{PluginId, TaskName, VolumeId};
+use piton_spec::hook::{GrantSyntax, HookSpec};
+use piton_spec::id::{HookName, PluginId, TaskName, VolumeId};
 use piton_spec::job::Vars;
 use piton_spec::keywords;
-use serde_json::Value;
+use serde_json::{Map, Value};
+use wildmatch::WildMatch;
 
-use crate::draft::JobText;
+use crate::draft::{JobDraft, JobText};
+
+/// What the hook runtime offers a case.
+pub struct Syntax<'a> {
+    pub points: &'a [&'static str],
+    pub grants: &'a [GrantSyntax],
+    pub stubs: &'a [StubSyntax],
+}
+
+/// A function that can be stubbed.
+pub struct StubSyntax {
+    pub function: &'static str,
+    pub arguments: Vec<&'static str>,
+    /// Whether `called` sees it.
+    pub is_effect: bool,
+}
+
+#[derive(Clone)]
+pub enum CaseJob {
+    /// It is read once the hooks, and so their blocks, are known.
+    Written(JobText),
+    /// An agent has admitted it.
+    Captured(JobDraft),
+}
+
+/// An answer in the world's place.
+#[derive(Clone)]
+pub struct Stub {
+    pub when: Pattern,
+    /// What it returns, or its error. `None` if it never answers.
+    pub outcome: Option<Result<Value, Value>>,
+    /// How often it answers, unless it always does.
+    pub times: Option<u32>,
+}
+
+/// The uses of a function whose arguments hold these.
+#[derive(Clone)]
+pub struct Pattern {
+    pub function: String,
+    pub arguments: Map<String, Value>,
+}
+
+impl Pattern {
+    pub fn matches(&self, function: &str, arguments: &Map<String, Value>) -> bool {
+        self.function == function && has_fields(&self.arguments, arguments)
+    }
+}
+
+fn has_fields(wanted: &Map<String, Value>, actual: &Map<String, Value>) -> bool {
+    wanted.iter().all(|(name, it)| fits(it, actual.get(name).unwrap_or(&Value::Null)))
+}
+
+/// Text is a pattern with `*` and `?`. An object or a list also fits text that holds it as JSON.
+fn fits(wanted: &Value, actual: &Value) -> bool {
+    match (wanted, actual) {
+        (Value::String(pattern), Value::String(text)) => WildMatch::new(pattern).matches(text),
+        (Value::Object(wanted), Value::Object(actual)) => has_fields(wanted, actual),
+        (Value::Array(wanted), Value::Array(actual)) => {
+            wanted.len() == actual.len()
+                && wanted.iter().zip(actual).all(|(it, actual)| fits(it, actual))
+        }
+        (Value::Object(_) | Value::Array(_), Value::String(text)) => {
+            text.parse().is_ok_and(|it| fits(wanted, &it))
+        }
+        _ => wanted == actual,
+    }
+}
 
 /// Calls that share one new allocation.
 pub struct Case {
     pub name: String,
     pub hooks: Vec<HookSpec>,
-    /// It is read once the hooks, and so their blocks, are known.
-    pub job: JobText,
+    pub job: CaseJob,
     pub index: u32,
     /// What the allocation's hook resources start with.
     pub resources: Contents,
+    pub task_resources: Contents,
     pub node_resources: Contents,
+    /// Each one's items, by its path.
+    pub variables: BTreeMap<String, Vars>,
+    pub stubs: Vec<Stub>,
     /// What its directories start with, by the paths that hooks see.
     pub files: Contents,
     /// At least one.
@@ -38,9 +108,23 @@ pub struct Call {
     pub exit: Option<Exit>,
     pub restarts: u32,
     pub volume_call: VolumeCall,
+    /// The volume at the points around staging, unless it is the group's first.
+    pub label: Option<String>,
+    /// The name and the data of a debt that is to be settled.
+    pub debt: Option<(String, Value)>,
+    pub question: Option<Question>,
+    /// These come before the case's.
+    pub stubs: Vec<Stub>,
     /// How long hooks may keep answering "retry".
     pub wait: Duration,
     pub expect: Expectation,
+}
+
+pub struct Question {
+    pub asker: HookName,
+    pub text: Value,
+    /// Whether it is asked for the call's task, and not only for the allocation.
+    pub is_for_task: bool,
 }
 
 pub struct Exit {
@@ -79,6 +163,10 @@ pub struct Expectation {
     /// Part of each event.
     pub events: Option<Vec<String>>,
     pub tick: Option<bool>,
+    /// Every effect, in order.
+    pub called: Option<Vec<Pattern>>,
+    /// What `query` answers.
+    pub answer: Option<Value>,
 }
 
 keywords! {

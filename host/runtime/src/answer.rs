@@ -63,6 +63,9 @@ pub fn answer(call: &mut HookCall, outcome: wasmtime::Result<Result<(), Error>>)
             }
             let cause = match error.downcast_ref::<Trap>() {
                 Some(Trap::StackOverflow) => "it overflowed its stack".into(),
+                Some(Trap::UnreachableCodeReached) if let Some(line) = last_words(&stderr) => {
+                    format!("it aborted: {line}")
+                }
                 Some(trap) => format!("it trapped: {trap}"),
                 None => error.root_cause().to_string(),
             };
@@ -70,8 +73,16 @@ pub fn answer(call: &mut HookCall, outcome: wasmtime::Result<Result<(), Error>>)
         }
     };
     let mut cause = call.presentable(&cause);
-    if let Some(remark) = capability::ALL.iter().find_map(|it| it.explain(call, &cause, &stderr)) {
+    let remark = call.wordless_refusal.take().filter(|why| !cause.contains(why));
+    let remark =
+        remark.or_else(|| capability::ALL.iter().find_map(|it| it.explain(call, &cause, &stderr)));
+    if let Some(remark) = remark.or_else(|| call.tape.advice()) {
         cause += &format!(" ({remark})");
     }
     Answer::Failed(Fault { cause, detail, recoverable })
+}
+
+/// A runtime prints why it gives up, perhaps adds a note on backtraces, and then traps.
+fn last_words(stderr: &str) -> Option<&str> {
+    stderr.lines().map(str::trim).rfind(|line| !line.is_empty() && !line.starts_with("note: "))
 }

@@ -8,7 +8,6 @@ use std::sync::{Arc, OnceLock, Weak};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use piton_driver::Process;
 use piton_spec::config::CniConfig;
 use piton_spec::facts::NodeFacts;
 use piton_spec::hook::Grants;
@@ -19,6 +18,7 @@ use piton_state::store::Store;
 use piton_volumes::{Catalog, ClaimOwner, Credentials, VolumeError, Wake};
 use wasmtime::component::{Resource, ResourceTable};
 
+use crate::captures::Captures;
 use crate::component::Description;
 use crate::definition::Definition;
 use crate::grant::Grant;
@@ -32,6 +32,7 @@ use crate::resources::{MAX_VALUE_BYTES, Resources};
 use crate::select;
 use crate::subject::{AllocScope, Subject, TaskScope};
 use crate::submission::JobPatch;
+use crate::tape::{Stubs, Tape};
 use crate::types::{Error, Retry};
 use crate::variables::Variables;
 use crate::wakes::{WakeBook, WakeRequest, Wakes};
@@ -64,6 +65,9 @@ pub struct Services {
     pub wake_book: Arc<WakeBook>,
     pub node_wakes: Wakes,
     pub debts: Arc<Ledger>,
+    pub captures: Captures,
+    /// Set if this node runs a test case.
+    pub stubs: OnceLock<Arc<Stubs>>,
     /// What capabilities keep from one call to the next.
     pub shared: Mutex<States>,
 }
@@ -136,6 +140,7 @@ pub struct HookCall {
     pub wakes: Vec<Wake>,
     pub spans: Spans,
     pub output: Output,
+    pub tape: Tape,
     pub table: ResourceTable,
     pub limiter: Limiter,
     /// Each capability's own.
@@ -144,6 +149,8 @@ pub struct HookCall {
     hidden: Vec<Secret>,
     heavy_handles: u32,
     last_refusal: Option<String>,
+    /// The latest refusal that WASI could not put into words for the hook.
+    pub wordless_refusal: Option<String>,
 }
 
 /// What a call asked for, which counts only if it succeeds.
@@ -167,6 +174,7 @@ impl HookCall {
         table.set_max_capacity(MAX_HANDLES);
         Self {
             limiter: Limiter::new(hook.memory_bytes),
+            tape: Tape::new(services.stubs.get().cloned()),
             services,
             hook,
             description,
@@ -180,6 +188,7 @@ impl HookCall {
             hidden: Vec::new(),
             heavy_handles: 0,
             last_refusal: None,
+            wordless_refusal: None,
         }
     }
 
@@ -202,6 +211,10 @@ impl HookCall {
             wasmtime::bail!("it marked more text as secret than one call may");
         }
         Ok(())
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        !self.hidden.is_empty()
     }
 
     pub fn redact(&self, text: &str) -> String {
@@ -251,6 +264,11 @@ impl HookCall {
             self.last_refusal = Some(why.clone());
         }
         why
+    }
+
+    /// As [`HookCall::refusal`], where the hook gets only an error code.
+    pub fn refuse_without_words(&mut self, why: impl Display) {
+        self.wordless_refusal = Some(self.refusal(why));
     }
 
     pub fn last_refusal(&self) -> Option<&str> {
@@ -309,10 +327,6 @@ impl HookCall {
     /// Lets this end the wait early, if the hook answers "retry".
     pub fn wake_on(&mut self, wake: impl IntoIterator<Item = Wake>) {
         self.wakes.extend(wake.into_iter().take(MAX_WAKES.saturating_sub(self.wakes.len())));
-    }
-
-    pub fn process(&mut self) -> Result<Process, Error> {
-        self.task()?.live.process().ok_or_else(not_running)
     }
 
     /// Gives the guest a handle to what a function made, or the function's error.

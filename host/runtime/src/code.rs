@@ -10,6 +10,7 @@ use piton_os::sync::blocking;
 use piton_state::report::{Bus, Event, EventKind};
 use wasmtime::component::Component;
 
+use crate::component::Description;
 use crate::definition::Definition;
 use crate::engine::Engine;
 
@@ -28,6 +29,7 @@ impl Code {
     pub async fn compile(
         &self,
         hook: &Definition,
+        description: &Description,
         bytes: Option<Bytes>,
         bus: &Bus,
     ) -> wasmtime::Result<Component> {
@@ -36,7 +38,13 @@ impl Code {
             Some(bytes) => bytes,
             None => blocking(move || std::fs::read(copy)).await?.into(),
         };
-        let mut compiling = pin!(self.engine.compile(&self.cache_dir, &hook.digest, &bytes));
+        let (digest, bytes) = match &description.script {
+            Some(script) => {
+                (&script.interpreter_digest, bytes.slice(..script.start.min(bytes.len())))
+            }
+            None => (&hook.digest, bytes),
+        };
+        let mut compiling = pin!(self.engine.compile(&self.cache_dir, digest, &bytes));
         let start = Instant::now();
         loop {
             if let Ok(outcome) = tokio::time::timeout(PROGRESS_EVERY, &mut compiling).await {

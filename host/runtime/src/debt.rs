@@ -34,6 +34,20 @@ pub enum Due {
 }
 
 impl Debt {
+    /// One that is due at once, and that nothing waits for.
+    pub fn new(hook: HookName, alloc: Option<AllocId>, name: String, data: Vec<u8>) -> Self {
+        Self {
+            id: format!("{:016x}", fastrand::u64(..)),
+            hook,
+            alloc,
+            name,
+            data: Value(data.into()),
+            due: Due::Now,
+            cleanup_wait: Duration::ZERO,
+            recorded: SystemTime::now(),
+        }
+    }
+
     pub fn is_due(&self) -> bool {
         matches!(self.due, Due::Now | Due::CalledIn)
     }

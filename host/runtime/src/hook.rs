@@ -36,7 +36,7 @@ use crate::subject::{AllocScope, Subject};
 use crate::submission::Validation;
 use crate::throttle::Throttle;
 use crate::types::Error;
-use crate::{imports, select};
+use crate::{capture, imports, select};
 
 pub struct Hook {
     pub definition: Arc<Definition>,
@@ -205,6 +205,9 @@ impl Hook {
         };
 
         let duration = clock.elapsed();
+        if let Answer::Failed(fault) = &answer {
+            Box::pin(capture::keep(&mut call, &fault.cause)).await;
+        }
         let outcome = match answer {
             Answer::Done(_) => "ok",
             Answer::Retry { .. } => "retry",
@@ -243,14 +246,19 @@ impl Hook {
     }
 
     async fn link(&self, bytes: Option<Bytes>) -> wasmtime::Result<Linked> {
-        let component = self.code.compile(&self.definition, bytes, &self.services.bus).await?;
+        let component = self
+            .code
+            .compile(&self.definition, &self.description, bytes, &self.services.bus)
+            .await?;
         let mut points = BTreeMap::new();
         for (point, export) in &self.description.points {
             let interface = component.get_export_index(None, export);
             let run = interface.and_then(|it| component.get_export_index(Some(&it), "run"));
             points.insert(*point, run.ok_or_else(|| format_err!("its {point} has no `run`"))?);
         }
-        let instance = imports::link(&self.code.engine, &component, &self.definition.grants)?;
+        let is_test = self.services.stubs.get().is_some();
+        let instance =
+            imports::link(&self.code.engine, &component, &self.definition.grants, is_test)?;
         let linked = Linked { instance, points };
         self.check_types(&linked).await?;
         Ok(linked)

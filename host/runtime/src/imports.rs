@@ -1,5 +1,7 @@
 //! Joins a compiled component's imports to the host's functions, or says why it cannot.
 
+use std::borrow::Cow;
+
 use piton_spec::hook::Grants;
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, InstancePre};
@@ -7,7 +9,7 @@ use wasmtime::format_err;
 
 use crate::call::HookCall;
 use crate::capability;
-use crate::capability::extension::NotOffered;
+use crate::capability::extension::{Extension, NotOffered};
 use crate::component::{is_foreign, unversioned};
 use crate::engine::Engine;
 
@@ -29,13 +31,19 @@ pub fn with_functions(component: &Component) -> Vec<(String, Vec<String>)> {
     imports.collect()
 }
 
+/// In a test case, stubs answer for an embedder's interfaces.
 pub fn link(
     engine: &Engine,
     component: &Component,
     grants: &Grants,
+    is_test: bool,
 ) -> wasmtime::Result<InstancePre<HookCall>> {
     let imports = with_functions(component);
-    let instance = engine.linker.instantiate_pre(component).map_err(|error| {
+    let mut linker = Cow::Borrowed(&engine.linker);
+    for (name, functions) in imports.iter().filter(|(name, _)| is_test && is_foreign(name)) {
+        Extension::of_stubs(name, functions).add_to_linker(linker.to_mut())?;
+    }
+    let instance = linker.instantiate_pre(component).map_err(|error| {
         let said = error.to_string();
         match imports.iter().find(|(name, _)| said.contains(name)) {
             Some((name, functions)) if is_foreign(name) => {

@@ -219,7 +219,7 @@ impl Ledger {
 /// What hooks' calls do with it.
 impl Ledger {
     /// Queues the debt for the disk. `settled` is the debt that the call itself is settling, if any.
-    pub(crate) fn owe(
+    pub fn owe(
         self: &Arc<Self>,
         mut debt: Debt,
         alloc: Option<&Arc<AllocScope>>,

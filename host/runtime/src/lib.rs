@@ -8,6 +8,7 @@
 //! | [`Hook`] | Makes one call, on a fresh instance and within its limits |
 //! | [`Ledger`] | Holds hooks' debts until they are settled |
 //! | [`capability`] | What a hook can call back: one module each |
+//! | [`tape`] | Records a call's answers for [`Captures`], or gives a test case's stubs in their place |
 //!
 //! The one long-running thread is the [`Engine`]'s clock, which sleeps while no hook runs. The node
 //! runs [`settle_debts`] and [`tick_node`], and each allocation and task its own [`tick`].
@@ -18,6 +19,8 @@ mod background;
 mod builtin;
 mod call;
 pub mod capability;
+mod capture;
+mod captures;
 mod code;
 mod compile;
 pub mod component;
@@ -53,6 +56,7 @@ pub mod services;
 mod settler;
 mod subject;
 mod submission;
+pub mod tape;
 mod throttle;
 mod ticker;
 mod types;
@@ -63,6 +67,7 @@ pub use attempt::{Failure, FailureKind};
 pub use builtin::defaults as default_hooks;
 pub use call::Services;
 pub use capability::extension::Extension;
+pub use captures::Captures;
 pub use debt::{Debt, Due};
 pub use dispatcher::Dispatcher;
 pub use engine::Engine;
@@ -74,6 +79,7 @@ pub use loader::{Loader, builtin as builtin_component, read_file as read_compone
 pub use outputs::Outputs;
 pub use owners::{Owners, Unserved};
 pub use point::{Argument, Point};
+pub use query::ask_directly;
 pub use refs::TaskRef;
 pub use registry::{Installed, Registry};
 pub use resources::{Commit, CommitError, Entries, Resources, SavedResources};
@@ -81,7 +87,7 @@ pub use review::{Remarks, check_blocks, mutate};
 pub use settler::{Pause, repeat_until_settled, settle, settle_debts};
 pub use subject::{
     AllocScope, Condition, History, LastExit, LiveAllocation, LiveTask, PlacementFacts,
-    Predecessor, Restart, Subject, TaskScope,
+    Predecessor, Restart, Subject, TaskScope, Unknown,
 };
 pub use submission::Mutation;
 pub use ticker::{tick, tick_node};

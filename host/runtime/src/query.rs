@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use piton_parser::cases::Outcome;
+use piton_spec::id::HookName;
 use piton_spec::manifest::Manifest;
 
 use crate::answer::{Answer, Fault};
@@ -26,6 +28,24 @@ impl Peers for Registry {
     ) -> BoxFuture<'a, Answered> {
         ask(self, hook, subject, Arc::new(question)).boxed()
     }
+}
+
+/// For a test case, which asks in another hook's name. It gives the answer, or how the call ended.
+pub async fn ask_directly(
+    hooks: &Registry,
+    subject: Subject,
+    asker: HookName,
+    text: String,
+) -> Result<Option<String>, (Outcome, String)> {
+    let Some(hook) = hooks.list().into_iter().find(|hook| hook.has(Point::Query)) else {
+        return Ok(None);
+    };
+    let question = Question { asker, text, answer: Default::default() };
+    ask(hooks, hook.name(), subject, question.into()).await.map_err(|(error, _)| match error {
+        Error::Failed(why) => (Outcome::Failed, why),
+        Error::Recoverable(why) => (Outcome::Recoverable, why),
+        Error::Retry(retry) => (Outcome::Retry, retry.reason),
+    })
 }
 
 async fn ask(hooks: &Registry, name: &str, subject: Subject, question: Arc<Question>) -> Answered {

@@ -52,7 +52,9 @@ impl Installed<Arc<Hook>> {
     }
 
     fn digests(&self) -> BTreeSet<&str> {
-        self.all().map(|hook| hook.definition.digest.as_str()).collect()
+        let interpreters = self.all().filter_map(|hook| hook.description.script.as_ref());
+        let interpreters = interpreters.map(|script| script.interpreter_digest.as_str());
+        self.all().map(|hook| hook.definition.digest.as_str()).chain(interpreters).collect()
     }
 
     fn stored(&self) -> Installed {

@@ -6,13 +6,13 @@ use piton_spec::manifest::Manifest;
 use piton_spec::placed::PlacedBlock;
 use wildmatch::WildMatch;
 
-use crate::capability::plugins;
 use crate::definition::Definition;
 use crate::refs::merged_meta;
 use crate::subject::Subject;
 
 /// Starts a pattern that excludes.
 const NOT: char = '!';
+pub const PLUGINS_GRANT: &str = "plugins";
 
 pub fn matches(hook: &Definition, manifest: &Manifest, subject: &Subject) -> bool {
     let select = &hook.select;
@@ -53,7 +53,7 @@ fn is_agents_own(job: &Job) -> bool {
 /// A rule that is meant for users' jobs must not take the agent's volumes away. So its own job is
 /// only for a hook that names it, or that runs plugins.
 fn is_wanted_by(hook: &Definition, job: &Job) -> bool {
-    hook.select.job.iter().any(|name| *name == *job.header.id) || plugins::GRANT.is_in(&hook.grants)
+    hook.select.job.iter().any(|name| *name == *job.header.id) || hook.grants.has(PLUGINS_GRANT)
 }
 
 /// Without a task, a job matches if any of its tasks does.

@@ -8,8 +8,9 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use piton_driver::{Exit, Process};
+use piton_driver::{Exit, Process, User};
 use piton_spec::config::HostVolume;
 use piton_spec::facts::NodeFacts;
 use piton_spec::id::{AllocId, HookName, TaskName, VolumeKey};
@@ -38,6 +39,10 @@ pub trait LiveAllocation: Send + Sync {
 
     fn host_volume(&self, source: &str) -> Option<HostVolume>;
 
+    /// The directory that a test case has in place of a CSI volume.
+    fn stand_in(&self, _source: &str) -> Option<HostVolume> {
+        None
+    }
     fn steps(&self) -> &Steps;
     /// The variables that all its tasks share.
     fn env(&self) -> Vars;
@@ -45,6 +50,12 @@ pub trait LiveAllocation: Send + Sync {
 
 /// Each method may be called at any moment of a hook's call, and must not block.
 pub trait LiveTask: Send + Sync {
+    /// The user that a container will run as, which only its image tells. It fetches that.
+    fn user_in_image<'a>(&'a self, _task: &'a TaskScope) -> BoxFuture<'a, Result<User, Unknown>> {
+        Box::pin(async {
+            Err(Unknown { cause: "the task has no image here".into(), recoverable: false })
+        })
+    }
     fn process(&self) -> Option<Process>;
 
     fn history(&self) -> History;
@@ -62,6 +73,12 @@ pub trait LiveTask: Send + Sync {
 
     /// Asks for the running process to be restarted, and says whether there is one.
     fn request_restart(&self, restart: Restart) -> bool;
+}
+
+/// Why a task's user is not known.
+pub struct Unknown {
+    pub cause: String,
+    pub recoverable: bool,
 }
 
 #[derive(Debug, Clone)]

@@ -33,7 +33,7 @@ impl Agent {
     }
 
     pub fn start_with(binary: PathBuf, machine: Machine, config: &str) -> Self {
-        machine.write("agent.hcl", config);
+        machine.write("agent.hcl", with_replacements(config));
         Self::start_configured(binary, machine)
     }
 
@@ -46,7 +46,7 @@ impl Agent {
 
     /// Rewrites the config, for the next start or reload.
     pub fn configure(&self, config: &str) {
-        self.machine.write("agent.hcl", config);
+        self.machine.write("agent.hcl", with_replacements(config));
     }
 
     /// The command that starts the agent. A debug build crashes where the file `crash` says.
@@ -248,6 +248,16 @@ impl Agent {
                 .any(|it| line.contains(it))
         };
         wait_until(|| self.machine.processes(), |processes| processes.iter().all(is_agent));
+    }
+}
+
+/// `PITON_TEST_CSI_HOOK` names a component to take the place of `csi`, unless a test has its own.
+fn with_replacements(config: &str) -> String {
+    match std::env::var("PITON_TEST_CSI_HOOK") {
+        Ok(source) if !config.contains("hook \"csi\"") => {
+            format!("{config}\nhook \"csi\" {{\nsource = {source:?}\ngrant {{ csi = true }}\n}}\n")
+        }
+        _ => config.into(),
     }
 }
 

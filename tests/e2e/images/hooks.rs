@@ -1,10 +1,12 @@
 //! Hooks from a registry.
 
-use piton_testing::image::digest;
+use piton_testing::image::{TestImage, digest};
+use piton_testing::layer::Layer;
 use piton_testing::registry::TestRegistry;
 use serde_json::json;
 
-use crate::harness::{Agent, Job, Machine, Ran, in_checkout};
+use super::container;
+use crate::harness::{Agent, Job, Machine, Ran, in_checkout, needs_root, volume_file};
 
 #[test]
 fn a_pushed_hook_is_pinned_by_digest_and_loads_offline() {
@@ -33,4 +35,25 @@ fn a_pushed_hook_is_pinned_by_digest_and_loads_offline() {
     agent.configure(&block(&pinned));
     agent.resume();
     assert!(agent.run_job(&Job::batch("job", "true").hcl(), "complete").has_event(&["from afar"]));
+}
+
+#[test]
+fn volume_owner_looks_a_name_up_in_the_image() {
+    let Some(registry) = TestRegistry::start().filter(|_| needs_root("another user")) else {
+        return;
+    };
+    let users =
+        Layer::new().dir("etc", 0o755).file("etc/passwd", 0o644, "redis:x:4711:4712::/:/bin/sh\n");
+    let image = registry.push("redis:1", &TestImage::of([Layer::busybox(), users]));
+    let agent = Agent::start("hook \"volume-owner\" {\ngrant { volumes = \"write\" }\n}");
+    agent
+        .with_file(&["volume", "create"], &volume_file("data", "local", "single-node-writer", ""))
+        .ok();
+    let job = |name: &str| {
+        let job = Job::batch(name, "stat -c %u:%g /data").volume("data", "single-node-writer");
+        container(&job.in_task(&format!("user = {name:?}")), &image, "")
+    };
+    assert_eq!(agent.logs(&agent.run_job(&job("redis"), "complete")), "4711:4712\n");
+    // The host has this one.
+    assert!(agent.run_job(&job("daemon"), "failed").has_event(&["volume-owner", "daemon"]));
 }

@@ -11,7 +11,9 @@ use tonic::{Request, Response, Status, Streaming};
 use super::exec;
 use super::status::status;
 use crate::proto::api::*;
-use crate::{Agent, Dispatch, Error, JobSource, LogChunk, LogOptions, SnapshotOptions};
+use crate::{
+    Agent, CaptureOptions, Dispatch, Error, JobSource, LogChunk, LogOptions, SnapshotOptions,
+};
 
 const DETACH_RISK: &str = "detaching frees a claim even if the plugin does not confirm that the \
     volume is unmounted and detached. The storage may stay attached to this machine, writes that \
@@ -302,6 +304,13 @@ impl agent_server::Agent for Agent {
         reply(Agent::reload_hooks(self).await.map(|()| HookList { hooks: self.hooks() }))
     }
 
+    async fn capture_hook_call(&self, request: Request<CaptureRequest>) -> Reply<Capture> {
+        let CaptureRequest { alloc_id, hook, sensitive } = request.into_inner();
+        let options = given(&hook).into_iter().fold(CaptureOptions::new(), CaptureOptions::hook);
+        let options = if sensitive { options.sensitive() } else { options };
+        reply(self.capture(&alloc_id, options).map(|cases| Capture { cases }))
+    }
+
     async fn get_node_resources(&self, _: Request<Empty>) -> Reply<Resources> {
         reply(Ok(self.node_resources()))
     }
@@ -344,6 +353,9 @@ impl agent_server::Agent for Agent {
     async fn stream_events(&self, request: Request<EventsRequest>) -> Reply<Replies<Event>> {
         let EventsRequest { namespace, job_id, alloc_id, after } = request.into_inner();
         let agent = self.in_namespace(&namespace);
+        if namespace != "*" {
+            agent.namespace().map_err(status)?;
+        }
         let events = after
             .map_or_else(|| Ok(agent.events()), |it| agent.events_after(it))
             .map_err(status)?;

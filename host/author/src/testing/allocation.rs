@@ -9,9 +9,12 @@ use piton_lifecycle::{Node, Placement, SharedGroup, env};
 use piton_os::{Context, if_found};
 use piton_parser::JobDraft;
 use piton_parser::cases::{Case, Contents};
+use piton_runtime::tape::wire::Wire;
 use piton_runtime::{AllocScope, Commit, Resources, TaskScope};
 use piton_spec::config::HostVolume;
 use piton_spec::id::{HookName, TaskName};
+use piton_spec::secret::Secret;
+use piton_spec::variable::Variable;
 use piton_state::data_dir::AllocDir;
 use piton_state::report::Journal;
 use serde_json::Value;
@@ -43,15 +46,14 @@ impl Allocation {
 
         let id = placement.id.clone();
         let root = node.data_dir.root().join(&*id);
-        let host_volumes =
-            placement.group().volumes.values().filter(|it| it.csi.is_none()).map(|it| {
-                let path = root.join("volumes").join(&it.source);
-                (it.source.clone(), HostVolume { path, read_only: false })
-            });
+        let volumes = placement.group().volumes.values().map(|it| {
+            let path = root.join("volumes").join(&it.source);
+            (it.source.clone(), HostVolume { path, read_only: false })
+        });
         let staged = Arc::new(StagedAllocation {
             job: placement.job.clone(),
             placement: placement.facts(),
-            host_volumes: host_volumes.collect(),
+            volumes: volumes.collect(),
             condition: Default::default(),
             steps: Default::default(),
             env: placement.env(facts, config).map_err(AuthorError::Invalid)?,
@@ -81,8 +83,17 @@ impl Allocation {
         let tasks = tasks.collect::<Result<_, String>>().map_err(AuthorError::Invalid)?;
         let allocation = Self { draft, scope, tasks, staged };
         allocation.seed_files(case)?;
-        seed(&allocation.scope.resources, &case.resources).await?;
-        seed(&services.node_resources, &case.node_resources).await?;
+        seed(&allocation.scope.resources, None, &case.resources).await?;
+        for task in allocation.tasks.keys() {
+            seed(&allocation.scope.resources, Some(task), &case.task_resources).await?;
+        }
+        seed(&services.node_resources, None, &case.node_resources).await?;
+        for (path, items) in &case.variables {
+            let items = items.iter().map(|(name, it)| (name.clone(), Secret::new(it))).collect();
+            let variable =
+                Variable { namespace: job.header.namespace.clone(), path: path.clone(), items };
+            services.variables.change(variable, None).await.map_err(AuthorError::invalid)?;
+        }
         Ok(allocation)
     }
 
@@ -94,9 +105,10 @@ impl Allocation {
         for task in self.tasks.keys() {
             for (path, value) in case.files.iter().filter(|(_, value)| !value.is_null()) {
                 let (root, file) = self.open_root(task, path)?;
+                let bytes = bytes_of(value)?;
                 let write = || {
                     file.parent().map(|dir| root.create_dir_all(dir)).transpose()?;
-                    root.write(file, text_of(value))
+                    root.write(file, bytes)
                 };
                 write().context(format_args!("write {path:?}"))?;
             }
@@ -106,7 +118,7 @@ impl Allocation {
 
     /// The directories that hooks can be granted, each after the name by which they know it.
     fn roots(&self, task: &TaskName) -> Vec<(PathBuf, PathBuf)> {
-        let (dir, host_volumes) = (&self.scope.dir, &self.staged.host_volumes);
+        let (dir, volumes) = (&self.scope.dir, &self.staged.volumes);
         let mut roots = vec![
             ("/alloc".into(), dir.shared()),
             ("/local".into(), dir.task(task).local()),
@@ -114,7 +126,7 @@ impl Allocation {
             ("/task".into(), dir.task(task).root().into()),
         ];
         roots.extend(self.scope.group().volumes.iter().filter_map(|(label, it)| {
-            Some((Path::new("/volumes").join(label), host_volumes.get(&it.source)?.path.clone()))
+            Some((Path::new("/volumes").join(label), volumes.get(&it.source)?.path.clone()))
         }));
         roots
     }
@@ -125,7 +137,7 @@ impl Allocation {
         let (host, rest) = self.roots(task).into_iter().find_map(within).ok_or_else(|| {
             AuthorError::Invalid(format!(
                 "hooks cannot reach {path:?}; use /local, /secrets, /alloc, or /volumes/LABEL for \
-                 a host volume of the job"
+                 a volume of the job"
             ))
         })?;
         Ok((Dir::open_ambient_dir(host, cap_std::ambient_authority())?, rest))
@@ -143,18 +155,19 @@ impl Allocation {
     }
 }
 
-async fn seed(resources: &Arc<Resources>, contents: &Contents) -> Result {
+async fn seed(resources: &Arc<Resources>, task: Option<&TaskName>, contents: &Contents) -> Result {
     for (key, value) in contents.iter().filter(|(_, value)| !value.is_null()) {
         let owner = key.split_once('/').and_then(|(hook, _)| HookName::new(hook).ok());
         let owner = owner.ok_or_else(|| {
             AuthorError::Invalid(format!("{key:?} is not a resource key; write HOOK/NAME"))
         })?;
-        let change = (key.clone(), Some(text_of(value).into()));
-        resources.commit(Commit::new(owner, vec![change])).await.map_err(AuthorError::invalid)?;
+        let change = (key.clone(), Some(bytes_of(value)?.into()));
+        let commit = Commit { task: task.cloned(), ..Commit::new(owner, vec![change]) };
+        resources.commit(commit).await.map_err(AuthorError::invalid)?;
     }
     Ok(())
 }
 
-fn text_of(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+fn bytes_of(value: &Value) -> Result<Vec<u8>> {
+    Wire::from_json(value.clone()).map_err(AuthorError::Invalid)
 }

@@ -7,15 +7,17 @@ use std::time::{Duration, Instant};
 use piton_driver::{Exit, Usage};
 use piton_lifecycle::Node;
 use piton_parser::JobDraft;
-use piton_parser::cases::{Call, Outcome};
+use piton_parser::cases::{Call, Outcome, Question};
+use piton_runtime::tape::wire::Wire;
 use piton_runtime::{
-    Argument, Condition, FailureKind, History, LastExit, Mutation, Point, Subject, TaskScope,
-    mutate, settle,
+    Argument, Condition, Debt, FailureKind, History, LastExit, Mutation, Point, Subject, TaskScope,
+    ask_directly, mutate, settle,
 };
 use piton_spec::id::VolumeKey;
 use piton_spec::job::Vars;
 use piton_state::report::{Delivery, EventKind};
 use piton_volumes::{SecretsRequest, StagedVolume, VolumeError};
+use serde_json::Value;
 
 use super::allocation::Allocation;
 use super::staged::StagedTask;
@@ -30,6 +32,8 @@ pub struct Seen {
     /// What hooks said, and what they were refused.
     pub events: Vec<String>,
     pub credentials: Vars,
+    /// What `query` answered.
+    pub answer: Option<String>,
     pub wants_tick: bool,
     /// The job, if the call changed it.
     pub patched: Option<JobDraft>,
@@ -52,24 +56,31 @@ pub async fn make(node: &Node, allocation: &Allocation, call: &Call) -> Result<S
         }
         Argument::Job => Subject::Job(allocation.draft.job.clone()),
         Argument::Node | Argument::Validation | Argument::Debt => Subject::Node,
-        Argument::Question => {
-            return Err(AuthorError::invalid(
-                "a case cannot call `query`; call the point of a hook that asks",
-            ));
+        Argument::Question if call.question.as_ref().is_some_and(|it| it.is_for_task) => {
+            Subject::of_task(task)
         }
         Argument::StagedVolume => {
             Subject::Staged(staged_volume(allocation, call)?.into(), allocation.scope.clone())
         }
-        Argument::Alloc => Subject::Alloc(allocation.scope.clone()),
+        Argument::Alloc | Argument::Question => Subject::Alloc(allocation.scope.clone()),
         Argument::Task => Subject::of_task(task),
         Argument::VolumeCall => Subject::VolumeCall(request(allocation, call).into(), None),
     };
     let (calls_before, mut bus) = (calls_made(node), node.bus.live());
     let start = Instant::now();
+    let mut answered = None;
     let answer = match point {
+        _ if let Some(Question { asker, text, .. }) = &call.question => {
+            let text = String::from_json(text.clone()).map_err(AuthorError::Invalid)?;
+            let asked = ask_directly(&node.hooks, subject.clone(), asker.clone(), text).await;
+            asked.map(|answer| answered = answer).map(|()| Vars::new())
+        }
         // The case could not have begun if a hook had refused its config or its block.
         Point::Validate => Ok(Vars::new()),
-        Point::Settle => settle_all(node, allocation).await,
+        Point::Settle => {
+            call.debt.iter().try_for_each(|(name, data)| owe(node, allocation, name, data))?;
+            settle_all(node, allocation).await
+        }
         _ => dispatch(node, point, &subject, call.wait).await,
     };
     node.dispatcher.finish_background().await;
@@ -99,6 +110,7 @@ pub async fn make(node: &Node, allocation: &Allocation, call: &Call) -> Result<S
     Ok(Seen {
         wants_tick: wakes.iter().any(|wakes| !wakes.is_empty()),
         patched,
+        answer: answered,
         task: task.clone(),
         staged: staged.clone(),
         outcome,
@@ -107,6 +119,16 @@ pub async fn make(node: &Node, allocation: &Allocation, call: &Call) -> Result<S
         credentials,
         took,
     })
+}
+
+/// The debt is that of the first hook which can settle any.
+fn owe(node: &Node, allocation: &Allocation, name: &str, data: &Value) -> Result {
+    let hook = node.hooks.list().into_iter().find(|hook| hook.has(Point::Settle));
+    let hook = hook.ok_or_else(|| AuthorError::invalid("no hook of the case exports `settle`"))?;
+    let data = Wire::from_json(data.clone()).map_err(AuthorError::Invalid)?;
+    let debt = Debt::new(hook.name().clone(), Some(allocation.scope.id.clone()), name.into(), data);
+    let owed = node.hooks.services().debts.owe(debt, Some(&allocation.scope), None);
+    owed.map(drop).map_err(|_| AuthorError::invalid("the debt cannot be recorded"))
 }
 
 /// Makes every debt due, and makes one attempt at each.
@@ -119,17 +141,18 @@ async fn settle_all(node: &Node, allocation: &Allocation) -> Answer {
     error.map_or(Ok(Vars::new()), |error| Err((Outcome::Retry, error)))
 }
 
-/// The group's first volume, which as a host volume has a directory to stand for its staging.
+/// The volume's directory stands for its staging.
 fn staged_volume(
     allocation: &Allocation,
-    Call { volume_call: call, .. }: &Call,
+    Call { volume_call: call, label, .. }: &Call,
 ) -> Result<StagedVolume> {
     let group = allocation.scope.group();
-    let first = group.volumes.iter().find_map(|(label, request)| {
-        Some((label, request, allocation.staged.host_volumes.get(&request.source)?))
-    });
-    let (label, request, volume) = first.ok_or_else(|| {
-        AuthorError::invalid("give the job a host volume to stand for the staged one")
+    let mut volumes =
+        group.volumes.iter().filter(|(other, _)| label.as_ref().is_none_or(|it| it == *other));
+    let found = volumes
+        .find_map(|(label, it)| Some((label, it, allocation.staged.volumes.get(&it.source)?)));
+    let (label, request, volume) = found.ok_or_else(|| {
+        AuthorError::invalid("give the job the volume that is to be the staged one")
     })?;
     Ok(StagedVolume {
         key: VolumeKey { namespace: group.job.header.namespace.clone(), id: call.volume.clone() },

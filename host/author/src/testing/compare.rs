@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use piton_lifecycle::Node;
 use piton_parser::cases::{Expectation, Outcome};
+use piton_runtime::tape::Observed;
 use piton_runtime::{Outputs, document};
 use piton_spec::job::Vars;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::allocation::Allocation;
 use super::call::Seen;
@@ -41,6 +42,34 @@ pub fn of_answer(
     found
 }
 
+pub fn of_stubs(expect: &Expectation, Observed { effects, faults }: Observed) -> Vec<Difference> {
+    let fault = |fault: String| Difference {
+        what: "stubs".into(),
+        expected: json!("an answer"),
+        actual: fault.into(),
+    };
+    let mut found: Vec<_> = faults.into_iter().map(fault).collect();
+    let Some(called) = &expect.called else { return found };
+    let mut pairs = called.iter().zip(&effects);
+    if called.len() != effects.len()
+        || !pairs.all(|(it, (function, arguments))| it.matches(function, arguments))
+    {
+        let written = |function: &str, arguments: &Map<String, Value>| {
+            let named = [("function".to_owned(), json!(function))];
+            Value::from_iter(named.into_iter().chain(arguments.clone()))
+        };
+        found.push(Difference {
+            what: "called".into(),
+            expected: called.iter().map(|it| written(&it.function, &it.arguments)).collect(),
+            actual: effects
+                .iter()
+                .map(|(function, arguments)| written(function, arguments))
+                .collect(),
+        });
+    }
+    found
+}
+
 pub fn differences(
     node: &Node,
     expect: &Expectation,
@@ -63,6 +92,13 @@ pub fn differences(
     let task = &seen.task.spec.name;
     if let Some(tick) = expect.tick {
         check("tick", json!(tick), json!(seen.wants_tick));
+    }
+    if let Some(answer) = &expect.answer {
+        check(
+            "answer",
+            answer.clone(),
+            read_like(answer, seen.answer.as_ref().map(String::as_bytes)),
+        );
     }
     if let Some(names) = &expect.debts {
         let owed: BTreeSet<_> = node.debts().all().iter().map(|it| it.debt.name.clone()).collect();

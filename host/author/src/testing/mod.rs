@@ -10,9 +10,10 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use piton_lifecycle::Node;
-use piton_parser::cases::{Case, Outcome};
+use piton_parser::cases::{Case, CaseJob, Outcome, Syntax};
 use piton_parser::{JobDraft, Parsed, SourceFile, parse_cases};
 use piton_runtime::capability::grant_syntax;
+use piton_runtime::tape::{Stubs, stub_syntax};
 use piton_runtime::{Engine, Point, check_blocks};
 use piton_spec::config::Config;
 use piton_spec::hook::Source;
@@ -29,12 +30,8 @@ use crate::offline::{Offline, only};
 pub fn read_cases(path: &Path) -> Result<Parsed<Vec<Case>>> {
     let file = if path.is_dir() { path.join(CASES_FILE) } else { path.into() };
     let absolute = std::path::absolute(&file)?;
-    Ok(parse_cases(
-        &SourceFile::read(&file)?,
-        absolute.parent().unwrap_or(&absolute),
-        Point::VARIANTS,
-        &grant_syntax(),
-    )?)
+    let syntax = Syntax { points: Point::VARIANTS, grants: &grant_syntax(), stubs: &stub_syntax() };
+    Ok(parse_cases(&SourceFile::read(&file)?, absolute.parent().unwrap_or(&absolute), &syntax)?)
 }
 
 #[derive(Serialize)]
@@ -89,6 +86,11 @@ async fn run(node: &Node, case: &Case, repeats: u32, progress: impl Fn(&str)) ->
             return Err(AuthorError::NotBuilt(path.clone()));
         }
     }
+    let stubs = node.hooks.services().stubs.get_or_init(Arc::<Stubs>::default);
+    stubs.begin_case(&case.stubs);
+    if case.calls[0].point == "validate" {
+        stubs.begin_call(&case.calls[0].stubs);
+    }
     // Every case begins as `validate` does, and one that calls it first may expect a refusal.
     let draft = match (install_and_read(node, case, progress).await, &case.calls[0]) {
         (Ok(draft), _) => draft,
@@ -103,16 +105,19 @@ async fn run(node: &Node, case: &Case, repeats: u32, progress: impl Fn(&str)) ->
         }
         (Err(error), _) => return Err(error),
     };
+    stubs.begin_case(&case.stubs);
     let mut allocation = Allocation::new(node, case, draft).await?;
     let numbered = case.calls.iter().zip(1..);
     let repeated = numbered.clone().last().into_iter().cycle().take(repeats as usize);
     let mut times = Vec::new();
     for (call, number) in numbered.chain(repeated) {
+        stubs.begin_call(&call.stubs);
         let mut seen = call::make(node, &allocation, call).await?;
         if let Some(patched) = seen.patched.take() {
             allocation = Allocation::new(node, case, patched).await?;
         }
-        let differences = compare::differences(node, &call.expect, &seen, &allocation)?;
+        let mut differences = compare::of_stubs(&call.expect, stubs.end_call());
+        differences.extend(compare::differences(node, &call.expect, &seen, &allocation)?);
         if !differences.is_empty() {
             let (point, error) = (call.point.clone(), seen.error);
             return verdict(Some(Mismatch { call: number, point, differences, error }), None);
@@ -137,7 +142,10 @@ async fn install_and_read(node: &Node, case: &Case, progress: impl Fn(&str)) -> 
             Some(Delivery::Event { event, .. }) = events.next() => progress(&event.message),
         }
     }
-    let draft = case.job.clone().read(node.hooks.owners().owned())?;
+    let draft = match case.job.clone() {
+        CaseJob::Written(text) => text.read(node.hooks.owners().owned())?,
+        CaseJob::Captured(draft) => return Ok(draft),
+    };
     let remarks = check_blocks(&node.hooks, &draft).await;
     match Vec::from_iter(remarks.errors.iter().chain(&remarks.lacks).map(ToString::to_string)) {
         errors if errors.is_empty() => Ok(draft),

@@ -15,7 +15,8 @@ use piton_volumes::Steps;
 pub struct StagedAllocation {
     pub job: Arc<Job>,
     pub placement: PlacementFacts,
-    pub host_volumes: BTreeMap<String, HostVolume>,
+    /// A directory for each, by its source.
+    pub volumes: BTreeMap<String, HostVolume>,
     pub condition: Mutex<Condition>,
     pub steps: Steps,
     pub env: Vars,
@@ -35,7 +36,11 @@ impl LiveAllocation for StagedAllocation {
     }
 
     fn host_volume(&self, source: &str) -> Option<HostVolume> {
-        self.host_volumes.get(source).cloned()
+        self.volumes.get(source).cloned()
+    }
+
+    fn stand_in(&self, source: &str) -> Option<HostVolume> {
+        self.host_volume(source)
     }
 
     fn steps(&self) -> &Steps {

@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
 
 use piton_os::IdMap;
 use piton_spec::job::Vars;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
@@ -38,6 +40,11 @@ impl User {
     /// For a process whose root is the image's. As in Docker, a number with no entry has group 0.
     pub(super) fn in_image(spec: &str) -> Result<Self, StartError> {
         Self::resolve(spec, &read(PASSWD), &read(GROUP), 0)
+    }
+
+    /// As [`User::in_image`], from outside: `layers` are the image's, lowest first.
+    pub fn in_layers(spec: &str, layers: &[PathBuf]) -> Result<Self, StartError> {
+        Self::resolve(spec, &read_topmost(layers, PASSWD), &read_topmost(layers, GROUP), 0)
     }
 
     /// The agent's user, as the host knows it. Without root, that is not the id that it sees.
@@ -119,8 +126,26 @@ fn rows<const N: usize>(text: &str) -> impl Iterator<Item = [&str; N]> {
 
 /// A file that cannot be read has no entries.
 fn read(path: &str) -> String {
+    text_of(File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok())
+}
+
+/// No symlink leads out of a layer, and only a plain file is opened.
+fn read_topmost(layers: &[PathBuf], path: &str) -> String {
+    let find = |layer: &PathBuf| {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let root = rustix::fs::open(layer, flags, Mode::empty()).ok()?;
+        rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)
+            .ok()
+            .map(File::from)
+    };
+    let found =
+        layers.iter().rev().find_map(find).filter(|it| it.metadata().is_ok_and(|it| it.is_file()));
+    text_of(found.and_then(|it| File::open(piton_os::fd_path(&it)).ok()))
+}
+
+fn text_of(file: Option<File>) -> String {
     let mut bytes = Vec::new();
-    if let Ok(file) = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
+    if let Some(file) = file {
         let _ = file.take(MAX_FILE_BYTES).read_to_end(&mut bytes);
     }
     String::from_utf8_lossy(&bytes).into_owned()

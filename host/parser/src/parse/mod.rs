@@ -18,7 +18,7 @@ mod mounts;
 mod network;
 mod nomad_json;
 mod nomad_names;
-mod owned;
+pub mod owned;
 mod retry;
 mod sniff;
 mod tally;

@@ -5,12 +5,14 @@ use std::time::Duration;
 use piton_spec::hook::GrantForm;
 use piton_spec::interfaces;
 use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
 use wasmtime::component::Linker;
 
 use super::gate::{Barred, Gate, HOSTS, OWN_PORTS, Passage};
 use super::{Capability, bindings, http};
 use crate::call::{HookCall, Reply};
 use crate::grant::Grant;
+use crate::tape::wire::record;
 use crate::types::Error;
 
 const UNVERIFIED_TLS: Grant = Grant {
@@ -39,26 +41,36 @@ impl Capability for Connections {
     }
 }
 
-async fn probe(call: &mut HookCall, host: String, port: u16) -> Result<(), Error> {
+record!(wit::HostAddress { device, address, prefix });
+
+async fn probe(call: &mut HookCall, host: String, port: u16, timeout_ms: u32) -> Result<(), Error> {
     let host =
         if host.contains(':') && !host.starts_with('[') { format!("[{host}]") } else { host };
-    let connected = match Gate::of(call).pass(&host, port).await {
-        Ok(Passage::Named) => TcpStream::connect(format!("{host}:{port}")).await,
-        Ok(Passage::To(addresses)) => TcpStream::connect(&addresses[..]).await,
-        Err(Barred::Unresolved(error)) => Err(error),
-        Err(Barred::Refused(why)) => return call.refuse(why),
+    let deadline = Instant::now() + Duration::from_millis(timeout_ms.into());
+    let late = |_| Error::Recoverable(format!("no answer within {timeout_ms} ms"));
+    let (gate, is_stubbed) = (Gate::of(call), call.tape.is_stubbed("connections.probe"));
+    let passage =
+        match timeout_at(deadline, gate.pass(&host, port, is_stubbed)).await.map_err(late)? {
+            Ok(passage) => Ok(passage),
+            Err(Barred::Unresolved(error)) => Err(error),
+            Err(Barred::Refused(why)) => return call.refuse(why),
+        };
+    let connect = async {
+        match passage? {
+            Passage::Named => TcpStream::connect(format!("{host}:{port}")).await,
+            Passage::To(addresses) => TcpStream::connect(&addresses[..]).await,
+        }
     };
-    connected.map(drop).map_err(|error| Error::Recoverable(format!("{host}:{port}: {error}")))
+    let connect = async {
+        let connected = timeout_at(deadline, connect).await.map_err(late)?;
+        connected.map(drop).map_err(|error| Error::Recoverable(format!("{host}:{port}: {error}")))
+    };
+    call.tape.begin("connections.probe", &[("host", &host), ("port", &port)]).or(connect).await
 }
 
 impl wit::Host for HookCall {
     async fn probe(&mut self, host: String, port: u16, timeout_ms: u32) -> Reply<()> {
-        let outcome =
-            tokio::time::timeout(Duration::from_millis(timeout_ms.into()), probe(self, host, port))
-                .await;
-        Ok(outcome.unwrap_or_else(|_| {
-            Err(Error::Recoverable(format!("no answer within {timeout_ms} ms")))
-        }))
+        Ok(probe(self, host, port, timeout_ms).await)
     }
 
     fn skip_verification(&mut self, skip: bool) -> Reply<()> {
@@ -77,6 +89,10 @@ impl wit::Host for HookCall {
             address: it.address.to_string(),
             prefix: it.prefix,
         };
-        Ok(interfaces::list().into_iter().map(described).collect())
+        Ok(self.tape.fact(
+            "connections.host-addresses",
+            &[],
+            interfaces::list().into_iter().map(described).collect(),
+        ))
     }
 }

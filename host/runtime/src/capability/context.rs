@@ -16,6 +16,7 @@ use crate::document::millis;
 use crate::limits::MAX_ARGUMENT_BYTES;
 use crate::refs::{GroupRef, TaskRef};
 use crate::subject::{AllocScope, History, LastExit, TaskScope};
+use crate::tape::wire::Wire;
 
 /// CSI's limit on a map.
 const MAX_CREDENTIALS_BYTES: usize = 4 << 10;
@@ -67,17 +68,51 @@ fn expand(facts: &NodeFacts, text: &str, env: &Vars) -> wasmtime::Result<String>
     facts.expand(text, env, &mut Room::default()).map_err(wasmtime::Error::msg)
 }
 
+fn task_fact<T: Wire>(
+    call: &HookCall,
+    function: &str,
+    task: &Resource<Task>,
+    read: fn(&Task) -> T,
+) -> wasmtime::Result<T> {
+    let task = call.table.get(task)?;
+    Ok(call.tape.fact(function, &[("task", &&*task.scope.spec.name)], read(task)))
+}
+
 impl wit::Host for HookCall {}
 
 impl wit::HostAllocation for HookCall {
     getters!(Alloc, |alloc| {
-        id -> String = alloc.id.to_string();
-        name -> String = alloc.name();
-        index -> u32 = alloc.index;
-        stopping -> bool = alloc.live.condition().stopping;
-        replaced -> bool = alloc.live.condition().replaced;
-        failure -> Option<String> = alloc.live.condition().failure.clone();
+    name -> String = alloc.name();
+    index -> u32 = alloc.index;
     });
+
+    fn id(&mut self, alloc: Resource<Alloc>) -> wasmtime::Result<String> {
+        Ok(self.tape.fact("allocation.id", &[], self.table.get(&alloc)?.id.to_string()))
+    }
+
+    fn stopping(&mut self, alloc: Resource<Alloc>) -> wasmtime::Result<bool> {
+        Ok(self.tape.fact(
+            "allocation.stopping",
+            &[],
+            self.table.get(&alloc)?.live.condition().stopping,
+        ))
+    }
+
+    fn replaced(&mut self, alloc: Resource<Alloc>) -> wasmtime::Result<bool> {
+        Ok(self.tape.fact(
+            "allocation.replaced",
+            &[],
+            self.table.get(&alloc)?.live.condition().replaced,
+        ))
+    }
+
+    fn failure(&mut self, alloc: Resource<Alloc>) -> wasmtime::Result<Option<String>> {
+        Ok(self.tape.fact(
+            "allocation.failure",
+            &[],
+            self.table.get(&alloc)?.live.condition().failure,
+        ))
+    }
 
     fn task(
         &mut self,
@@ -93,7 +128,11 @@ impl wit::HostAllocation for HookCall {
 
     fn expand(&mut self, alloc: Resource<Alloc>, text: String) -> wasmtime::Result<String> {
         let alloc = self.table.get(&alloc)?;
-        expand(&alloc.facts, &text, &alloc.live.env())
+        let expanded = expand(&alloc.facts, &text, &alloc.live.env())?;
+        Ok(match text.contains("${") {
+            true => self.tape.fact("allocation.expand", &[("text", &text)], expanded),
+            false => expanded,
+        })
     }
 
     fn job(&mut self, alloc: Resource<Alloc>) -> wasmtime::Result<Resource<JobRef>> {
@@ -109,14 +148,27 @@ impl wit::HostAllocation for HookCall {
 
 impl wit::HostTask for HookCall {
     getters!(Task, |task| {
-        name -> String = task.scope.spec.name.to_string();
-        env -> Vec<(String, String)> = Vec::from_iter(task.scope.env());
-        isolated -> bool = task.scope.spec.driver.is_isolated();
-        restarts -> u32 = task.history.restarts;
-        failure -> Option<String> = task.history.failure.clone();
-        uptime_ms -> Option<u64> =
-            task.scope.live.process().map(|it| millis(it.started_at().elapsed().unwrap_or_default()));
+    name -> String = task.scope.spec.name.to_string();
+    isolated -> bool = task.scope.spec.driver.is_isolated();
+    restarts -> u32 = task.history.restarts;
     });
+
+    fn env(&mut self, task: Resource<Task>) -> wasmtime::Result<Vec<(String, String)>> {
+        task_fact(self, "task.env", &task, |task| Vec::from_iter(task.scope.env()))
+    }
+
+    fn failure(&mut self, task: Resource<Task>) -> wasmtime::Result<Option<String>> {
+        task_fact(self, "task.failure", &task, |task| task.history.failure.clone())
+    }
+
+    fn uptime_ms(&mut self, task: Resource<Task>) -> wasmtime::Result<Option<u64>> {
+        task_fact(self, "task.uptime-ms", &task, |task| {
+            task.scope
+                .live
+                .process()
+                .map(|it| millis(it.started_at().elapsed().unwrap_or_default()))
+        })
+    }
 
     fn allocation(&mut self, task: Resource<Task>) -> wasmtime::Result<Resource<Alloc>> {
         let alloc = self.table.get(&task)?.scope.alloc.clone();
@@ -130,7 +182,15 @@ impl wit::HostTask for HookCall {
 
     fn expand(&mut self, task: Resource<Task>, text: String) -> wasmtime::Result<String> {
         let task = &self.table.get(&task)?.scope;
-        expand(&task.alloc.facts, &text, &task.env())
+        let expanded = expand(&task.alloc.facts, &text, &task.env())?;
+        Ok(match text.contains("${") {
+            true => self.tape.fact(
+                "task.expand",
+                &[("task", &&*task.spec.name), ("text", &text)],
+                expanded,
+            ),
+            false => expanded,
+        })
     }
 
     fn last_exit(&mut self, task: Resource<Task>) -> wasmtime::Result<Option<Resource<LastExit>>> {
@@ -155,10 +215,17 @@ impl wit::HostExit for HookCall {
 }
 
 impl wit::HostNode for HookCall {
-    getters!(Node, |node| {
-        id -> String = node.get("node.unique.id").unwrap_or_default().into();
-        name -> String = node.get("node.unique.name").unwrap_or_default().into();
-    });
+    getters!(Node, |_node| {});
+
+    fn id(&mut self, node: Resource<Node>) -> wasmtime::Result<String> {
+        let id = self.table.get(&node)?.get("node.unique.id").unwrap_or_default();
+        Ok(self.tape.fact("node.id", &[], id.into()))
+    }
+
+    fn name(&mut self, node: Resource<Node>) -> wasmtime::Result<String> {
+        let name = self.table.get(&node)?.get("node.unique.name").unwrap_or_default();
+        Ok(self.tape.fact("node.name", &[], name.into()))
+    }
 }
 
 impl wit::HostStagedVolume for HookCall {

@@ -47,9 +47,13 @@ impl Capability for Control {
 
 async fn send_signal(call: &mut HookCall, name: &str) -> Result<(), Error> {
     call.require(&SIGNAL)?;
-    let process = call.process()?;
+    let task = call.task()?;
     let number = signal::parse(name).or_else(|why| call.refuse(why))?;
-    process.signal(number).await.map_err(|error| Error::Recoverable(error.to_string()))?;
+    let send = async {
+        let process = task.live.process().ok_or_else(not_running)?;
+        process.signal(number).await.map_err(|error| Error::Recoverable(error.to_string()))
+    };
+    call.tape.begin("task-control.signal", &[("name", &signal::name(number))]).or(send).await?;
     if call.output.charge(0).is_ok() {
         call.report(EventKind::Signalled, signal::name(number));
     }
@@ -64,14 +68,21 @@ fn ask_restart(
 ) -> Result<(), Error> {
     call.require(&RESTART)?;
     let reason = format!("hook \"{}\": {}", call.hook.name, call.presentable(reason));
-    match task {
+    let task = match task {
         Some(name) => call.task_named(name)?,
         None => call.task()?,
-    }
-    .live
-    .request_restart(Restart { reason, failure })
-    .then_some(())
-    .ok_or_else(not_running)
+    };
+    call.tape
+        .begin(
+            "task-control.restart",
+            &[("task", &&*task.spec.name), ("reason", &reason), ("failure", &failure)],
+        )
+        .or_else(|| {
+            task.live
+                .request_restart(Restart { reason, failure })
+                .then_some(())
+                .ok_or_else(not_running)
+        })
 }
 
 impl wit::Host for HookCall {

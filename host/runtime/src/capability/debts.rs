@@ -1,7 +1,7 @@
 //! `debts`: cleanups that the agent remembers for a hook.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use piton_spec::id::AllocId;
 use piton_state::store::Batch;
@@ -13,7 +13,6 @@ use crate::call::{HookCall, Reply, try_later};
 use crate::debt::Due;
 use crate::ledger::{Hold, OweError};
 use crate::point::Point;
-use crate::resources::Value;
 use crate::subject::Subject;
 use crate::types::Error;
 
@@ -85,14 +84,9 @@ async fn owe(
     call.check_storable(name.as_bytes())?;
     call.check_storable(&data)?;
     let debt = crate::debt::Debt {
-        id: format!("{:016x}", fastrand::u64(..)),
         due: due(call, when)?,
-        hook: call.hook.name.clone(),
-        alloc: alloc_id(call),
-        name,
-        data: Value(data.into()),
         cleanup_wait: if call.hook.background { Duration::ZERO } else { call.hook.cleanup_wait },
-        recorded: SystemTime::now(),
+        ..crate::debt::Debt::new(call.hook.name.clone(), alloc_id(call), name, data)
     };
     let settled = match call.subject() {
         Subject::Debt(debt, _) => Some(&**debt),
@@ -122,8 +116,9 @@ impl wit::Host for HookCall {
     }
 
     fn owed(&mut self, name: String) -> wasmtime::Result<Option<Vec<u8>>> {
+        let exchange = self.tape.begin("debts.owed", &[("name", &name)]);
         let debt = self.services.debts.named(alloc_id(self), &self.hook.name, name);
-        Ok(debt.map(|debt| debt.data.0.to_vec()))
+        Ok(exchange.or_else(|| debt.map(|debt| debt.data.0.to_vec())))
     }
 
     async fn cancel(&mut self, name: String) -> Reply<()> {

@@ -47,23 +47,33 @@ impl wit::Host for HookCall {
             Subject::Task(task, history) => Some((&**task, history)),
             _ => None,
         };
-        Ok(alloc.map(|alloc| document::allocation(&alloc, own).to_string()))
+        Ok(alloc.map(|alloc| {
+            self.tape.fact(
+                "documents.allocation",
+                &[],
+                document::allocation(&alloc, own).to_string(),
+            )
+        }))
     }
 
     async fn usage(&mut self) -> Reply<String> {
         Ok(match self.alloc() {
-            Ok(alloc) => Ok(document::usage(&alloc).await.to_string()),
+            Ok(alloc) => {
+                let usage = document::usage(&alloc).await.to_string();
+                Ok(self.tape.fact("documents.usage", &[], usage))
+            }
             Err(error) => Err(error),
         })
     }
 
     fn node(&mut self) -> wasmtime::Result<String> {
-        Ok(document::node(&self.services.facts).to_string())
+        Ok(self.tape.fact("documents.node", &[], document::node(&self.services.facts).to_string()))
     }
 
     fn launch(&mut self) -> Reply<String> {
         Ok(self.starting_task().map(|task| {
-            document::launch(&task, &super::patches::launch_so_far(self, &task)).to_string()
+            let launch = document::launch(&task, &super::patches::launch_so_far(self, &task));
+            self.tape.fact("documents.launch", &[], launch.to_string())
         }))
     }
 

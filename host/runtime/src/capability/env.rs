@@ -1,6 +1,6 @@
 //! `task-env`: the variables of the task that is about to start.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use piton_spec::hook::GrantForm;
 use piton_spec::secret::Secret;
@@ -100,15 +100,21 @@ impl wit::Host for HookCall {
             plain.map(|(name, text)| (name, EnvValue::Plain(text))).collect();
         let of_hooks = task.live.outputs().env.into_iter().chain(self.effects.outputs.env.clone());
         all.extend(of_hooks.map(|(name, (_, value))| (name, value)));
-        let mut variables = Vec::new();
+        let (mut values, mut secrets) = (Vec::new(), BTreeSet::new());
         for (name, value) in all {
             let secret = matches!(value, EnvValue::Secret(_));
             let value =
                 (!secret || SECRETS.is_in(self.grants())).then(|| value.expose().to_owned());
             value.iter().filter(|_| secret).try_for_each(|text| self.hide(text))?;
-            variables.push(wit::Variable { name, value, secret });
+            secrets.extend(secret.then(|| name.clone()));
+            values.push((name, value));
         }
-        Ok(Ok(variables))
+        let variable = |(name, value): (String, Option<String>)| wit::Variable {
+            secret: value.is_none() || secrets.contains(&name),
+            name,
+            value,
+        };
+        Ok(Ok(self.tape.fact("task-env.read", &[], values).into_iter().map(variable).collect()))
     }
 
     fn set(&mut self, name: String, value: String) -> Reply<()> {

@@ -10,6 +10,7 @@ use wasmtime::component::{Linker, Resource};
 use super::{Capability, bindings};
 use crate::call::{HookCall, Reply, not_running};
 use crate::grant::Grant;
+use crate::tape::wire::record;
 use crate::types::Error;
 
 const GRANT: Grant = Grant {
@@ -54,6 +55,8 @@ pub struct CommandOutput {
     stderr: Vec<u8>,
 }
 
+record!(CommandOutput { code, stdout, stderr });
+
 async fn run_command(
     call: &mut HookCall,
     task: Option<String>,
@@ -61,12 +64,15 @@ async fn run_command(
     timeout: Duration,
 ) -> Result<CommandOutput, Error> {
     call.require(&GRANT)?;
-    let process = match task {
-        Some(name) => call.task_named(&name)?.live.process().ok_or_else(not_running)?,
-        None => call.process()?,
+    let task = match task {
+        Some(name) => call.task_named(&name)?,
+        None => call.task()?,
     };
     call.states.get::<RanCommand>();
+    let exchange =
+        call.tape.begin("task-exec.run", &[("task", &&*task.spec.name), ("argv", &argv)]);
     let run = async {
+        let process = task.live.process().ok_or_else(not_running)?;
         let session = process.exec(ExecRequest { argv, tty: None }).await;
         let session = session.map_err(|error| Error::Failed(error.to_string()))?;
         let (code, stdout, stderr) = (session.output(MAX_OUTPUT_BYTES).await)
@@ -75,7 +81,11 @@ async fn run_command(
     };
     let late =
         || format!("the command timed out after {}, and was killed", format_duration(timeout));
-    tokio::time::timeout(timeout, run).await.map_err(|_| Error::Recoverable(late()))?
+    exchange
+        .or(async {
+            tokio::time::timeout(timeout, run).await.map_err(|_| Error::Recoverable(late()))?
+        })
+        .await
 }
 
 impl wit::Host for HookCall {

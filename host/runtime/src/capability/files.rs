@@ -7,7 +7,7 @@ use cap_std::fs::Dir;
 use piton_os::fd_path;
 use piton_os::sync::blocking;
 use piton_spec::hook::{Access, GrantForm, Grants};
-use wasmtime::component::Linker;
+use wasmtime::component::{Linker, LinkerInstance};
 use wasmtime_wasi::{FsPerms, WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 
 use super::Capability;
@@ -40,6 +40,8 @@ const VOLUMES: Grant = Grant {
 const VOLUMES_DIR: &str = "/volumes/";
 const TASK_DIRS: [&str; 4] = ["/task", "/local", "/secrets", "/alloc"];
 
+/// That of wasmtime's own interfaces.
+const WASI_VERSION: &str = "0.2.12";
 const MAX_RANDOM_BYTES: u64 = 64 << 10;
 
 pub struct Files;
@@ -76,6 +78,14 @@ impl Capability for Files {
         let refusal = words.find_map(|word| check_path(call.grants(), word, Access::Write).err());
         refusal.map(|refusal| format!("if it needs that path: {refusal}"))
     }
+}
+
+/// One of the interfaces that [`Files`] has linked, so that a function of it can be replaced.
+pub fn wasi<'a>(
+    linker: &'a mut Linker<HookCall>,
+    name: &str,
+) -> wasmtime::Result<LinkerInstance<'a, HookCall>> {
+    linker.instance(&format!("wasi:{name}@{WASI_VERSION}"))
 }
 
 #[derive(Default)]

@@ -15,8 +15,11 @@ use crate::grant::Grant;
 use crate::reach::{self, ANY_HOST};
 use crate::subject::AllocScope;
 
-const IMPORTS: &[(&str, &[&str])] =
-    &[("wasi:http/outgoing-handler", &[]), ("piton:hook/connections", &["probe"])];
+const IMPORTS: &[(&str, &[&str])] = &[
+    ("wasi:http/outgoing-handler", &[]),
+    ("piton:hook/fetch", &["send"]),
+    ("piton:hook/connections", &["probe"]),
+];
 
 pub const HOSTS: Grant = Grant {
     name: "http",
@@ -74,8 +77,8 @@ impl Gate {
         }
     }
 
-    /// `host` is as a URL has it.
-    pub async fn pass(&self, host: &str, port: u16) -> Result<Passage, Barred> {
+    /// `host` is as a URL has it. No name is looked up for what `is_stubbed`.
+    pub async fn pass(&self, host: &str, port: u16, is_stubbed: bool) -> Result<Passage, Barred> {
         let (grants, entries) = (&self.hook.grants, self.entries());
         let is_named = |host: &str| entries.iter().any(|entry| reach::allows(entry, host, port));
         let literal = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
@@ -96,6 +99,9 @@ impl Gate {
             return Err(Barred::Refused(
                 own.and_then(|_| OWN_PORTS.check(grants).err()).unwrap_or_else(|| refusal(host)),
             ));
+        }
+        if is_stubbed && literal.is_none() {
+            return Ok(Passage::To(Vec::new()));
         }
         let addresses: Vec<_> =
             lookup_host(format!("{host}:{port}")).await.map_err(Barred::Unresolved)?.collect();

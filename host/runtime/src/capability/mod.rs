@@ -10,11 +10,13 @@ mod documents;
 mod env;
 mod exec;
 pub mod extension;
+mod fetch;
 mod files;
 mod gate;
 mod http;
 pub mod mounts;
 mod networks;
+mod opening;
 pub(crate) mod overrides;
 mod own;
 mod ownership;
@@ -23,6 +25,7 @@ pub mod plugins;
 mod programs;
 mod questions;
 mod resources;
+mod sockets;
 mod spec;
 mod storage;
 mod validations;
@@ -38,6 +41,7 @@ use wasmtime::component::Linker;
 pub(crate) use self::context::{Staged as StagedHandle, Task as TaskHandle};
 
 use crate::call::HookCall;
+use crate::captures::Inputs;
 use crate::grant::Grant;
 use crate::limits::MAX_CALLS_PER_HOOK;
 
@@ -53,8 +57,11 @@ pub(crate) const ALL: &[&dyn Capability] = &[
     &mounts::Mounts,
     &overrides::Overrides,
     &files::Files,
+    &opening::Opening,
+    &sockets::Sockets,
     &ownership::Ownership,
     &http::Http,
+    &fetch::Fetch,
     &connections::Connections,
     &exec::Exec,
     &control::Control,
@@ -112,6 +119,9 @@ pub(crate) trait Capability: Sync {
 
     /// Called after each call, however it ended.
     fn finish(&self, _call: &mut HookCall) {}
+
+    /// Adds what the call has read that no stub stands for. Called after each call that fails.
+    async fn capture(&self, _call: &mut HookCall, _inputs: &mut Inputs) {}
 
     /// A remark for a failure with this cause and stderr. Called after each call that fails.
     fn explain(&self, _call: &mut HookCall, _cause: &str, _stderr: &str) -> Option<String> {

@@ -74,6 +74,7 @@ pub fn volume_source(
     let request =
         group.volumes.get(label).ok_or_else(|| format!("the group has no volume {label:?}"))?;
     let (path, read_only) = match group.job.header.csi_volume(request) {
+        Some(_) if let Some(volume) = alloc.live.stand_in(&request.source) => (volume.path, false),
         Some(key) => catalog.publication(&key, &alloc.id).map_err(|error| error.to_string())?,
         None => match alloc.live.host_volume(&request.source) {
             Some(volume) => (volume.path, volume.read_only),
@@ -90,7 +91,8 @@ pub fn volume_source(
 fn volume_to_mount(call: &mut HookCall, label: &str) -> Result<MountSource, Error> {
     call.require(&GRANT)?;
     let alloc = call.alloc()?;
-    volume_source(&call.services.catalog, &alloc, label).map_err(Error::Failed)
+    let source = volume_source(&call.services.catalog, &alloc, label).map_err(Error::Failed);
+    call.tape.fact("task-mounts.volume", &[("label", &label)], source.clone().map(drop)).and(source)
 }
 
 fn add_mount(call: &mut HookCall, mount: Mount) -> Result<(), Error> {

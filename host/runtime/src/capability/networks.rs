@@ -85,14 +85,18 @@ async fn create(call: &mut HookCall, name: String) -> Result<(), Error> {
         return call.refuse(format_args!("an allocation has at most {MAX_NAMESPACES} namespaces"));
     }
     // Not on another thread, where it could follow the cleanup of a call that was cut short.
-    namespaces.create(&hook, &name).map_err(recoverable)
+    call.tape
+        .begin("networks.create", &[("name", &name)])
+        .or_else(|| namespaces.create(&hook, &name).map_err(recoverable))
 }
 
 fn join(call: &mut HookCall, name: &str) -> Result<(), Error> {
     let ((_, namespaces), task) = (owner(call)?, call.starting_task()?);
-    let Some(path) = namespaces.find(&call.hook.name, name) else {
-        return call.refuse(format_args!("it has no namespace {name:?}"));
-    };
+    let path = namespaces.find(&call.hook.name, name);
+    call.tape.begin("networks.join", &[("name", &name)]).or_else(|| match path {
+        Some(_) => Ok(()),
+        None => call.refuse(format_args!("it has no namespace {name:?}")),
+    })?;
     let mut patch = patches::launch_so_far(call, &task);
     let change = Change {
         hook: call.hook.name.clone(),
@@ -102,7 +106,7 @@ fn join(call: &mut HookCall, name: &str) -> Result<(), Error> {
     overrides::check_change(&change, &patch.changes, call.grants())
         .or_else(|why| call.refuse(why))?;
     patch.changes.push(change);
-    patch.network_namespace = Some(path);
+    patch.network_namespace = path;
     call.effects.outputs.launch = Some(patch);
     Ok(())
 }
@@ -113,8 +117,7 @@ fn find_program(name: &str, dirs: impl IntoIterator<Item = impl AsRef<Path>>) ->
         .find(|path| !name.contains('/') && path.is_file())
 }
 
-fn find_plugin(call: &mut HookCall, name: &str) -> Result<PathBuf, Error> {
-    call.require(&GRANT)?;
+fn find_plugin(call: &HookCall, name: &str) -> Result<PathBuf, Error> {
     let dirs = &call.services.cni.path;
     find_program(name, dirs).ok_or_else(|| {
         let dirs: Vec<_> = dirs.iter().map(|dir| dir.display().to_string()).collect();
@@ -179,12 +182,19 @@ impl wit::Host for HookCall {
     }
 
     async fn exists(&mut self, name: String) -> Reply<bool> {
-        Ok(owner(self).map(|(_, namespaces)| namespaces.find(&self.hook.name, &name).is_some()))
+        Ok(owner(self).map(|(_, namespaces)| {
+            self.tape.fact(
+                "networks.exists",
+                &[("name", &name)],
+                namespaces.find(&self.hook.name, &name).is_some(),
+            )
+        }))
     }
 
     async fn delete(&mut self, name: String) -> Reply<()> {
         Ok(owner(self).and_then(|(_, namespaces)| {
-            namespaces.delete(&self.hook.name, &name).map_err(recoverable)
+            let exchange = self.tape.begin("networks.delete", &[("name", &name)]);
+            exchange.or_else(|| namespaces.delete(&self.hook.name, &name).map_err(recoverable))
         }))
     }
 
@@ -194,21 +204,31 @@ impl wit::Host for HookCall {
 
     async fn may_administer(&mut self) -> Reply<bool> {
         // Whoever checks a file need not be the user that the agent runs as.
-        Ok(self.require(&GRANT).map(|()| self.services.is_offline || network::may_administer()))
+        let may = self.services.is_offline || network::may_administer();
+        Ok(self.require(&GRANT).map(|()| self.tape.fact("networks.may-administer", &[], may)))
     }
 
     async fn check_plugin(&mut self, plugin: String) -> Reply<()> {
-        Ok(find_plugin(self, &plugin).map(drop))
+        let found = find_plugin(self, &plugin).map(drop);
+        Ok(self
+            .require(&GRANT)
+            .and_then(|()| self.tape.fact("networks.check-plugin", &[("plugin", &plugin)], found)))
     }
 
     async fn has_program(&mut self, name: String) -> Reply<bool> {
-        Ok(self.require(&GRANT).map(|()| find_program(&name, DEFAULT_PATH.split(':')).is_some()))
+        let is_there = find_program(&name, DEFAULT_PATH.split(':')).is_some();
+        Ok(self
+            .require(&GRANT)
+            .map(|()| self.tape.fact("networks.has-program", &[("name", &name)], is_there)))
     }
 
     async fn configuration(&mut self, network: String) -> Reply<String> {
         let dir = self.services.cni.config_dir.clone();
         Ok(match self.require(&GRANT) {
-            Ok(()) => blocking(move || configuration(&dir, &network)).await,
+            Ok(()) => {
+                let exchange = self.tape.begin("networks.configuration", &[("network", &network)]);
+                exchange.or(async { blocking(move || configuration(&dir, &network)).await }).await
+            }
             Err(refusal) => Err(refusal),
         })
     }
@@ -222,8 +242,23 @@ impl wit::Host for HookCall {
         args: Pairs,
         stdin: String,
     ) -> Reply<Output> {
+        let (id, namespaces) = match owner(self) {
+            Ok(owner) => owner,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let exchange = self.tape.begin(
+            "networks.run-plugin",
+            &[
+                ("plugin", &plugin),
+                ("command", &command),
+                ("namespace", &namespace),
+                ("device", &device),
+                ("args", &args),
+                ("stdin", &stdin),
+            ],
+        );
         let run = async {
-            let ((id, namespaces), program) = (owner(self)?, find_plugin(self, &plugin)?);
+            let program = find_plugin(self, &plugin)?;
             if self.services.is_offline {
                 return self.refuse("no CNI plugin runs without an agent");
             } else if args
@@ -256,19 +291,26 @@ impl wit::Host for HookCall {
                 Error::Recoverable(format!("cannot run the CNI plugin {plugin:?}: {error}"))
             })
         };
-        Ok(run.await)
+        Ok(exchange.or(run).await)
     }
 
     async fn is_port_free(&mut self, address: Option<String>, port: u16) -> Reply<bool> {
         Ok(self.require(&GRANT).and_then(|()| match address.map(|it| it.parse()).transpose() {
-            Ok(address) => Ok(network::is_port_free(address, port)),
+            Ok(address) => Ok(self.tape.fact(
+                "networks.is-port-free",
+                &[("port", &port)],
+                network::is_port_free(address, port),
+            )),
             Err(_) => self.refuse("a port's address must be an IP address"),
         }))
     }
 
     async fn resolver(&mut self, dns: wit::Dns, in_hosts_network: bool) -> Reply<String> {
+        if let Err(refusal) = self.require(&GRANT) {
+            return Ok(Err(refusal));
+        }
+        let exchange = self.tape.begin("networks.resolver", &[]);
         let text = async {
-            self.require(&GRANT)?;
             let mut servers = dns.servers;
             // A file that is only checked may name anybody's hosts.
             for server in servers.iter_mut().filter(|_| !self.services.is_offline) {
@@ -286,10 +328,16 @@ impl wit::Host for HookCall {
             let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
             Ok(network::resolver([&servers, &dns.searches, &dns.options], in_hosts_network, read))
         };
-        Ok(text.await)
+        Ok(exchange.or(text).await)
     }
 
     async fn hosts(&mut self) -> Reply<String> {
-        Ok(self.require(&GRANT).map(|()| fs::read_to_string("/etc/hosts").unwrap_or_default()))
+        Ok(self.require(&GRANT).map(|()| {
+            self.tape.fact(
+                "networks.hosts",
+                &[],
+                fs::read_to_string("/etc/hosts").unwrap_or_default(),
+            )
+        }))
     }
 }

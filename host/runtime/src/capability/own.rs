@@ -25,6 +25,23 @@ impl Capability for Own {
     }
 }
 
+async fn read_secret(call: &mut HookCall, name: &str) -> Result<String, Error> {
+    let value = match call.hook.secrets.get(name) {
+        Some(SecretSource::File(path)) => tokio::fs::read_to_string(path)
+            .await
+            .map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
+            .map_err(|error| format!("cannot read {}: {error}", path.display())),
+        Some(SecretSource::Env(variable)) => std::env::var(variable)
+            .map_err(|_| format!("{variable} is not set in the agent's environment")),
+        None => {
+            let block = format!("secret {name:?} {{ file = \"PATH\" }}");
+            return call
+                .refuse(format_args!("it has no such secret; add to its hook block: {block}"));
+        }
+    };
+    value.map_err(|cause| Error::Recoverable(format!("secret {name:?}: {cause}")))
+}
+
 impl wit::Host for HookCall {
     fn name(&mut self) -> wasmtime::Result<String> {
         Ok(self.hook.name.to_string())
@@ -34,23 +51,15 @@ impl wit::Host for HookCall {
         Ok(self.hook.config.clone())
     }
 
+    fn script(&mut self) -> wasmtime::Result<Option<String>> {
+        Ok(self.description.script.as_ref().map(|script| script.text.clone()))
+    }
+
     async fn secret(&mut self, name: String) -> Reply<String> {
-        let value = match self.hook.secrets.get(&name) {
-            Some(SecretSource::File(path)) => tokio::fs::read_to_string(path)
-                .await
-                .map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
-                .map_err(|error| format!("cannot read {}: {error}", path.display())),
-            Some(SecretSource::Env(variable)) => std::env::var(variable)
-                .map_err(|_| format!("{variable} is not set in the agent's environment")),
-            None => {
-                let block = format!("secret {name:?} {{ file = \"PATH\" }}");
-                return Ok(self.refuse(format_args!(
-                    "it has no such secret; add to its hook block: {block}"
-                )));
-            }
-        };
+        let value =
+            self.tape.begin("call.secret", &[("name", &name)]).or(read_secret(self, &name)).await;
         value.iter().try_for_each(|value| self.hide(value))?;
-        Ok(value.map_err(|cause| Error::Recoverable(format!("secret {name:?}: {cause}"))))
+        Ok(value)
     }
 
     fn mark_secret(&mut self, value: String) -> wasmtime::Result<()> {
@@ -58,7 +67,7 @@ impl wit::Host for HookCall {
     }
 
     fn attempt(&mut self) -> wasmtime::Result<u32> {
-        Ok(self.request.attempt)
+        Ok(self.tape.fact("call.attempt", &[], self.request.attempt))
     }
 
     fn log(&mut self, level: wit::Level, message: String) -> wasmtime::Result<()> {
@@ -81,17 +90,22 @@ impl wit::Host for HookCall {
     }
 
     fn state(&mut self) -> wasmtime::Result<Option<Vec<u8>>> {
+        if let Some(set) = &self.effects.state {
+            return Ok(set.clone().map(Vec::from));
+        }
+        let alloc = self.subject().alloc();
         let saved =
-            || self.subject().alloc()?.resources.state(&self.hook.name, self.subject().task_name());
-        Ok(self.effects.state.clone().unwrap_or_else(saved).map(Vec::from))
+            alloc.and_then(|it| it.resources.state(&self.hook.name, self.subject().task_name()));
+        Ok(self.tape.fact("call.state", &[], saved.map(Vec::from)))
     }
 
     fn memo(&mut self, name: String) -> Reply<Option<Vec<u8>>> {
         Ok(self.alloc().and_then(|alloc| {
             let memos = self.services.data_dir.memos(&alloc.id);
-            memos
+            let memo = memos
                 .read(&self.hook.name, &name)
-                .map_err(|error| Error::Recoverable(error.to_string()))
+                .map_err(|error| Error::Recoverable(error.to_string()));
+            self.tape.fact("call.memo", &[("name", &name)], memo)
         }))
     }
 

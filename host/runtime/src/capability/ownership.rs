@@ -18,6 +18,8 @@ use wasmtime::component::Linker;
 
 use super::{Capability, bindings, files};
 use crate::call::{HookCall, Reply};
+use crate::subject::{TaskScope, Unknown};
+use crate::tape::wire::{ToJson, Wire, record};
 use crate::types::Error;
 
 bindings! {
@@ -25,6 +27,8 @@ bindings! {
     imports: { default: async | trappable },
     with: { "piton:hook/types": crate::types::wit },
 }
+
+record!(wit::Permissions { uid, gid, mode });
 
 pub struct Ownership;
 
@@ -42,8 +46,10 @@ const SET_GROUP_ID: u32 = 0o2000;
 
 /// Does `work` on the file at a guest's path, off the async threads. The file is opened beneath
 /// its root, and a symlink at the end of the path stands for itself.
-async fn with_file<T: Send + 'static>(
+async fn with_file<T: Wire + Send + 'static>(
     call: &mut HookCall,
+    function: &str,
+    arguments: &[(&str, &dyn ToJson)],
     path: &str,
     access: Access,
     work: impl FnOnce(OwnedFd, &CancellationToken) -> io::Result<T> + Send + 'static,
@@ -63,13 +69,18 @@ async fn with_file<T: Send + 'static>(
     }
     let abandoned = CancellationToken::new();
     let _on_drop = abandoned.clone().drop_guard();
-    let outcome = blocking(move || {
+    let exchange = call.tape.begin(function, &[&[("path", &path as _)], arguments].concat());
+    let work = move || {
         let dir = root.open()?;
         let mut options = OpenOptions::new();
         options.read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW);
         work(dir.open_with(relative, &options)?.into_std().into(), &abandoned)
-    });
-    match outcome.await {
+    };
+    exchange.or(async { explained(call, path, blocking(work).await) }).await
+}
+
+fn explained<T>(call: &mut HookCall, path: &str, outcome: io::Result<T>) -> Result<T, Error> {
+    match outcome {
         Ok(value) => Ok(value),
         // cap-std's answer to a path that leads out has no errno, and neither have ours.
         Err(error) if error.raw_os_error().is_none() => {
@@ -83,15 +94,30 @@ async fn with_file<T: Send + 'static>(
     }
 }
 
+async fn task_user(task: &TaskScope) -> Result<(u32, u32), Error> {
+    if task.spec.config.container.is_some() && IdMap::current() != IdMap::Single {
+        return match task.live.user_in_image(task).await {
+            Ok(user) => Ok((user.uid.as_raw(), user.gid.as_raw())),
+            Err(Unknown { cause, recoverable: true }) => Err(Error::Recoverable(cause)),
+            Err(Unknown { cause, .. }) => Err(Error::Failed(cause)),
+        };
+    }
+    let expand = |name| task.alloc.facts.expand(name, &task.env(), &mut Room::default());
+    let name = task.spec.runs_as().map(expand).transpose().map_err(Error::Failed)?;
+    let Some(name) = name.filter(|_| IdMap::current() != IdMap::Single) else {
+        return Ok((geteuid().as_raw(), getegid().as_raw()));
+    };
+    let user = User::on_host(&name).map_err(|error| Error::Failed(error.to_string()))?;
+    Ok((user.uid.as_raw(), user.gid.as_raw()))
+}
+
 impl wit::Host for HookCall {
     async fn get(&mut self, path: String) -> Reply<wit::Permissions> {
-        let stat =
-            with_file(self, &path, Access::Read, |file, _| Ok(rustix::fs::fstat(file)?)).await;
-        Ok(stat.map(|it| wit::Permissions {
-            uid: it.st_uid,
-            gid: it.st_gid,
-            mode: it.st_mode & 0o7777,
-        }))
+        let read = |file, _: &CancellationToken| {
+            let stat = rustix::fs::fstat(file)?;
+            Ok(wit::Permissions { uid: stat.st_uid, gid: stat.st_gid, mode: stat.st_mode & 0o7777 })
+        };
+        Ok(with_file(self, "ownership.get", &[], &path, Access::Read, read).await)
     }
 
     async fn set_owner(
@@ -110,25 +136,16 @@ impl wit::Host for HookCall {
             }
             change_owner(file, owner)
         };
-        Ok(with_file(self, &path, Access::Write, change).await)
+        let arguments: [(_, &dyn ToJson); _] =
+            [("uid", &uid), ("gid", &gid), ("recursive", &recursive)];
+        Ok(with_file(self, "ownership.set-owner", &arguments, &path, Access::Write, change).await)
     }
 
     async fn task_user(&mut self) -> Reply<(u32, u32)> {
-        Ok(self.task().and_then(|task| {
-            let name = task
-                .spec
-                .runs_as()
-                .map(|name| task.alloc.facts.expand(name, &task.env(), &mut Room::default()));
-            let Some(name) = name
-                .transpose()
-                .map_err(Error::Failed)?
-                .filter(|_| IdMap::current() != IdMap::Single)
-            else {
-                return Ok((geteuid().as_raw(), getegid().as_raw()));
-            };
-            let user = User::on_host(&name).map_err(|error| Error::Failed(error.to_string()))?;
-            Ok((user.uid.as_raw(), user.gid.as_raw()))
-        }))
+        Ok(match self.task() {
+            Ok(task) => self.tape.begin("ownership.task-user", &[]).or(task_user(&task)).await,
+            Err(refusal) => Err(refusal),
+        })
     }
 
     async fn set_mode(&mut self, path: String, mode: u32) -> Reply<()> {
@@ -142,7 +159,8 @@ impl wit::Host for HookCall {
             }
             Ok(rustix::fs::chmod(fd_path(&file), Mode::from_raw_mode(mode))?)
         };
-        Ok(with_file(self, &path, Access::Write, change).await)
+        Ok(with_file(self, "ownership.set-mode", &[("mode", &mode)], &path, Access::Write, change)
+            .await)
     }
 }
 

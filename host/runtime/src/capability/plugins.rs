@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use futures::TryFutureExt;
 use piton_driver::Authority;
 use piton_os::MAX_SOCKET_PATH_BYTES;
 use piton_spec::hook::GrantForm;
@@ -11,8 +12,8 @@ use piton_state::data_dir::{CsiDir, SocketUser};
 use piton_volumes::{Candidate, InstanceKey, VolumeError};
 use wasmtime::component::{Linker, Resource};
 
-use super::csi::step_error;
 use super::csi::wit::StepError;
+use super::csi::{as_step_error, step_error};
 use super::mounts::MountSource;
 use super::{Capability, bindings};
 use crate::call::{HookCall, Reply};
@@ -20,7 +21,7 @@ use crate::grant::Grant;
 use crate::types::Error;
 
 pub const GRANT: Grant = Grant {
-    name: "plugins",
+    name: crate::select::PLUGINS_GRANT,
     form: GrantForm::Flag,
     allows: "manage CSI plugins",
     needed: "to manage CSI plugins",
@@ -105,10 +106,6 @@ fn authority(call: &HookCall, of_job: Authority) -> Authority {
     if call.hook.has_default_grants { of_job } else { Authority::Operator }
 }
 
-fn step_answer<T>(call: &mut HookCall, outcome: Result<T, VolumeError>) -> Reply<T, StepError> {
-    Ok(outcome.map_err(|error| step_error(call, error)))
-}
-
 fn recoverable(error: io::Error) -> Error {
     Error::Recoverable(error.to_string())
 }
@@ -133,6 +130,19 @@ impl wit::Host for HookCall {
         let plugin = open_plugin(self);
         self.hand_over(plugin)
     }
+}
+
+/// Writes the methods that each call the plugin.
+macro_rules! calls {
+    ($($method:ident -> $result:ty = $function:literal),*) => {$(
+        async fn $method(&mut self, plugin: Handle) -> Reply<$result, StepError> {
+            let (exchange, candidate) = (self.tape.begin($function, &[]), candidate(self, &plugin)?);
+            let mut failure = None;
+            let call = candidate.$method().map_err(|error| as_step_error(failure.insert(error)));
+            let answer = exchange.or(call).await;
+            Ok(failure.map_or(answer, |error| Err(step_error(self, error))))
+        }
+    )*};
 }
 
 impl wit::HostInstance for HookCall {
@@ -165,55 +175,53 @@ impl wit::HostInstance for HookCall {
         directory(self, Ok("/dev".into()), authority)
     }
 
-    async fn probe(&mut self, plugin: Handle) -> Reply<bool, StepError> {
-        let outcome = candidate(self, &plugin)?.probe().await;
-        step_answer(self, outcome)
-    }
-
-    async fn read_identity(&mut self, plugin: Handle) -> Reply<(), StepError> {
-        let outcome = candidate(self, &plugin)?.read_identity().await;
-        step_answer(self, outcome)
-    }
-
-    async fn read_controller(&mut self, plugin: Handle) -> Reply<(), StepError> {
-        let outcome = candidate(self, &plugin)?.read_controller().await;
-        step_answer(self, outcome)
-    }
-
-    async fn read_node(&mut self, plugin: Handle) -> Reply<(), StepError> {
-        let outcome = candidate(self, &plugin)?.read_node().await;
-        step_answer(self, outcome)
-    }
+    calls!(
+        probe -> bool = "plugins.probe",
+        read_identity -> () = "plugins.read-identity",
+        read_controller -> () = "plugins.read-controller",
+        read_node -> () = "plugins.read-node"
+    );
 
     async fn register(&mut self, plugin: Handle) -> Reply<(), StepError> {
-        let outcome = match self.subject().task().and_then(|task| task.live.process()) {
-            Some(_) => candidate(self, &plugin)?.register(),
-            None => Err(VolumeError::Refused("the task is not running".into())),
+        let is_running = self.subject().task().is_some_and(|task| task.live.process().is_some());
+        let exchange = self.tape.begin("plugins.register", &[]);
+        let outcome = match is_running {
+            true => candidate(self, &plugin)?.register(),
+            false => Err(VolumeError::Refused("the task is not running".into())),
         };
-        step_answer(self, outcome)
+        Ok(exchange.or_else(|| outcome.map_err(|error| step_error(self, error))))
     }
 
     async fn registered(&mut self, plugin: Handle) -> wasmtime::Result<bool> {
-        Ok(candidate(self, &plugin)?.is_registered())
+        let is_registered = candidate(self, &plugin)?.is_registered();
+        Ok(self.tape.fact("plugins.registered", &[], is_registered))
     }
 
     async fn set_healthy(&mut self, plugin: Handle) -> wasmtime::Result<()> {
-        candidate(self, &plugin).map(|candidate| candidate.set_unhealthy(None))
+        let exchange = self.tape.begin("plugins.set-healthy", &[]);
+        candidate(self, &plugin).map(|candidate| exchange.or_else(|| candidate.set_unhealthy(None)))
     }
 
     async fn set_unhealthy(&mut self, plugin: Handle, reason: String) -> wasmtime::Result<()> {
         let reason = self.presentable(&reason);
-        candidate(self, &plugin).map(|candidate| candidate.set_unhealthy(Some(reason)))
+        let exchange = self.tape.begin("plugins.set-unhealthy", &[("reason", &reason)]);
+        candidate(self, &plugin)
+            .map(|candidate| exchange.or_else(|| candidate.set_unhealthy(Some(reason))))
     }
 
     async fn deregister(&mut self, plugin: Handle) -> Reply<(), StepError> {
-        candidate(self, &plugin)?.deregister();
-        Ok(Ok(()))
+        let (exchange, candidate) =
+            (self.tape.begin("plugins.deregister", &[]), candidate(self, &plugin)?);
+        Ok(exchange.or_else(|| {
+            candidate.deregister();
+            Ok(())
+        }))
     }
 
     async fn check_unneeded(&mut self, plugin: Handle) -> Reply<(), StepError> {
         let outcome = candidate(self, &plugin)?.check_unneeded();
-        step_answer(self, outcome)
+        let exchange = self.tape.begin("plugins.check-unneeded", &[]);
+        Ok(exchange.or_else(|| outcome.map_err(|error| step_error(self, error))))
     }
 
     async fn drop(&mut self, plugin: Handle) -> wasmtime::Result<()> {

@@ -6,6 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
+use futures::TryFutureExt;
 use piton_os::DEFAULT_PATH;
 use piton_os::sync::blocking;
 use piton_spec::hook::GrantForm;
@@ -18,6 +19,7 @@ use super::{Capability, bindings};
 use crate::call::{HookCall, Reply};
 use crate::grant::Grant;
 use crate::subject::Subject;
+use crate::tape::wire::record;
 use crate::types::{Error, Pairs};
 
 const GRANT: Grant = Grant {
@@ -36,6 +38,8 @@ bindings! {
     imports: { default: async | trappable },
     with: { "piton:hook/types": crate::types::wit },
 }
+
+record!(wit::Output { code, stdout, stderr });
 
 pub struct Programs;
 
@@ -94,6 +98,8 @@ async fn path_of(call: &mut HookCall, name: &str) -> Result<Option<PathBuf>, Str
     };
     Ok(Some(match (name, name.strip_prefix("volume:")) {
         ("staging_path", _) => staged?.path.clone(),
+        // A test case's volume has no device.
+        ("device", _) if call.tape.is_stubbed("programs.run") => staged?.path.clone(),
         ("device", _) => {
             let volume = staged?;
             blocking(move || volume.device()).await.ok_or("the volume has no device of its own")?
@@ -109,9 +115,9 @@ async fn path_of(call: &mut HookCall, name: &str) -> Result<Option<PathBuf>, Str
 async fn command_line(
     call: &mut HookCall,
     name: &str,
-    values: Pairs,
+    values: &Pairs,
 ) -> Result<Vec<String>, String> {
-    let (hook, values) = (call.hook.clone(), BTreeMap::from_iter(values));
+    let (hook, values) = (call.hook.clone(), BTreeMap::from_iter(values.clone()));
     let words = hook.grants.command(GRANT.name, name);
     GRANT.refuse_unless(
         words.is_some(),
@@ -186,19 +192,23 @@ async fn first_bytes(stream: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u
 
 impl wit::Host for HookCall {
     async fn run(&mut self, name: String, values: Pairs, stdin: Vec<u8>) -> Reply<wit::Output> {
-        let argv = match command_line(self, &name, values).await {
+        let argv = match command_line(self, &name, &values).await {
             Ok(argv) => argv,
             Err(why) => return Ok(self.refuse(why)),
         };
-        Ok(execute(&argv, stdin).await.map_err(|error| {
-            let why = format!(
-                "cannot run the program {name:?}: {error}; check its path in the hook's grant"
-            );
-            match error.kind() {
-                io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => Error::Failed(why),
-                _ => Error::Recoverable(why),
-            }
-        }))
+        let exchange = self
+            .tape
+            .begin("programs.run", &[("name", &name), ("values", &values), ("stdin", &stdin)]);
+        Ok(exchange.or(execute(&argv, stdin).map_err(|error| cannot_run(&name, &error))).await)
+    }
+}
+
+fn cannot_run(name: &str, error: &io::Error) -> Error {
+    let why =
+        format!("cannot run the program {name:?}: {error}; check its path in the hook's grant");
+    match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => Error::Failed(why),
+        _ => Error::Recoverable(why),
     }
 }
 

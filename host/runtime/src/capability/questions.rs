@@ -53,11 +53,15 @@ async fn ask(call: &mut HookCall, name: &str, text: String) -> Result<Option<Str
         return call.refuse("a hook cannot ask itself, or ask while it answers");
     }
     let Some(peers) = call.services.peers.get().and_then(Weak::upgrade) else { return Ok(None) };
+    let exchange = call.tape.begin("questions.ask", &[("hook", &name), ("text", &text)]);
     let question = Question { asker: call.hook.name.clone(), text, answer: Mutex::default() };
-    peers.ask(name, call.subject().clone(), question).await.map_err(|(error, wakes)| {
-        call.wake_on(wakes);
-        error
-    })
+    let ask = async {
+        peers.ask(name, call.subject().clone(), question).await.map_err(|(error, wakes)| {
+            call.wake_on(wakes);
+            error
+        })
+    };
+    exchange.or(ask).await
 }
 
 impl wit::Host for HookCall {

@@ -1,14 +1,18 @@
 //! `hook-resources`: the data that hooks share, at each scope.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use piton_spec::hook::GrantForm;
 use piton_spec::id::TaskName;
+use piton_spec::secret::REDACTED;
 use piton_state::report::{Event, EventKind};
+use serde_json::Value;
 use wasmtime::component::{Linker, Resource};
 
 use super::{Capability, bindings};
 use crate::call::{HookCall, Reply, Scope, try_later};
+use crate::captures::Inputs;
 use crate::grant::Grant;
 use crate::health;
 use crate::limits::MAX_WAKES;
@@ -16,6 +20,7 @@ use crate::point::Point;
 use crate::resources::{
     Commit, CommitError, Entry, MAX_KEY_BYTES, Resources, SavedResources, owner,
 };
+use crate::tape::wire::{Answer, data};
 use crate::types::Error;
 use crate::variables::StoredVariable;
 
@@ -26,6 +31,9 @@ const GRANT: Grant = Grant {
     needed: "only to read another hook's keys",
     imports: &[("piton:hook/hook-resources", &["[method]snapshot.get", "[method]snapshot.keys"])],
 };
+
+/// Of each scope.
+const MAX_CAPTURED_BYTES: usize = 128 << 10;
 
 bindings! {
     hook_resources = "import piton:hook/hook-resources@1.0.0;",
@@ -44,6 +52,7 @@ bindings! {
 
 pub struct HookResources;
 
+#[async_trait::async_trait]
 impl Capability for HookResources {
     fn grants(&self) -> &'static [Grant] {
         &[GRANT]
@@ -52,6 +61,43 @@ impl Capability for HookResources {
     fn link(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
         link(linker)
     }
+
+    async fn capture(&self, call: &mut HookCall, inputs: &mut Inputs) {
+        let Some(Seen { first, variables }) = call.states.find().map(std::mem::take) else {
+            return;
+        };
+        for (setting, Snapshot { of, seen }) in first {
+            let mut bytes = 0;
+            let entries = seen
+                .of(of.task.as_ref())
+                .iter()
+                .filter(|(key, _)| check_readable(call, key).is_ok());
+            let entries = entries.take_while(|(key, entry)| {
+                bytes += key.len() + entry.value.0.len();
+                bytes <= MAX_CAPTURED_BYTES
+            });
+            inputs.stored.insert(
+                setting.into(),
+                entries.map(|(key, entry)| (key, data(&entry.value.0))).collect(),
+            );
+        }
+        if !variables.is_empty() {
+            let hidden = |names: Vec<String>| {
+                Value::from_iter(names.into_iter().map(|name| (name, REDACTED)))
+            };
+            let variables = variables.into_iter().map(|(path, names)| (path, hidden(names)));
+            inputs.stored.insert("variables".into(), variables.collect());
+        }
+    }
+}
+
+/// What a call has read, in case it fails.
+#[derive(Default)]
+struct Seen {
+    /// Its first snapshot of each scope, by the setting of a case that stands for it.
+    first: BTreeMap<&'static str, Snapshot>,
+    /// The names of their items, by path.
+    variables: BTreeMap<String, Vec<String>>,
 }
 
 /// Whether a call may read a key, or else why not.
@@ -157,11 +203,18 @@ async fn commit_if(
         alloc: call.subject().alloc().map(|alloc| alloc.id.clone()),
         lease: lessee.map(|alloc| Box::new(move || alloc.live.condition().ended) as _),
     };
-    let made = resources.commit(commit).await.or_else(|error| match error {
-        CommitError::Refused(why) => call.refuse(why),
-        // A full disk passes, and the allocation can go on from here when it does.
-        CommitError::Store(error) => Err(try_later(error)),
-    })?;
+    // A stub can hold a commit back. One that it lets pass is really made.
+    let exchange = call.tape.begin("hook-resources.commit", &[]);
+    let made = match exchange.read_stub(Answer::of) {
+        None | Some(Ok(true)) => resources.commit(commit).await.or_else(|error| match error {
+            CommitError::Refused(why) => call.refuse(why),
+            // A full disk passes, and the allocation can go on from here when it does.
+            CommitError::Store(error) => Err(try_later(error)),
+        }),
+        Some(stubbed) => stubbed,
+    };
+    exchange.record(|| made.outcome());
+    let made = made?;
     health_before.iter().for_each(|before| announce_health(call, before, &resources.snapshot()));
     Ok(made)
 }
@@ -191,6 +244,10 @@ fn entry(call: &mut HookCall, snapshot: &Resource<Snapshot>, key: &str) -> Reply
     let entry = seen.of(of.task.as_ref()).get(&of.whole_key(key)).cloned();
     if let Some(variable) = of.variables_under.and(entry.as_ref()).and_then(StoredVariable::of) {
         variable.items.values().try_for_each(|item| call.hide(item.expose()))?;
+        call.states
+            .get::<Seen>()
+            .variables
+            .insert(key.into(), variable.items.into_keys().collect());
     }
     Ok(Ok(entry))
 }
@@ -229,6 +286,14 @@ impl wit::Host for HookCall {
 
     fn read_at(&mut self, scope: wit::Scope) -> Reply<Resource<Snapshot>> {
         let snapshot = map_at(self, scope).map(|of| Snapshot { seen: of.resources.snapshot(), of });
+        let setting = match scope {
+            wit::Scope::Task => "task_resources",
+            wit::Scope::Allocation => "resources",
+            wit::Scope::Node => "node_resources",
+        };
+        if let Ok(snapshot) = &snapshot {
+            self.states.get::<Seen>().first.entry(setting).or_insert_with(|| snapshot.clone());
+        }
         self.hand_over_heavy(snapshot)
     }
 
@@ -267,7 +332,8 @@ impl wit::HostSnapshot for HookCall {
     }
 
     fn holder(&mut self, snapshot: Resource<Snapshot>, key: String) -> Reply<Option<String>> {
-        Ok(entry(self, &snapshot, &key)?.map(|found| Some(found?.holder?.to_string())))
+        let holder = entry(self, &snapshot, &key)?.map(|found| Some(found?.holder?.to_string()));
+        Ok(holder.map(|holder| self.tape.fact("hook-resources.holder", &[("key", &key)], holder)))
     }
 
     fn watch(&mut self, snapshot: Resource<Snapshot>, key: String) -> Reply<()> {

@@ -15,6 +15,7 @@ use super::{Capability, bindings};
 use crate::call::{HookCall, Reply, try_later};
 use crate::grant::Grant;
 use crate::subject::AllocScope;
+use crate::tape::wire::record;
 use crate::types::Error;
 
 const SNAPSHOTS: Grant = Grant {
@@ -42,6 +43,9 @@ bindings! {
     imports: { default: async | trappable },
     with: { "piton:hook/types": crate::types::wit },
 }
+
+record!(wit::Snapshot { name, id });
+record!(wit::User { allocation, read_only, leaving });
 
 pub struct Storage;
 
@@ -134,31 +138,40 @@ fn volume_spec(target: &Target, label: &str, settings: &str) -> Result<VolumeSpe
 async fn create_volume(call: &mut HookCall, label: String, settings: String) -> Result<(), Error> {
     let target = target(call, &label)?;
     call.check_storable(settings.as_bytes())?;
-    let (spec, target) = blocking(move || (volume_spec(&target, &label, &settings), target)).await;
+    let (given_label, given) = (label.clone(), settings.clone());
+    let (spec, target) =
+        blocking(move || (volume_spec(&target, &given_label, &given), target)).await;
     let spec = spec.or_else(|why| call.refuse(why))?;
     let is_it = |entry: &str| entry == &*spec.plugin_id;
     CREATE_VOLUMES
         .check_entry(call.grants(), &spec.plugin_id, is_it)
         .or_else(|why| call.refuse(why))?;
     let Target { storage, alloc, .. } = target;
-    change(call, async move { storage.create_volume(spec, || !alloc.live.condition().ended).await })
-        .await
+    let exchange =
+        call.tape.begin("storage.create-volume", &[("label", &label), ("settings", &settings)]);
+    let create = async move { storage.create_volume(spec, || !alloc.live.condition().ended).await };
+    exchange.or(change(call, create)).await
 }
 
 /// It needs no grant, so that a hook which has lost its own can still clean up.
 async fn delete_volume(call: &mut HookCall, label: &str) -> Result<(), Error> {
     let Target { storage, key, .. } = target(call, label)?;
-    change(call, async move { storage.delete_volume(&key).await }).await
+    let exchange = call.tape.begin("storage.delete-volume", &[("label", &label)]);
+    exchange.or(change(call, async move { storage.delete_volume(&key).await })).await
 }
 
 async fn create_snapshot(call: &mut HookCall, label: &str, name: String) -> Result<String, Error> {
     let Target { storage, key, .. } = snapshot_target(call, label, &name)?;
-    change(call, async move { storage.create_snapshot(&key, &name).await }).await
+    let exchange =
+        call.tape.begin("storage.create-snapshot", &[("label", &label), ("name", &name)]);
+    exchange.or(change(call, async move { storage.create_snapshot(&key, &name).await })).await
 }
 
 async fn delete_snapshot(call: &mut HookCall, label: &str, name: String) -> Result<(), Error> {
     let Target { storage, key, .. } = snapshot_target(call, label, &name)?;
-    change(call, async move { storage.delete_snapshot(&key, &name).await }).await
+    let exchange =
+        call.tape.begin("storage.delete-snapshot", &[("label", &label), ("name", &name)]);
+    exchange.or(change(call, async move { storage.delete_snapshot(&key, &name).await })).await
 }
 
 impl wit::Host for HookCall {
@@ -174,7 +187,7 @@ impl wit::Host for HookCall {
                 read_only: claim.read_only,
                 leaving: catalog.is_leaving(&claim.alloc),
             });
-            users.collect()
+            self.tape.fact("storage.users", &[("label", &label)], users.collect())
         }))
     }
 
@@ -184,11 +197,11 @@ impl wit::Host for HookCall {
 
     async fn snapshots(&mut self, label: String) -> Reply<Vec<wit::Snapshot>> {
         Ok(snapshot_target(self, &label, "").map(|Target { storage, key, .. }| {
-            storage
+            let snapshots = storage
                 .snapshots(&key)
                 .into_iter()
-                .map(|it| wit::Snapshot { name: it.name, id: it.id })
-                .collect()
+                .map(|it| wit::Snapshot { name: it.name, id: it.id });
+            self.tape.fact("storage.snapshots", &[("label", &label)], snapshots.collect())
         }))
     }
 

@@ -82,6 +82,7 @@ impl Probe<'_> {
             "set-state" => call::set_state(Some(&action.repeated_value()))?,
             "clear-state" => call::set_state(None)?,
 
+            "connect" => drop(std::net::TcpStream::connect(&action.url)?),
             "write-file" => fs::write(path, value)?,
             "set-mode" => ownership::set_mode(path, u32::from_str_radix(value, 8)?)?,
 

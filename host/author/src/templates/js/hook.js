@@ -1,14 +1,11 @@
 // Tells each task which region it runs in.
 
-import { config } from "piton:hook/call@1.0.0";
-import { set } from "piton:hook/task-env@1.0.0";
+import { config, Failed, taskEnv } from "piton";
 
-export const prestart = {
-  run() {
-    const { region } = JSON.parse(config());
-    if (typeof region !== "string") {
-      throw { tag: "failed", val: "config.region must be a string" };
-    }
-    set("REGION", region);
-  },
-};
+export function prestart() {
+  const { region } = config();
+  if (typeof region !== "string") {
+    throw new Failed("config.region must be text");
+  }
+  taskEnv.set("REGION", region);
+}

@@ -9,7 +9,7 @@ use std::sync::Weak;
 
 use futures::future::BoxFuture;
 use piton_spec::hook::{GrantForm, Grants};
-use serde_json::Value;
+use serde_json::{Value, json};
 use wasmtime::component::{Linker, Val, types};
 use wasmtime::{StoreContextMut, bail, format_err};
 
@@ -20,6 +20,8 @@ use crate::component::{is_foreign, unversioned};
 use crate::grant::Grant;
 use crate::point::Point;
 use crate::subject::Subject;
+use crate::tape::BAD_STUB;
+use crate::tape::wire::{Outcome, ToJson};
 
 const GRANT: Grant = Grant {
     name: "interfaces",
@@ -92,6 +94,15 @@ impl Caller {
 }
 
 impl Extension {
+    /// One that has nothing behind its functions.
+    pub(crate) fn of_stubs(name: &str, functions: &[String]) -> Self {
+        let nothing = Weak::<fn(Caller, Value) -> BoxFuture<'static, Result<Value, String>>>::new;
+        Self {
+            name: name.into(),
+            functions: functions.iter().map(|it| (it.clone(), nothing() as _)).collect(),
+        }
+    }
+
     pub(crate) fn add_to_linker(&self, linker: &mut Linker<HookCall>) -> wasmtime::Result<()> {
         if !is_foreign(&self.name) {
             bail!(
@@ -103,14 +114,21 @@ impl Extension {
         let mut instance = linker.instance(&self.name)?;
         for (name, function) in &self.functions {
             let (path, function) = (format!("{name} in {}", self.name), function.clone());
+            let stub = format!("{}.{name}", unversioned(&self.name));
             instance.func_new_async(name, move |store, signature, arguments, results| {
-                let (path, function) = (path.clone(), function.upgrade());
+                let (path, stub, function) = (path.clone(), stub.clone(), function.upgrade());
                 Box::new(async move {
-                    let function =
-                        function.ok_or_else(|| format_err!("the agent has shut down"))?;
-                    let called = call(&*function, store, signature, arguments, results).await;
-                    called
-                        .map_err(|why| format_err!("its type for {path} is not the host's: {why}"))
+                    let is_test = store.data().tape.is_test();
+                    if function.is_none() && !is_test {
+                        bail!("the agent has shut down");
+                    }
+                    let called =
+                        call(function.as_deref(), &stub, store, signature, arguments, results)
+                            .await;
+                    called.map_err(|why| match is_test {
+                        true => format_err!("{path}: {why}"),
+                        false => format_err!("its type for {path} is not the host's: {why}"),
+                    })
                 })
             })?;
         }
@@ -142,8 +160,10 @@ impl NotOffered {
     }
 }
 
+/// Without a `function`, the stub of this `name` answers.
 async fn call(
-    function: &Function,
+    function: Option<&Function>,
+    name: &str,
     mut store: StoreContextMut<'_, HookCall>,
     signature: types::ComponentFunc,
     arguments: &[Val],
@@ -157,10 +177,37 @@ async fn call(
         [] => Value::Null,
         _ => values::all_to_json(arguments, &mut resolved.into_iter())?,
     };
-    let called = function(Caller::of(store.data()), arguments);
-    let output = called.await.map_err(wasmtime::Error::msg)?;
-    if let Some(result) = values::payload_from_json(&output, signature.results().next())? {
-        results.fill(*result);
-    }
+    let named = signature.params().zip(arguments.as_array().into_iter().flatten());
+    let named: Vec<(_, &dyn ToJson)> = named.map(|((name, _), value)| (name, value as _)).collect();
+    let exchange = store.data().tape.begin(name, &named);
+    exchange.hang_if_asked().await;
+
+    let kind = signature.results().next();
+    let can_fail = matches!(kind, Some(types::Type::Result(_)));
+    let result = match function {
+        Some(function) => {
+            let output = function(Caller::of(store.data()), arguments)
+                .await
+                .map_err(wasmtime::Error::msg)?;
+            exchange.record(|| match (output.get("Ok"), output.get("Err")) {
+                (Some(value), _) if can_fail => Ok(value.clone()),
+                (_, Some(error)) if can_fail => Err(error.clone()),
+                _ => Ok(output.clone()),
+            });
+            values::payload_from_json(&output, kind)?
+        }
+        None => {
+            let read = |outcome: Outcome| {
+                let output = match outcome {
+                    _ if can_fail => json!(outcome),
+                    Ok(value) => value,
+                    Err(_) => return Err("this function cannot fail".into()),
+                };
+                values::payload_from_json(&output, kind).map_err(|why| why.to_string())
+            };
+            exchange.read_stub(read).ok_or_else(|| format_err!(BAD_STUB))?
+        }
+    };
+    result.into_iter().for_each(|result| results.fill(*result));
     Ok(())
 }

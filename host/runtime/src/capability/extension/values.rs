@@ -1,5 +1,6 @@
 //! Component values as the JSON that serde makes of the matching Rust types, and back.
 
+use piton_spec::secret::REDACTED;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wasmtime::component::{ResourceAny, Type, Val};
@@ -74,6 +75,9 @@ pub fn payload_from_json(json: &Value, kind: Option<Type>) -> Result<Option<Box<
 
 /// No error quotes the value, which may be a secret.
 fn from_json(json: &Value, kind: &Type) -> Result<Val> {
+    if json == REDACTED && !matches!(kind, Type::String | Type::Option(_)) {
+        return from_json(&left_out(kind), kind);
+    }
     Ok(match kind {
         Type::Bool => Val::Bool(plain(json)?),
         Type::S8 => Val::S8(plain(json)?),
@@ -127,6 +131,23 @@ fn from_json(json: &Value, kind: &Type) -> Result<Val> {
         }),
         _ => bail!("only plain values can be returned"),
     })
+}
+
+/// What stands for an answer that a capture has left out.
+fn left_out(kind: &Type) -> Value {
+    match kind {
+        Type::Bool => json!(false),
+        Type::Char => json!('?'),
+        Type::List(_) | Type::Flags(_) => json!([]),
+        Type::Tuple(tuple) => tuple.types().map(|_| REDACTED).collect(),
+        Type::Record(record) => record.fields().map(|field| (field.name, REDACTED)).collect(),
+        Type::Enum(cases) => json!(cases.names().next()),
+        Type::Variant(variant) => {
+            variant.cases().take(1).map(|case| (case.name, case.ty.map(|_| REDACTED))).collect()
+        }
+        Type::Result(result) => json!({ "Ok": result.ok().map(|_| REDACTED) }),
+        _ => json!(0),
+    }
 }
 
 fn one_of<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Result<String> {
