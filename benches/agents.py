@@ -135,6 +135,8 @@ class Nomad(Agent):
             "agent",
             f"-config={CHECKOUT}/benches/nomad.hcl",
             f"-data-dir={self.data_dir}",
+            "-server",
+            "-bootstrap-expect=1",
         ]
 
     def is_ready(self) -> bool:

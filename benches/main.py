@@ -14,6 +14,7 @@ from typing import TypeVar
 import alone
 import authoring
 import chart
+import cluster
 import compare
 import images
 import sandbox
@@ -76,9 +77,16 @@ def on_piton(measure: Callable[[Piton], Table]) -> Table:
         return measure(agent)
 
 
+def many_nodes(most: int) -> Table:
+    with fresh(cluster.Server) as server:
+        return cluster.many_nodes(server, most)
+
+
 def main() -> None:
     parts: dict[str, Callable[[], Table]] = {
         "compare": lambda: side_by_side(args.rounds),
+        "cluster": lambda: cluster.side_by_side(fresh, args.rounds),
+        "nodes": lambda: many_nodes(args.nodes),
         "hooks": lambda: on_piton(alone.hook_calls),
         "edits": lambda: on_piton(lambda agent: authoring.edits(agent.folder)),
         "images": lambda: on_piton(images.images),
@@ -92,8 +100,9 @@ def main() -> None:
         "parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default"
     )
     parser.add_argument(
-        "--rounds", type=int, default=3, help="how often compare and scale are repeated"
+        "--rounds", type=int, default=3, help="how often compare, cluster and scale are repeated"
     )
+    parser.add_argument("--nodes", type=int, default=10_000, help="the most nodes that are started")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")

@@ -1,4 +1,4 @@
-# A Nomad server and client in one process, for the comparison. It stays on loopback, and asks
+# Nomad's client, for the comparisons. It stays on loopback, and asks
 # nothing of cloud metadata services, Consul, Vault or the update service.
 bind_addr            = "127.0.0.1"
 disable_update_check = true
@@ -13,11 +13,6 @@ consul {
   auto_advertise   = false
   client_auto_join = false
   server_auto_join = false
-}
-
-server {
-  enabled          = true
-  bootstrap_expect = 1
 }
 
 client {

@@ -38,20 +38,23 @@ def agent_processes() -> list[Path]:
     return found
 
 
-def pss_mib() -> float:
-    """The proportional set size of the agent and all its helpers."""
+def pss_mib(processes: list[Path] | None = None) -> float:
+    """The proportional set size of these, or else of the agent and all its helpers."""
     total_kib = 0
-    for process in agent_processes():
+    for process in processes or agent_processes():
         for line in (process / "smaps_rollup").read_text().splitlines():
             if line.startswith("Pss:"):
                 total_kib += int(line.split()[1])
     return total_kib / 1024
 
 
-def cpu_s() -> float:
-    """The processor time that the agent and its helpers have used, in ended threads too."""
+def cpu_s(processes: list[Path] | None = None) -> float:
+    """The processor time that they have used, in ended threads too."""
     # This is the id that `clock_getcpuclockid` gives, which Python lacks.
-    return sum(time.clock_gettime(~int(process.name) << 3 | 2) for process in agent_processes())
+    return sum(
+        time.clock_gettime(~int(process.name) << 3 | 2)
+        for process in processes or agent_processes()
+    )
 
 
 def cgroups() -> set[str]:

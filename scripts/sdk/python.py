@@ -78,6 +78,8 @@ def function(it: Function, target: str) -> Lines:
     params = ["self", *params] if it.owner else params
     yield f"    def {snake(it.name)}({', '.join(params)}) -> {spelling(it.result)}:"
     yield docstring(it.docs, 2)
+    for p in it.params:
+        yield f'        expect("{snake(p.name)}", {snake(p.name)}, {spelling(p.type)})'
     arguments = [converted(p.type, snake(p.name), to_host=True) for p in it.params]
     callee = f"{target}.{snake(it.name)}"
     call = (
@@ -130,7 +132,7 @@ def host(interfaces: list[Interface], documents: list[Type]) -> Lines:
     yield "from dataclasses import dataclass\nfrom typing import Any, Literal, TypedDict, cast\n"
     for name in sorted(snake(interface.name) for interface in interfaces):
         yield f"from wit_world.imports import {name} as _{name}"
-    yield "\nfrom ._errors import checked\nfrom ._handles import Closable\n"
+    yield "\nfrom ._arguments import expect\nfrom ._errors import checked\nfrom ._handles import Closable\n"
     names = [pascal(it.name) for interface in interfaces for it in interface.types]
     names += [snake(it.name) for it in interfaces if it.functions_of("")]
     yield f"__all__ = {sorted(names + [it.name for it in documents])}"

@@ -115,6 +115,7 @@ class Package:
             return Type(reference) if reference else NOTHING
         item = self.json["types"][reference]
         kinds = {"resource": None} if item["kind"] == "resource" else item["kind"]
+        inner: Any
         [(kind, inner)] = kinds.items()
         match kind:
             case _ if item["name"] == "pairs":

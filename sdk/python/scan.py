@@ -33,7 +33,7 @@ def modules(nodes: list[ast.stmt] | Iterator[ast.AST]) -> set[str]:
 
 
 def defined(node: ast.stmt) -> Iterator[str]:
-    if isinstance(node, ast.FunctionDef):
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         yield node.name
     elif isinstance(node, ast.Assign):
         yield from (target.id for target in node.targets if isinstance(target, ast.Name))

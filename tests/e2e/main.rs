@@ -12,6 +12,8 @@ mod imports;
 mod jobs;
 mod library;
 #[cfg(feature = "nomad")]
+mod node;
+#[cfg(feature = "nomad")]
 mod nomad;
 mod operating;
 mod real;

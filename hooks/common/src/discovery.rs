@@ -55,6 +55,12 @@ pub struct Registration {
     pub tags: Vec<String>,
     /// As the job gives it.
     pub meta: BTreeMap<String, String>,
+    /// Its node's id, if it is on another node of a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// That node's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub datacenter: Option<String>,
     /// In the job's order.
     pub checks: Vec<CheckResult>,
 }

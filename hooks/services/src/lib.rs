@@ -11,7 +11,7 @@ mod probe;
 mod progress;
 mod tick;
 
-use piton_hook::hook_resources::{self, Change, Scope};
+use piton_hook::hook_resources::{self, Change, Scope, Snapshot};
 use piton_hook::{
     Allocation, Debt, Question, Result, Task, Validation, call, debts, documents, wake,
 };
@@ -116,9 +116,34 @@ fn register(owner: &Owner) -> Result {
     if has_work { wake::after(owner.scope(), 0) } else { Ok(()) }
 }
 
-/// A canary's tags change when it is promoted.
+/// A canary's tags change when it is promoted, and a cluster's servers may change any service in place.
 fn update(owner: &Owner) -> Result {
-    if owner.instances()?.is_empty() { Ok(()) } else { wake::after(owner.scope(), 0) }
+    let (node, instances, start) =
+        (hook_resources::read_at(Scope::Node)?, owner.instances()?, owner.start_of_ids());
+    let (mut now, mut wanted) =
+        (keys_of(&node, &start), Vec::from_iter(instances.iter().map(|it| it.key.clone())));
+    now.sort();
+    wanted.sort();
+    if instances.iter().all(|it| it.service.checks.is_empty()) {
+        let health = hook_resources::own_key("health");
+        if hook_resources::read_at(owner.scope())?.get(&health)?.is_some() {
+            hook_resources::commit_at(owner.scope(), &[], &[Change::delete(&health)])?;
+        }
+    }
+    if now != wanted {
+        deregister(&start)?;
+        return register(owner);
+    }
+    if instances.is_empty() { Ok(()) } else { wake::after(owner.scope(), 0) }
+}
+
+fn keys_of(node: &Snapshot, start_of_ids: &str) -> Vec<String> {
+    let (own, mut keys) = (hook_resources::own_key("service/"), node.keys());
+    keys.retain(|key| {
+        key.starts_with(&own)
+            && key.rsplit('/').next().is_some_and(|id| id.starts_with(start_of_ids))
+    });
+    keys
 }
 
 fn owe_deregistration(owner: &Owner, id: &str) -> Result {
@@ -153,12 +178,8 @@ fn deregister_all(allocation: &Allocation) -> Result {
 
 /// It comes before any `shutdown_delay`. If Consul does not answer now, the debt sees to it.
 fn deregister(start_of_ids: &str) -> Result {
-    let (node, own) = (hook_resources::read_at(Scope::Node)?, hook_resources::own_key("service/"));
-    let mut keys = node.keys();
-    keys.retain(|key| {
-        key.starts_with(&own)
-            && key.rsplit('/').next().is_some_and(|id| id.starts_with(start_of_ids))
-    });
+    let node = hook_resources::read_at(Scope::Node)?;
+    let keys = keys_of(&node, start_of_ids);
     if keys.is_empty() {
         return Ok(());
     }

@@ -179,6 +179,8 @@ impl<'a> Owner<'a> {
             job: job.id(),
             allocation: self.facts.id.clone(),
             provider: service.provider.into(),
+            node: None,
+            datacenter: None,
             address,
             port,
             tags: service.tags.clone(),

@@ -5,12 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use piton_lifecycle::{Allocation, Node, Options, Result};
-use piton_os::sync::uninterrupted;
-use piton_spec::hook::HookSpec;
+use piton_lifecycle::{Allocation, LocalClaims, Node, Options, Placer, Result};
 use piton_spec::id::{AllocId, JobId, JobKey};
 use piton_state::data_dir::DataDir;
-use piton_state::report::{Event, EventKind};
 use piton_state::store::{Contents, StoreError};
 use tokio::sync::mpsc;
 
@@ -51,12 +48,22 @@ impl Agent {
     /// Opens or creates the data directory, and loads the hooks. Nothing happens to what it holds
     /// until [`Agent::resume`].
     pub async fn open(options: Options) -> Result<Self> {
-        let others = "allocations of Piton's Nomad driver; choose another with --data-dir";
+        let others = "allocations of Piton's Nomad driver, or the state of a cluster's node; choose another with --data-dir";
         let take = |it: &mut Contents| {
             Ok((it.take::<JobRecord>()?, it.take::<PastVersion>()?, it.take::<DrainRecord>()?))
         };
-        let (node, saved, (records, mut history, drain)) =
-            Node::open(options, None, others, take).await?;
+        let (node, saved, (records, mut history, drain)) = Node::open(
+            options,
+            Placer {
+                other: None,
+                is_managed: false,
+                claims: Arc::new(LocalClaims),
+                take,
+                owns: |_| true,
+                others,
+            },
+        )
+        .await?;
         let is_draining = drain.iter().any(DrainRecord::holds);
         let (planner, asked) = Planner::new(node.clone(), is_draining);
         let agent = Self {
@@ -132,21 +139,6 @@ impl Agent {
 
     pub fn is_resumed(&self) -> bool {
         self.is_resumed.load(Ordering::SeqCst)
-    }
-
-    /// Swaps in these hooks. If anything is wrong with them, the old ones stay.
-    pub async fn reload_hooks(&self, blocks: Vec<HookSpec>) -> Result<()> {
-        let node = self.node.clone();
-        uninterrupted(async move {
-            let outcome = node.hooks.install(&blocks, None).await;
-            let (kind, message) = match &outcome {
-                Ok(()) => (EventKind::HooksReloaded, format!("{} hooks", node.hooks.list().len())),
-                Err(error) => (EventKind::HookFailed, format!("the old hooks stay: {error}")),
-            };
-            node.bus.publish(Arc::new(Event::new(kind, message)));
-            Ok(outcome?)
-        })
-        .await
     }
 
     /// Leaves tasks running, and frees the data directory for the next agent. With `end_drain`,

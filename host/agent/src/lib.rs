@@ -41,7 +41,7 @@ mod volumes;
 pub use agent::{Agent, job_to_resume};
 pub use deployment::{Deployment, Status as DeploymentStatus};
 pub use drain::Drain;
-pub use gc::Collector;
+pub use gc::{Collected, Collector};
 pub use jobs::{Jobs, no_such_job};
 pub use launches::{Dispatch, Launches};
 pub use local::JOB_ID as LOCAL_PLUGIN_JOB;

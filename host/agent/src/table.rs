@@ -11,6 +11,7 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use piton_lifecycle::{Allocation, Placement, SharedGroup};
 use piton_spec::id::{AllocId, GroupName, JobKey};
+use piton_spec::job::Job;
 use piton_state::store::{Batch, Record, Store};
 use tokio::sync::OwnedMutexGuard;
 
@@ -169,6 +170,29 @@ pub struct JobView {
 }
 
 impl JobView {
+    /// As much of a job as these of its allocations show, which come oldest first.
+    pub fn of_allocations(allocs: Vec<Arc<Allocation>>) -> Option<Self> {
+        let mut placements: Vec<_> = allocs.iter().map(|alloc| alloc.placement()).collect();
+        placements.sort_by_key(|it| it.job_version);
+        let (newest, groups) =
+            (placements.last()?, placements.iter().map(|it| (&it.group().name, it.group())));
+        let groups = BTreeMap::from_iter(groups).into_values().cloned().collect();
+        let job = Arc::new(Job { groups, ..Job::clone(&newest.job) });
+        let stopped = allocs.iter().all(|it| it.has_ended() || it.state().stop.is_some());
+        let record = JobRecord {
+            version: newest.job_version,
+            lineage: newest.lineage,
+            stopped,
+            ..JobRecord::first(job, Vec::new(), newest.created)
+        };
+        Some(Self {
+            record: record.into(),
+            history: Vec::new(),
+            allocs,
+            pending: Pending::default(),
+        })
+    }
+
     /// The job's status in Nomad's words.
     pub fn word(&self) -> &'static str {
         let is_live = |alloc: &Arc<Allocation>| !alloc.has_ended();

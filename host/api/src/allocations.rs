@@ -25,7 +25,7 @@ impl Agent {
 
     /// The namespace's allocations, those of purged jobs too.
     pub fn allocations(&self) -> Vec<api::Allocation> {
-        let mut allocs = self.shared.core.table.allocs();
+        let mut allocs = self.shared.placer.allocs();
         allocs.retain(|alloc| self.covers(&alloc.placement().job.header.namespace));
         allocs.iter().map(|alloc| self.describe(alloc)).collect()
     }
@@ -47,19 +47,19 @@ impl Agent {
     /// Begins to stop an allocation, and places another for it.
     pub async fn stop_allocation(&self, id: &str) -> Result<()> {
         let (alloc, _) = self.target(id, "")?;
-        self.core()?.jobs.replace(alloc).await.map_err(Error::of)
+        self.core("alloc stop")?.jobs.replace(alloc).await.map_err(Error::of)
     }
 
     /// What a call is to change. That takes more than a short prefix.
     fn target(&self, alloc: &str, task: &str) -> Result<(Arc<Allocation>, Option<TaskName>)> {
-        self.core()?;
+        self.check_ready()?;
         let alloc = self.alloc(prefix::whole_alloc_id(alloc)?)?;
         let task = (!task.is_empty()).then(|| task_of(&alloc, task)).transpose()?;
         Ok((alloc, task))
     }
 
     pub(super) fn alloc(&self, id: &str) -> Result<Arc<Allocation>> {
-        prefix::find("allocation", id, self.shared.core.table.allocs(), |alloc| alloc.id()).map_err(
+        prefix::find("allocation", id, self.shared.placer.allocs(), |alloc| alloc.id()).map_err(
             |error| match error.kind() {
                 kind @ ErrorKind::NotFound => {
                     kind.because(format_args!("{error}; `piton job status JOB` lists a job's"))
@@ -70,7 +70,11 @@ impl Agent {
     }
 
     pub(super) fn describe(&self, alloc: &Arc<Allocation>) -> api::Allocation {
-        let job = self.shared.core.table.job(&alloc.placement().job.header.key());
+        let job = self
+            .shared
+            .placer
+            .own()
+            .and_then(|it| it.table.job(&alloc.placement().job.header.key()));
         status::jobs::allocation(alloc, job.as_ref())
     }
 }

@@ -10,6 +10,7 @@ use piton_spec::hook::Source;
 use crate::error::{Error, Result};
 use crate::handle::{Agent, Shared};
 use crate::interface::Interface;
+use crate::placer::Placer;
 use crate::settings::{Origin, Settings};
 
 /// The settings of an agent that has yet to start. See [`Agent::builder`].
@@ -99,7 +100,7 @@ impl Builder {
         let interfaces = interfaces.into_iter().map(|it| it.bind(&weak, &mut functions)).collect();
         let options = Options { data_dir, config, cache_dir, interfaces };
         let shared = Shared {
-            core: piton_agent::Agent::open(options).await.map_err(Error::of)?,
+            placer: Placer::open(options).await.map_err(Error::of)?,
             settings,
             functions: functions.into(),
             servers: Default::default(),
@@ -142,7 +143,7 @@ impl Opened {
     /// every job. It fails only if the API or the metrics cannot be served.
     pub async fn resume(self) -> Result<Agent> {
         let agent = self.agent;
-        agent.shared.core.resume().await;
+        agent.shared.placer.resume().await;
         #[cfg(feature = "server")]
         if self.serve
             && let Err(error) = super::server::start(&agent).await

@@ -125,6 +125,8 @@ block! {
 
 impl Config {
     inner_blocks! {
+        /// Makes the agent a node of a Nomad cluster.
+        cluster: Cluster;
         /// What constraints and `${node.…}` see.
         node: Node;
         /// What jobs may ask for.
@@ -169,6 +171,45 @@ impl fmt::Display for Config {
 impl From<Config> for String {
     fn from(config: Config) -> Self {
         config.to_string()
+    }
+}
+
+block! {
+    /// The `cluster` block.
+    Cluster {
+        /// Each as `HOST` or `HOST:PORT`. They must be set.
+        servers(addresses: impl IntoIterator<Item = impl Into<String>>) = strings(addresses);
+        /// Holds the token for the node's first registration.
+        introduction_token_file(file: impl AsRef<Path>) = path(file);
+        /// Whether single writers are killed when the node is cut off.
+        fencing(fence: bool) = fence;
+        /// The servers' `min_heartbeat_ttl` plus their `heartbeat_grace`.
+        down_after(time: Duration) = format_duration(time);
+        /// Advertised beside those that the node finds by itself.
+        attributes(attributes: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) = pairs(attributes);
+        /// The MHz that the scheduler leaves to the machine.
+        reserved_cpu(mhz: u32) = mhz;
+        /// The MiB that the scheduler leaves to the machine.
+        reserved_memory(mib: u32) = mib;
+    }
+}
+
+impl Cluster {
+    /// Uses mutual TLS, with these PEM files.
+    pub fn tls(
+        mut self,
+        ca_file: impl AsRef<Path>,
+        cert_file: impl AsRef<Path>,
+        key_file: impl AsRef<Path>,
+    ) -> Self {
+        for (name, file) in [
+            ("ca_file", path(ca_file)),
+            ("cert_file", path(cert_file)),
+            ("key_file", path(key_file)),
+        ] {
+            self.0.inner("tls").set(name, file);
+        }
+        self
     }
 }
 

@@ -8,6 +8,7 @@ use piton_spec::variable::{Variable, check_path};
 
 use crate::Agent;
 use crate::error::{Error, ErrorKind, Result};
+use crate::handle::the_servers;
 use crate::proto::api;
 
 impl Agent {
@@ -38,8 +39,14 @@ impl Agent {
     }
 
     async fn change_variable(&self, variable: Variable, check_index: Option<u64>) -> Result<()> {
-        let changed =
-            self.core()?.node.hooks.services().variables.change(variable, check_index).await;
+        let changed = self
+            .core(if variable.items.is_empty() { "var purge" } else { "var put" })?
+            .node
+            .hooks
+            .services()
+            .variables
+            .change(variable, check_index)
+            .await;
         changed.map_err(|error| match error {
             CommitError::Refused(why) => ErrorKind::Refused.because(why),
             CommitError::Store(error) => Error::of(piton_lifecycle::Error::from(error)),
@@ -49,6 +56,7 @@ impl Agent {
     /// One variable with its items, which are secrets.
     pub fn variable(&self, path: &str) -> Result<api::Variable> {
         let namespace = self.namespace()?;
+        self.shared.placer.own().ok_or_else(|| the_servers("var get"))?;
         let stored =
             self.node().hooks.services().variables.get(&namespace, path).ok_or_else(|| {
                 ErrorKind::NotFound

@@ -86,7 +86,7 @@ impl Agent {
         if argv.is_empty() {
             return Err(ErrorKind::Invalid.because("the command is empty; name a program"));
         }
-        self.core()?;
+        self.check_ready()?;
         let alloc = self.alloc(allocation)?;
         let process = alloc
             .process(Some(&task_of(&alloc, task)?))

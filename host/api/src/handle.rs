@@ -13,10 +13,14 @@ use piton_spec::id::{InvalidId, Namespace, Namespaced};
 use tokio_util::task::TaskTracker;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::placer::Placer;
 use crate::proto::api::Collected;
 use crate::settings::Settings;
 use crate::status::count;
 use crate::updates::Updates;
+
+const DRAIN: &str = "node drain -enable NODE";
+const END_DRAIN: &str = "node drain -disable NODE";
 
 /// A running agent. Clones share it.
 ///
@@ -30,7 +34,7 @@ pub struct Agent {
 }
 
 pub struct Shared {
-    pub core: piton_agent::Agent,
+    pub placer: Placer,
     pub settings: Settings,
     /// The embedder's, which a shutdown drops since they may hold the agent.
     pub functions: Mutex<Vec<Arc<Function>>>,
@@ -58,7 +62,15 @@ impl Agent {
     }
 
     pub(crate) async fn collect(&self, images_unused_for: Duration) -> Result<Collected> {
-        let removed = self.core()?.collector.collect_now(images_unused_for).await;
+        self.check_ready()?;
+        let removed = match &self.shared.placer {
+            Placer::Own(agent) => agent.collector.collect_now(images_unused_for).await,
+            Placer::Cluster(member) => {
+                let piton_cluster::Collected { allocs, plugins, layers, failures } =
+                    member.collect_now(images_unused_for).await;
+                piton_agent::Collected { allocs, plugins, layers, failures, ..Default::default() }
+            }
+        };
         if let [first, others @ ..] = &removed.failures[..] {
             let more = if others.is_empty() {
                 String::new()
@@ -81,7 +93,7 @@ impl Agent {
     /// Stops every allocation, plugins last, and returns when all are released. New jobs are
     /// refused. The drain ends with [`Agent::resume`] or [`Agent::shutdown`], and outlasts a crash.
     pub async fn drain(&self) -> Result<()> {
-        let is_new = !self.shared.core.drain.is_on();
+        let is_new = !self.core(DRAIN)?.drain.is_on();
         self.shared.drained_by_embedder.fetch_or(is_new, Ordering::SeqCst);
         self.run_drain(false).await
     }
@@ -99,10 +111,9 @@ impl Agent {
     }
 
     async fn run_drain(&self, until_reboot: bool) -> Result<()> {
-        self.core()?.drain.begin(until_reboot).await.map_err(Error::of)?;
+        self.core(DRAIN)?.drain.begin(until_reboot).await.map_err(Error::of)?;
         // A shutdown cuts the wait short.
-        self.core()?;
-        match self.shared.core.drain.is_on() {
+        match self.core(DRAIN)?.drain.is_on() {
             true => Ok(()),
             false => Err(ErrorKind::Refused.because("the drain was ended before it was complete")),
         }
@@ -111,12 +122,17 @@ impl Agent {
     /// Ends a drain, without waiting for that to reach the disk. To start an agent that was only
     /// opened, use [`Opened::resume`](crate::Opened::resume).
     pub fn resume(&self) {
-        drop(self.core().map(|core| core.drain.end()));
+        drop(self.core(END_DRAIN).map(|core| core.drain.end()));
     }
 
     /// Ends a drain.
     pub async fn end_drain(&self) -> Result<()> {
-        self.core()?.drain.end().await.map_err(piton_lifecycle::Error::from).map_err(Error::of)
+        self.core(END_DRAIN)?
+            .drain
+            .end()
+            .await
+            .map_err(piton_lifecycle::Error::from)
+            .map_err(Error::of)
     }
 
     /// Ends the agent's own work and frees the data directory. Tasks keep running, and the next
@@ -126,7 +142,7 @@ impl Agent {
         self.node().closing.cancel();
         self.shared.servers.close();
         self.shared.servers.wait().await;
-        self.shared.core.shutdown(self.shared.drained_by_embedder.load(Ordering::SeqCst)).await;
+        self.shared.placer.shutdown(self.shared.drained_by_embedder.load(Ordering::SeqCst)).await;
         drop(std::mem::take(&mut *self.shared.functions.lock()));
     }
 
@@ -146,19 +162,25 @@ impl Agent {
     }
 
     pub(super) fn node(&self) -> &Node {
-        &self.shared.core.node
+        self.shared.placer.node()
     }
 
-    /// The agent, for a call that changes something.
-    pub(super) fn core(&self) -> Result<&piton_agent::Agent> {
+    /// For a call that changes something.
+    pub(super) fn check_ready(&self) -> Result<()> {
         if self.node().closing.is_cancelled() {
             Err(shutting_down())
-        } else if !self.shared.core.is_resumed() {
+        } else if !self.shared.placer.is_resumed() {
             Err(ErrorKind::Unavailable
                 .because("the agent is only open; call `Opened::resume` first"))
         } else {
-            Ok(&self.shared.core)
+            Ok(())
         }
+    }
+
+    /// The agent's own planner, for a call whose place this `nomad` command takes in a cluster.
+    pub(super) fn core(&self, command: &str) -> Result<&piton_agent::Agent> {
+        self.check_ready()?;
+        self.shared.placer.own().ok_or_else(|| the_servers(command))
     }
 
     pub(super) fn covers(&self, namespace: &Namespace) -> bool {
@@ -214,6 +236,12 @@ pub fn covers(own: &str, namespace: &Namespace) -> bool {
         "" => *namespace == Namespace::default(),
         own => **namespace == *own,
     }
+}
+
+pub fn the_servers(command: &str) -> Error {
+    ErrorKind::Refused.because(format!(
+        "this agent is a node of a cluster, whose servers own that; use `nomad {command}`"
+    ))
 }
 
 fn shutting_down() -> Error {

@@ -45,7 +45,8 @@ impl Agent {
         let mut config = blocking(move || shared.settings.load()).await?;
         let running = &self.node().config;
         let hooks = std::mem::replace(&mut config.hooks, running.hooks.clone());
-        self.core()?.reload_hooks(hooks).await.map_err(Error::of)?;
+        self.check_ready()?;
+        self.shared.placer.node().clone().reload_hooks(hooks).await.map_err(Error::of)?;
         match config == *running {
             true => Ok(()),
             false => Err(ErrorKind::Refused.because(
@@ -94,7 +95,8 @@ impl Agent {
 
     /// Gives a debt up. Whatever it was to clean up stays.
     pub async fn write_off_debt(&self, id: &str) -> Result<Debt> {
-        let ledger = self.core()?.node.debts();
+        self.check_ready()?;
+        let ledger = self.node().debts();
         let found = ledger.all().into_iter().find(|it| it.debt.id == id).ok_or_else(|| {
             ErrorKind::NotFound.because(format!(
                 "there is no debt {id:?}; `piton debt list` shows their whole ids"

@@ -44,7 +44,12 @@ impl Agent {
     }
 
     pub(crate) async fn validate_draft(&self, draft: &JobDraft) -> Result<ValidateJobResponse> {
-        let warnings = self.core()?.jobs.validate(draft).await.map_err(Error::of)?;
+        self.check_ready()?;
+        let warnings = match self.shared.placer.own() {
+            Some(agent) => agent.jobs.validate(draft).await,
+            None => piton_agent::validate(self.node(), draft, true).await,
+        };
+        let warnings = warnings.map_err(Error::of)?;
         Ok(ValidateJobResponse { id: draft.job.header.id.to_string(), warnings })
     }
 
@@ -54,7 +59,10 @@ impl Agent {
         piped: bool,
     ) -> Result<SubmitJobResponse> {
         let key = draft.job.header.key();
-        Ok(response(&key, self.core()?.jobs.submit(draft, piped).await.map_err(Error::of)?))
+        Ok(response(
+            &key,
+            self.core("job run")?.jobs.submit(draft, piped).await.map_err(Error::of)?,
+        ))
     }
 
     /// Begins to stop a job. [`Agent::wait_for_job`] waits for the end.
@@ -80,12 +88,12 @@ impl Agent {
     }
 
     pub(super) async fn stop_job_with(&self, id: &str, purge: bool, force: bool) -> Result<()> {
-        self.core()?.jobs.stop(self.key(id)?, purge, force).await.map_err(Error::of)
+        self.core("job stop")?.jobs.stop(self.key(id)?, purge, force).await.map_err(Error::of)
     }
 
     /// The namespace's jobs.
     pub fn jobs(&self) -> Vec<Job> {
-        let mut views = self.shared.core.table.jobs();
+        let mut views = self.shared.placer.jobs();
         views.retain(|view| self.covers(&view.record.job.header.namespace));
         views.iter().map(status::jobs::job).collect()
     }
@@ -94,8 +102,7 @@ impl Agent {
     pub fn job(&self, id: &str) -> Result<Job> {
         let key = self.key(id)?;
         self.shared
-            .core
-            .table
+            .placer
             .job(&key)
             .map(|view| status::jobs::job(&view))
             .ok_or_else(|| missing(&key))
@@ -113,7 +120,7 @@ impl Agent {
         if let Ok(job) = self.job(wanted).or_else(|_| self.remains(&self.key(wanted)?)) {
             return Ok(job);
         }
-        let mut views = self.shared.core.table.jobs();
+        let mut views = self.shared.placer.jobs();
         let namespace = self.namespace()?;
         views.retain(|view| view.record.job.header.namespace == namespace);
         let view = prefix::find("job", wanted, views, |view| &view.record.job.header.id)?;
@@ -158,7 +165,7 @@ impl Agent {
 
     /// A purged job, for as long as it has something to release.
     pub(super) fn remains(&self, key: &JobKey) -> Result<Job> {
-        let mut allocs = self.shared.core.table.allocs();
+        let mut allocs = self.shared.placer.allocs();
         allocs.retain(|alloc| alloc.placement().job.header.key() == *key);
         let holding = allocs.iter().rfind(|alloc| alloc.state().phase < AllocPhase::Released);
         Ok(status::jobs::purged(&holding.ok_or_else(|| missing(key))?.placement(), &allocs))

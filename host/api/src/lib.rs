@@ -15,6 +15,7 @@ mod internal;
 mod jobs;
 mod logs;
 mod metrics;
+mod placer;
 mod prefix;
 pub mod proto;
 #[cfg(feature = "server")]

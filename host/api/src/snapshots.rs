@@ -48,14 +48,23 @@ impl Agent {
         let SnapshotOptions { parameters, secrets } = options;
         let request =
             SnapshotRequest { volume: self.key(volume)?, name: name.into(), parameters, secrets };
-        let snapshot = self.core()?.volumes.create_snapshot(request).await.map_err(Error::of)?;
+        let snapshot = self
+            .core("volume snapshot create")?
+            .volumes
+            .create_snapshot(request)
+            .await
+            .map_err(Error::of)?;
         Ok(status::volumes::snapshot(snapshot, Some(name.into())))
     }
 
     /// The snapshots that a plugin has.
     pub async fn snapshots(&self, plugin: &str, options: SnapshotOptions) -> Result<Vec<Snapshot>> {
         let plugin = PluginId::new(plugin).map_err(Error::of)?;
-        let all = self.core()?.volumes.list_snapshots(plugin.clone(), options.secrets).await;
+        let all = self
+            .core("volume snapshot list")?
+            .volumes
+            .list_snapshots(plugin.clone(), options.secrets)
+            .await;
         let named = all.map_err(Error::of)?.into_iter().map(|snapshot| {
             let name = self.node().catalog.snapshot_name(&plugin, &snapshot.snapshot_id);
             status::volumes::snapshot(snapshot, name)
@@ -74,7 +83,10 @@ impl Agent {
         let like = like.map(|id| self.key(id)).transpose()?;
         let spec = self.node().catalog.restored_spec(snapshot.into(), self.key(id)?, like.as_ref());
         let spec = spec.map_err(piton_lifecycle::Error::from).map_err(Error::of)?;
-        Ok(self.respond(&*self.core()?.volumes.create(spec).await.map_err(Error::of)?, Vec::new()))
+        Ok(self.respond(
+            &*self.core("volume create")?.volumes.create(spec).await.map_err(Error::of)?,
+            Vec::new(),
+        ))
     }
 
     /// Destroys a snapshot, which is given by its name or its id.
@@ -85,7 +97,7 @@ impl Agent {
         options: SnapshotOptions,
     ) -> Result<()> {
         let plugin = PluginId::new(plugin).map_err(Error::of)?;
-        self.core()?
+        self.core("volume snapshot delete")?
             .volumes
             .delete_snapshot(plugin, snapshot.into(), options.secrets)
             .await

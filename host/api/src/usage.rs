@@ -22,7 +22,7 @@ const MAX_EXPLAINED: usize = 8;
 impl Agent {
     /// What each of the namespace's tasks uses now, if it runs or is to run again.
     pub async fn usage(&self) -> Vec<TaskUsage> {
-        let mut allocs = self.shared.core.table.allocs();
+        let mut allocs = self.shared.placer.allocs();
         allocs.retain(|it| !it.has_ended() && self.covers(&it.placement().job.header.namespace));
         let each: Vec<_> = allocs.iter().map(|alloc| usage_of(alloc)).collect();
         stream::iter(each).buffered(CONCURRENCY).concat().await

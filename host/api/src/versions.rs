@@ -7,6 +7,7 @@ use piton_spec::id::JobId;
 use serde_json::json;
 
 use crate::error::{Error, Result};
+use crate::handle::the_servers;
 use crate::proto::api::{GroupUpdates, JobPlan, JobVersion, LaunchedJob, SubmitJobResponse};
 use crate::status::{definition, time};
 use crate::{Agent, JobSource};
@@ -60,7 +61,8 @@ impl Agent {
     /// Says what submitting a job would change. Nothing changes.
     pub async fn plan(&self, job: impl Into<JobSource>) -> Result<JobPlan> {
         let draft = self.read_job(job.into()).await?;
-        let (outlook, warnings) = self.core()?.jobs.plan(draft).await.map_err(Error::of)?;
+        let (outlook, warnings) =
+            self.core("job plan")?.jobs.plan(draft).await.map_err(Error::of)?;
         let groups = outlook.groups.into_iter().map(|(name, it)| {
             let updates = GroupUpdates {
                 place: it.place,
@@ -85,7 +87,14 @@ impl Agent {
     /// The versions of a job that are kept, newest first.
     pub fn job_versions(&self, id: &str) -> Result<Vec<JobVersion>> {
         let key = self.key(&self.find_job(id)?.id)?;
-        let view = self.shared.core.table.job(&key).ok_or_else(|| Error::of(no_such_job(&key)))?;
+        let view = self
+            .shared
+            .placer
+            .own()
+            .ok_or_else(|| the_servers("job history"))?
+            .table
+            .job(&key)
+            .ok_or_else(|| Error::of(no_such_job(&key)))?;
         let all: Vec<_> = view.history.iter().chain([&view.record]).collect();
         let version = |(at, record): (usize, &&std::sync::Arc<JobRecord>)| {
             let mut shown = definition::shown(&record.job);
@@ -109,7 +118,8 @@ impl Agent {
     /// Submits an earlier version again, as a new one.
     pub async fn revert_job(&self, id: &str, version: u64) -> Result<SubmitJobResponse> {
         let key = self.key(id)?;
-        let done = self.core()?.jobs.revert(key.clone(), version).await.map_err(Error::of)?;
+        let done =
+            self.core("job revert")?.jobs.revert(key.clone(), version).await.map_err(Error::of)?;
         Ok(crate::jobs::response(&key, done))
     }
 
@@ -122,7 +132,7 @@ impl Agent {
         groups: &[&str],
     ) -> Result<()> {
         let groups = groups.iter().map(ToString::to_string).collect();
-        self.core()?
+        self.core("deployment promote")?
             .jobs
             .promote(self.key(job)?, deployment.map(Into::into), groups)
             .await
@@ -132,7 +142,7 @@ impl Agent {
     /// Ends a job's running deployment as failed, and reverts the job if it says so. If a
     /// `deployment` is given, the running one must have that id.
     pub async fn fail_deployment(&self, job: &str, deployment: Option<&str>) -> Result<()> {
-        self.core()?
+        self.core("deployment fail")?
             .jobs
             .fail_deployment(self.key(job)?, deployment.map(Into::into))
             .await
@@ -143,13 +153,18 @@ impl Agent {
     pub async fn dispatch_job(&self, id: &str, dispatch: Dispatch) -> Result<LaunchedJob> {
         let Dispatch { meta, payload, idempotency_token, id_prefix } = dispatch;
         let dispatch = piton_agent::Dispatch { meta, payload, idempotency_token, id_prefix };
-        let launched = self.core()?.launches.dispatch(self.key(id)?, dispatch).await;
+        let launched = self.core("job dispatch")?.launches.dispatch(self.key(id)?, dispatch).await;
         self.launched(launched.map_err(Error::of)?)
     }
 
     /// Launches a child of a periodic job now, beside its schedule.
     pub async fn force_launch(&self, id: &str) -> Result<LaunchedJob> {
-        let child = self.core()?.launches.force(self.key(id)?).await.map_err(Error::of)?;
+        let child = self
+            .core("job periodic force")?
+            .launches
+            .force(self.key(id)?)
+            .await
+            .map_err(Error::of)?;
         self.launched((child, true))
     }
 

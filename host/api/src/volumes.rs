@@ -26,12 +26,12 @@ impl Agent {
 
     /// Forgets a volume, and keeps its storage. Refused while it is in use.
     pub async fn deregister_volume(&self, id: &str) -> Result<()> {
-        self.core()?.volumes.deregister(self.key(id)?).await.map_err(Error::of)
+        self.core("volume deregister")?.volumes.deregister(self.key(id)?).await.map_err(Error::of)
     }
 
     /// Destroys a volume and its data. Refused while it is in use.
     pub async fn delete_volume(&self, id: &str) -> Result<()> {
-        self.core()?.volumes.delete(self.key(id)?).await.map_err(Error::of)
+        self.core("volume delete")?.volumes.delete(self.key(id)?).await.map_err(Error::of)
     }
 
     /// The namespace's volumes, with their claims.
@@ -58,11 +58,11 @@ impl Agent {
         allocation: Option<&str>,
     ) -> Result<Vec<String>> {
         let only = self.claimant(id, allocation)?;
-        self.core()?.volumes.detach(self.key(id)?, only).await.map_err(Error::of)
+        self.core("volume detach")?.volumes.detach(self.key(id)?, only).await.map_err(Error::of)
     }
 
     pub(crate) fn claimant(&self, id: &str, allocation: Option<&str>) -> Result<Option<AllocId>> {
-        let volume = self.core()?.volumes.get(&self.key(id)?).map_err(Error::of)?;
+        let volume = self.core("volume detach")?.volumes.get(&self.key(id)?).map_err(Error::of)?;
         let holders = volume.claims.iter().map(|claim| claim.alloc.clone()).collect();
         allocation
             .map(|it| prefix::find("claim", prefix::whole_alloc_id(it)?, holders, |id| id))
@@ -76,7 +76,7 @@ impl Agent {
 
     /// The CSI plugins.
     pub fn plugins(&self) -> Vec<Plugin> {
-        let (catalog, allocs) = (&self.node().catalog, self.shared.core.table.allocs());
+        let (catalog, allocs) = (&self.node().catalog, self.shared.placer.allocs());
         let describe = |plugin: &piton_volumes::Plugin| {
             let serving = allocs.iter().filter(|alloc| {
                 let placement = alloc.placement();
@@ -92,12 +92,18 @@ impl Agent {
 
     pub(super) async fn create_from(&self, file: SourceFile) -> Result<VolumeResponse> {
         let Parsed { value, warnings } = self.parse_volume(file).await?;
-        Ok(self.respond(&*self.core()?.volumes.create(value).await.map_err(Error::of)?, warnings))
+        Ok(self.respond(
+            &*self.core("volume create")?.volumes.create(value).await.map_err(Error::of)?,
+            warnings,
+        ))
     }
 
     pub(super) async fn register_from(&self, file: SourceFile) -> Result<VolumeResponse> {
         let Parsed { value, warnings } = self.parse_volume(file).await?;
-        Ok(self.respond(&*self.core()?.volumes.register(value).await.map_err(Error::of)?, warnings))
+        Ok(self.respond(
+            &*self.core("volume register")?.volumes.register(value).await.map_err(Error::of)?,
+            warnings,
+        ))
     }
 
     async fn parse_volume(&self, file: SourceFile) -> Result<Parsed<VolumeSpec>> {

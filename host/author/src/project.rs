@@ -38,7 +38,7 @@ const RUST_SDK: Files = embed!("../../../hooks/sdk/src":
     "debts.rs", "document_types.rs", "documents.rs", "error.rs", "hook_resources.rs", "http.rs",
     "http_body.rs", "lib.rs", "patches.rs", "points.rs", "settings.rs");
 const PYTHON_SDK: Files = embed!("../../../sdk/python/piton":
-    "__init__.py", "_clients.py", "_config.py", "_errors.py", "_handles.py", "_host.py", "_points.py",
+    "__init__.py", "_arguments.py", "_clients.py", "_config.py", "_errors.py", "_handles.py", "_host.py", "_points.py",
     "_preload.py", "http.py", "py.typed", "resources.py");
 const TYPESCRIPT_SDK: Files = embed!("../../../sdk/typescript":
     "bindings.d.ts", "config.ts", "errors.ts", "fetch.ts", "handles.ts", "host.ts", "index.ts", "places.ts",

@@ -31,6 +31,7 @@ pub struct Args {
 /// A process that is ready to start an agent.
 pub struct Host {
     pub data_dir: DataDir,
+    pub is_in_cluster: bool,
     config_file: Option<PathBuf>,
     cache_dir: Option<PathBuf>,
     pub runtime: Runtime,
@@ -58,7 +59,14 @@ impl Host {
         let json = json || config.log_format == Some(LogFormat::Json);
         let _log = log::start(config.log_level.unwrap_or(level), json);
         let runtime = Runtime::new().map_err(Failure::other)?;
-        Ok(Self { data_dir, config_file: args.config, cache_dir: args.cache_dir, runtime, _log })
+        Ok(Self {
+            data_dir,
+            is_in_cluster: config.cluster.is_some(),
+            config_file: args.config,
+            cache_dir: args.cache_dir,
+            runtime,
+            _log,
+        })
     }
 
     pub async fn start(&self) -> Outcome<Agent> {

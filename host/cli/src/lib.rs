@@ -196,7 +196,8 @@ mod tests {
     fn examples(command: &clap::Command) -> Vec<String> {
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         let own = help.lines().filter_map(|line| line.strip_prefix("  piton "));
-        let own = own.filter_map(|line| line.split("  ").next()).map(str::to_owned);
+        let own =
+            own.filter_map(|line| line.split("  ").next()?.split(" >").next()).map(str::to_owned);
         own.chain(command.get_subcommands().flat_map(examples)).collect()
     }
 

@@ -11,6 +11,8 @@ use piton_spec::rlimit::Rlimits;
 use rustix::termios::{Winsize, tcsetwinsize};
 use serde::{Deserialize, Serialize};
 
+use crate::fence::Fence;
+
 /// One run of a task. It travels to the supervisor in memory only, since `env` may hold secrets.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
@@ -38,6 +40,7 @@ pub struct Launch {
     /// Whether its standard streams are a terminal. All its output then counts as stdout.
     pub tty: bool,
     pub output: Output,
+    pub fence: Option<Fence>,
 }
 
 impl Launch {

@@ -129,7 +129,22 @@ impl Allocation {
         }
     }
 
-    /// Moves it to a stored version of its job, in which its tasks are the same.
+    /// Has its tasks killed at once, and counts it as failed.
+    pub fn fail(&self, why: String) {
+        if !self.has_ended() {
+            self.context.update(|state| {
+                state.forced = true;
+                state.failure.get_or_insert(why);
+            });
+        }
+    }
+
+    /// Has a stop that is yet to come skip every `shutdown_delay`.
+    pub fn hurry(&self) {
+        self.context.update(|state| state.is_hurried = true);
+    }
+
+    /// Moves it to a stored version of its job, in which its tasks are launched the same.
     pub fn move_to(self: &Arc<Self>, placement: Placement) {
         let message = match self.placement().is_canary {
             true => "the canary is promoted".into(),
@@ -277,6 +292,10 @@ impl Allocation {
     /// Whether all its processes have exited for good.
     pub fn has_ended(&self) -> bool {
         self.state().phase >= AllocPhase::Ended
+    }
+
+    pub async fn until_ending(&self) {
+        self.context.until_ending().await;
     }
 
     pub async fn reached(&self, phase: AllocPhase) {
@@ -563,7 +582,7 @@ impl Allocation {
         if self.state().has_process() {
             self.call(Point::AllocPreKill).await;
             let delay = self.placement().group().shutdown_delay;
-            if !delay.is_zero() {
+            if !delay.is_zero() && !self.state().is_hurried {
                 self.note(
                     EventKind::Waiting,
                     format!("shutdown_delay of {}", format_duration(delay)),

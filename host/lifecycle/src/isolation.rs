@@ -149,6 +149,7 @@ fn agents_secret_files(node: &Node) -> Vec<PathBuf> {
     };
     let mut files: Vec<_> = secrets.filter_map(file).collect();
     files.extend(node.config.file.clone());
+    files.extend(node.config.cluster.iter().flat_map(|it| it.secret_files()).cloned());
     files.extend(node.config.images.docker_config.clone().or_else(usual_docker_config));
     // Hiding a path that does not exist would cost every start a copy of the entries of /etc.
     files.extend(Some(PathBuf::from(CONFIG_DIR)).filter(|dir| dir.exists()));

@@ -41,6 +41,7 @@ pub fn of(
     let argv: Vec<_> = config.command.iter().chain(&config.args).cloned().collect();
     Ok(Launch {
         run_dir,
+        fence: None,
         program: match config.bundled {
             true => "/proc/self/exe".into(),
             false => argv.first().cloned().unwrap_or_default(),

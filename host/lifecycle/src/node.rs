@@ -11,17 +11,18 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use piton_driver::{Controller, Driver, Supervisors};
 use piton_image::Images;
-use piton_os::sync::blocking;
+use piton_os::sync::{blocking, uninterrupted};
 use piton_runtime::{
     Dispatcher, Engine, Extension, Failure, Ledger, Loader, Point, Registry, Resources, Services,
     Subject, Variables, WakeBook, settle_debts, tick_node,
 };
 use piton_spec::config::Config;
 use piton_spec::facts::NodeFacts;
+use piton_spec::hook::HookSpec;
 use piton_spec::id::NodeId;
 use piton_spec::job::Job;
 use piton_state::data_dir::DataDir;
-use piton_state::report::Bus;
+use piton_state::report::{Bus, Event, EventKind};
 use piton_state::store::{Contents, Store, StoreError};
 use piton_volumes::{Catalog, ClaimOwner, Connector, LocalClaims, UnixSockets};
 use rustix::process::{getegid, geteuid, getgid, getuid};
@@ -39,6 +40,21 @@ pub struct Options {
     pub interfaces: Vec<Extension>,
 }
 
+/// Whose allocations a node runs.
+pub struct Placer<T> {
+    /// The owner of the jobs and their claims, unless that is Piton itself.
+    pub other: Option<&'static str>,
+    /// Whether it orders each run of each task.
+    pub is_managed: bool,
+    pub claims: Arc<dyn ClaimOwner>,
+    /// Decodes its own records.
+    pub take: fn(&mut Contents) -> Result<T, StoreError>,
+    /// Whether those show that the directory's allocations, volumes and variables are its own.
+    pub owns: fn(&T) -> bool,
+    /// What a directory that it refuses holds, and what to do.
+    pub others: &'static str,
+}
+
 /// All that a node takes from the world. The simulation passes fakes.
 pub struct Parts {
     pub data_dir: DataDir,
@@ -54,6 +70,7 @@ pub struct Parts {
     pub boot_epoch: String,
     /// The placer that owns the jobs and their claims, unless that is Piton's own.
     pub other_placer: Option<&'static str>,
+    pub is_managed: bool,
     /// Whether there is no agent, and files are only checked.
     pub is_offline: bool,
 }
@@ -73,6 +90,7 @@ impl Parts {
             clock: SystemTime::now,
             boot_epoch: piton_os::boot_epoch(),
             other_placer: None,
+            is_managed: false,
             is_offline: false,
         }
     }
@@ -98,26 +116,29 @@ pub struct Node {
 }
 
 impl Node {
-    /// Opens or creates a data directory for a placer, whose own records `take` decodes.
+    /// Opens or creates a data directory for a placer.
     ///
     /// A directory in which another placer has work is refused before anything changes, since
-    /// collecting images would take them from under that work. `others` ends the refusal.
+    /// collecting images would take them from under that work.
     pub async fn open<T: Send + 'static>(
         options: Options,
-        other_placer: Option<&'static str>,
-        others: &'static str,
-        take: fn(&mut Contents) -> Result<T, StoreError>,
+        placer: Placer<T>,
     ) -> Result<(Arc<Self>, Vec<SavedAllocation>, T)> {
         let Options { data_dir, config, cache_dir, interfaces } = options;
         refuse_borrowed_privileges()?;
-        let (engine, is_managed) = (Arc::new(Engine::new(&interfaces)?), other_placer.is_some());
+        let Placer { other: other_placer, is_managed, claims, take, owns, others } = placer;
+        let engine = Arc::new(Engine::new(&interfaces)?);
         let (data_dir, lock, saved, own, store) = blocking(move || -> Result<_> {
             let (data_dir, lock) = DataDir::lock(&data_dir)?;
             let file = data_dir.state_file();
             let mut contents = Contents::read(&file)?;
             let (saved, own) = (Saved::take(&mut contents)?, take(&mut contents)?);
             let mut placements = saved.allocations.iter().map(|saved| &saved.placement);
-            if !contents.is_empty() || placements.any(|it| it.is_managed() != is_managed) {
+            let is_anothers = saved.has_work() && !owns(&own);
+            if is_anothers
+                || !contents.is_empty()
+                || placements.any(|it| it.is_managed() != is_managed)
+            {
                 let dir = data_dir.root().display();
                 return Err(Error::Refused(format!("{dir} holds {others}")));
             }
@@ -130,8 +151,12 @@ impl Node {
             Ok((data_dir, lock, saved, own, store))
         })
         .await?;
-        let mut parts =
-            Parts { other_placer, ..Parts::new(data_dir, config, store.clone(), engine) };
+        let mut parts = Parts {
+            other_placer,
+            is_managed,
+            claims,
+            ..Parts::new(data_dir, config, store.clone(), engine)
+        };
         parts.cache_dir = cache_dir.unwrap_or(parts.cache_dir);
         let (node, allocations) = match Self::assemble(parts, saved).await {
             Ok(assembled) => assembled,
@@ -173,7 +198,7 @@ impl Node {
         store.commit_later(saved.leftovers);
 
         // A managed task's variables are never stored, and a hook's event may quote them.
-        let stores_events = parts.other_placer.is_none() && !parts.is_offline;
+        let stores_events = !parts.is_managed && !parts.is_offline;
         let bus =
             Bus::new(stores_events.then(|| store.clone()), config.gc.max_events, saved.events);
         let facts = Arc::new(NodeFacts::detect(&config, &id, data_dir.root()));
@@ -188,6 +213,8 @@ impl Node {
             store: store.clone(),
             facts: facts.clone(),
             other_placer: parts.other_placer,
+            is_managed: parts.is_managed,
+            directory: Default::default(),
             node_resources,
             is_offline: parts.is_offline,
             data_dir: data_dir.clone(),
@@ -240,6 +267,20 @@ impl Node {
             self.dispatcher.call(Point::Mutate, &subject).await?;
         }
         self.dispatcher.call(Point::Admit, &subject).await
+    }
+
+    /// Swaps in these hooks. If anything is wrong with them, the old ones stay.
+    pub async fn reload_hooks(self: Arc<Self>, blocks: Vec<HookSpec>) -> Result<()> {
+        uninterrupted(async move {
+            let outcome = self.hooks.install(&blocks, None).await;
+            let (kind, message) = match &outcome {
+                Ok(()) => (EventKind::HooksReloaded, format!("{} hooks", self.hooks.list().len())),
+                Err(error) => (EventKind::HookFailed, format!("the old hooks stay: {error}")),
+            };
+            self.bus.publish(Arc::new(Event::new(kind, message)));
+            Ok(outcome?)
+        })
+        .await
     }
 
     pub fn debts(&self) -> &Ledger {

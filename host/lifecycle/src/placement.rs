@@ -111,6 +111,9 @@ pub struct Placement<G = Arc<SharedGroup>, J = Arc<Job>> {
     /// The hook registry's generation.
     pub generation: u64,
     pub created: SystemTime,
+    /// Whether its tasks may run only while it has a lease, which its placer renews.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_fenced: bool,
     /// Set if the placer orders each run of each task, and keeps the allocation's directory here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub managed_dir: Option<PathBuf>,
@@ -136,6 +139,7 @@ impl<G, J> Placement<G, J> {
             reschedules: self.reschedules,
             generation: self.generation,
             created: self.created,
+            is_fenced: self.is_fenced,
             managed_dir: self.managed_dir,
         }
     }
@@ -174,6 +178,7 @@ impl Placement {
             reschedules: Vec::new(),
             generation,
             created: SystemTime::now(),
+            is_fenced: false,
             managed_dir: None,
         }
     }

@@ -102,6 +102,11 @@ impl Saved {
         })
     }
 
+    pub(crate) fn has_work(&self) -> bool {
+        let has_variables = self.variables.iter().any(|it| !it.entries.is_empty());
+        has_variables || !self.allocations.is_empty() || !self.catalog.volumes.is_empty()
+    }
+
     /// Records, in one batch with the new epoch, that what was set up before must be set up again.
     pub(crate) fn note_reboot(&mut self, node: &NodeRecord) -> Batch {
         let mut batch = Batch::of(node);

@@ -54,6 +54,9 @@ pub struct AllocState {
     /// Whether its tasks are killed at once, and no poststop task runs.
     #[serde(default)]
     pub forced: bool,
+    /// Whether its stop skips every `shutdown_delay`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_hurried: bool,
     /// Whether `alloc-pre-kill` and the group's `shutdown_delay` are over.
     pub may_kill: bool,
     pub tasks: BTreeMap<TaskName, TaskState>,

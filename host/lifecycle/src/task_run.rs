@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use piton_driver::{Exit, Process};
+use piton_driver::{Exit, Fence, Lease, Process};
 use piton_runtime::{
     FailureKind, LastExit, LiveTask, Point, Restart, Subject, TaskRef, TaskScope, health, tick,
 };
@@ -209,7 +209,9 @@ impl TaskRun {
         self.scope.wakes.clear();
         limit.call(&node.dispatcher, Point::Prestart, &Subject::of_task(&self.scope)).await?;
         let (outputs, provided) = (self.task.take_outputs(), self.provided.as_deref());
-        let prepared = prepare(node, &self.scope, provided, outputs, self.run_dir(number)).await?;
+        let mut prepared =
+            prepare(node, &self.scope, provided, outputs, self.run_dir(number)).await?;
+        prepared.launch.fence = alloc.placement().is_fenced.then(|| self.fence());
         self.task.update(|task| {
             task.run = prepared.facts.clone();
             task.interrupted = false;
@@ -320,7 +322,7 @@ impl TaskRun {
     }
 
     async fn kill(&self, process: &Process, restart: Option<Restart>, warned: bool) -> Exit {
-        let spec = &self.scope.spec;
+        let spec = &self.latest_spec();
         if !warned {
             let save = |warned| {
                 let phase = TaskPhase::Killing { restart: restart.clone(), warned };
@@ -332,7 +334,7 @@ impl TaskRun {
             let exited = async { _ = process.wait().await };
             let subject = Subject::of_task(&self.scope);
             _ = self.node().dispatcher.call_until(Point::TaskPreKill, &subject, exited).await;
-            if !spec.shutdown_delay.is_zero() {
+            if !spec.shutdown_delay.is_zero() && !self.alloc().state().is_hurried {
                 let delay = format_duration(spec.shutdown_delay);
                 self.note(EventKind::Waiting, format!("shutdown_delay of {delay}"));
                 _ = timeout(spec.shutdown_delay, process.wait()).await;
@@ -450,7 +452,7 @@ impl TaskRun {
         let (spec, now) = (&self.scope.spec, (self.node().clock)());
         let is_unwanted = directive(spec.group(), &self.alloc().state(), spec) == Directive::Stop;
         let outcome = if is_unwanted { Outcome::Completed } else { outcome };
-        let mut policy = spec.restart.clone();
+        let mut policy = self.latest_spec().restart.clone();
         let mut window = self.task.state().window;
         // A stop waits for a poststop task, so its attempts never come back.
         if is_poststop(spec) {
@@ -480,6 +482,25 @@ impl TaskRun {
                     task.finished = exited;
                 });
             }
+        }
+    }
+
+    /// A cluster's servers may change how a task is restarted and stopped while it runs.
+    fn latest_spec(&self) -> TaskRef {
+        let own = &self.scope.spec;
+        let latest = self.scope.alloc.group().task_refs().find(|it| it.name == own.name);
+        latest.filter(|_| self.provided.is_none()).unwrap_or_else(|| own.clone())
+    }
+
+    fn fence(&self) -> Fence {
+        let (alloc, Node { catalog, data_dir, .. }) = (&self.scope.alloc, self.node());
+        let volumes = alloc
+            .csi_volumes()
+            .into_iter()
+            .flat_map(|(key, _)| catalog.publication(&key, &alloc.id));
+        Fence {
+            lease: Lease(data_dir.lease(&alloc.id)),
+            volumes: volumes.map(|(path, _)| path).collect(),
         }
     }
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use piton_lifecycle::{
-    ManagedRun, Node, Options, Placement, SavedAllocation, SharedGroup, StartFailure,
-    collect_hooks_and_images,
+    LocalClaims, ManagedRun, Node, Options, Placement, Placer, SavedAllocation, SharedGroup,
+    StartFailure, collect_hooks_and_images,
 };
 use piton_os::sync::blocking;
 use piton_spec::id::AllocId;
@@ -35,9 +35,19 @@ impl Allocations {
         options: Options,
         start_wait: Duration,
     ) -> piton_lifecycle::Result<Arc<Self>> {
-        let others = "the jobs of a `piton agent`; give the driver a data_dir of its own";
-        let (node, saved, sockets) =
-            Node::open(options, Some("Nomad"), others, Contents::take::<HadSocket>).await?;
+        if options.config.cluster.is_some() {
+            let why = "the driver's config file has a `cluster` block; remove it, since Nomad's client is the node";
+            return Err(piton_lifecycle::Error::Invalid(why.into()));
+        }
+        let placer = Placer {
+            other: Some("Nomad"),
+            is_managed: true,
+            claims: Arc::new(LocalClaims),
+            take: Contents::take::<HadSocket>,
+            owns: |_| true,
+            others: "the jobs of a `piton agent`; give the driver a data_dir of its own",
+        };
+        let (node, saved, sockets) = Node::open(options, placer).await?;
         let load = |saved: SavedAllocation| {
             let id = saved.placement.id.clone();
             let had_socket = sockets.iter().any(|HadSocket(of)| *of == id);

@@ -83,6 +83,16 @@ pub fn answer(call: &mut HookCall, outcome: wasmtime::Result<Result<(), Error>>)
 }
 
 /// A runtime prints why it gives up, perhaps adds a note on backtraces, and then traps.
-fn last_words(stderr: &str) -> Option<&str> {
-    stderr.lines().map(str::trim).rfind(|line| !line.is_empty() && !line.starts_with("note: "))
+fn last_words(stderr: &str) -> Option<String> {
+    let mut lines = stderr.lines().map(str::trim);
+    // Go follows its words with a trace, whose places are relative where they are the hook's own.
+    if let Some(words) =
+        lines.clone().find(|line| line.starts_with("panic: ") || line.starts_with("fatal error: "))
+    {
+        let place = lines.filter_map(|line| line.split(' ').next()).find(|it| {
+            it.contains(".go:") && !it.starts_with(['/', '$']) && !it.starts_with("runtime/")
+        });
+        return Some(place.map_or(words.into(), |it| format!("{words} ({it})")));
+    }
+    lines.rfind(|line| !line.is_empty() && !line.starts_with("note: ")).map(Into::into)
 }

@@ -21,6 +21,7 @@ use wasmtime::component::{Resource, ResourceTable};
 use crate::captures::Captures;
 use crate::component::Description;
 use crate::definition::Definition;
+use crate::directory::Directory;
 use crate::grant::Grant;
 use crate::ledger::Ledger;
 use crate::limits::{Limiter, MAX_HANDLES, MAX_HEAVY_HANDLES, MAX_OUTPUT_BYTES, MAX_WAKES, clip};
@@ -54,6 +55,10 @@ pub struct Services {
     pub facts: Arc<NodeFacts>,
     /// The placer that owns the jobs and their claims, unless that is Piton's own.
     pub other_placer: Option<&'static str>,
+    /// Whether that placer orders each run of each task.
+    pub is_managed: bool,
+    /// Set where variables and services are a cluster's.
+    pub directory: OnceLock<Arc<dyn Directory>>,
     /// Whether there is no agent, and files are only checked.
     pub is_offline: bool,
     pub data_dir: DataDir,

@@ -242,6 +242,35 @@ impl Resources {
         }
     }
 
+    /// Makes these the keys that `is_copy` picks, and returns the map's version. It is for what is
+    /// kept elsewhere, and so stores nothing.
+    pub async fn mirror(
+        &self,
+        is_copy: impl Fn(&str, &Entry) -> bool,
+        copies: BTreeMap<String, Vec<u8>>,
+    ) -> u64 {
+        let _turn = self.turn.lock().await;
+        let before = self.snapshot();
+        let mut after = SavedResources { version: before.version + 1, ..(*before).clone() };
+        after.entries.retain(|key, entry| !is_copy(key, entry) || copies.contains_key(key));
+        for (key, value) in copies {
+            if after.entries.get(&key).is_none_or(|entry| entry.value.0 != value) {
+                after.entries.insert(
+                    key,
+                    Entry { value: Value(value.into()), version: after.version, holder: None },
+                );
+            }
+        }
+        let version = after.version;
+        self.show(after);
+        version
+    }
+
+    /// Resolves at the next change.
+    pub fn next_change(&self) -> impl Future<Output = ()> {
+        self.changed.notified()
+    }
+
     fn show(&self, map: SavedResources) {
         self.current.store(Arc::new(map));
         self.changed.notify_waiters();

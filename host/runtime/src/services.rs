@@ -4,6 +4,14 @@ use serde::Deserialize;
 
 use crate::resources::SavedResources;
 
+/// What the keys start with under which templates look for services.
+pub const KEYS: &str = "services/service/";
+
+/// The service that a watch of these keys is about, or `Some(None)` if it is about all.
+pub(crate) fn watched_by(pattern: &str) -> Option<Option<&str>> {
+    Some(pattern.strip_prefix(KEYS)?.split_once('/').map(|(name, _)| name))
+}
+
 /// One instance of a service.
 #[derive(Deserialize)]
 pub struct Registration {

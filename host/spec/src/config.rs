@@ -20,6 +20,8 @@ pub struct Config {
     pub log_format: Option<LogFormat>,
     /// Where Prometheus metrics are served. Nothing listens unless it is set.
     pub metrics_address: Option<SocketAddr>,
+    /// Set for a node of a Nomad cluster.
+    pub cluster: Option<ClusterConfig>,
     pub node: NodeConfig,
     pub tasks: TaskPolicy,
     pub host_volumes: BTreeMap<String, HostVolume>,
@@ -77,6 +79,39 @@ impl Default for NodeConfig {
             dynamic_ports: 20000..=32000,
         }
     }
+}
+
+/// The `cluster` block.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ClusterConfig {
+    /// Each as `HOST:PORT`.
+    pub servers: Vec<String>,
+    pub tls: Option<ClusterTls>,
+    pub introduction_token_file: Option<PathBuf>,
+    pub fencing: bool,
+    /// The servers' `min_heartbeat_ttl` plus their `heartbeat_grace`, which they do not report.
+    pub down_after: Duration,
+    /// Advertised beside those that the node finds by itself.
+    pub attributes: Vars,
+    pub reserved_cpu_mhz: u32,
+    pub reserved_memory_mb: u32,
+}
+
+impl ClusterConfig {
+    /// With Nomad's own defaults.
+    pub const DOWN_AFTER: Duration = Duration::from_secs(20);
+
+    /// The files that hold the node's credentials.
+    pub fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.tls.iter().map(|tls| &tls.key_file).chain(&self.introduction_token_file)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ClusterTls {
+    pub ca_file: PathBuf,
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
 }
 
 /// The `tasks` block: what jobs may ask for.

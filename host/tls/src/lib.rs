@@ -1,10 +1,12 @@
 //! TLS for outgoing requests.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{DigitallySignedStruct, Error, SignatureScheme};
 
@@ -24,6 +26,34 @@ pub fn client_config(may_lack_roots: bool) -> Result<rustls::ClientConfig, rustl
         Err(error) => return Err(error),
     };
     Ok(builder.with_no_client_auth())
+}
+
+/// Trusts only the authorities in one PEM file, and presents a certificate of its own.
+pub fn mutual_config(
+    ca_file: &Path,
+    cert_file: &Path,
+    key_file: &Path,
+) -> Result<rustls::ClientConfig, String> {
+    let unreadable = |path: &Path, error| format!("cannot read {} as PEM: {error}", path.display());
+    let certificates = |path: &Path| {
+        let read =
+            CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let read = read
+            .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) });
+        read.map_err(|error| unreadable(path, error))
+    };
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(certificates(ca_file)?);
+    let (chain, key) = (
+        certificates(cert_file)?,
+        PrivateKeyDer::from_pem_file(key_file).map_err(|it| unreadable(key_file, it))?,
+    );
+    rustls::ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_root_certificates(roots).with_client_auth_cert(chain, key))
+        .map_err(|error| {
+            format!("cannot use {} with {}: {error}", cert_file.display(), key_file.display())
+        })
 }
 
 /// Accepts any server's certificate.

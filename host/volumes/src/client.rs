@@ -55,6 +55,7 @@ rpcs! {
     "Controller" "ControllerPublishVolume": ControllerPublishVolumeRequest -> ControllerPublishVolumeResponse;
     "Controller" "ControllerUnpublishVolume": ControllerUnpublishVolumeRequest -> ControllerUnpublishVolumeResponse;
     "Controller" "ControllerExpandVolume": ControllerExpandVolumeRequest -> ControllerExpandVolumeResponse;
+    "Controller" "ListVolumes": ListVolumesRequest -> ListVolumesResponse;
     "Controller" "CreateSnapshot": CreateSnapshotRequest -> CreateSnapshotResponse;
     "Controller" "DeleteSnapshot": DeleteSnapshotRequest -> DeleteSnapshotResponse;
     "Controller" "ListSnapshots": ListSnapshotsRequest -> ListSnapshotsResponse;

@@ -19,12 +19,7 @@ pub struct Link {
 }
 
 impl Catalog {
-    pub(super) async fn link(
-        &self,
-        plugin: &PluginId,
-        role: Role,
-        caller: &Caller,
-    ) -> Result<Link> {
+    pub async fn link(&self, plugin: &PluginId, role: Role, caller: &Caller) -> Result<Link> {
         let wake = self.plugins.next_change();
         let instance = self.plugins.serving(plugin, role)?;
         let socket = self.dir.socket(&instance.key.alloc, &instance.key.task);

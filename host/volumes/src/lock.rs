@@ -41,6 +41,9 @@ impl Catalog {
             locks.ended.notify_one();
             busy(format!("another call about volume {} is in flight", key.id), &cell.lock_ended)
         })?;
+        if cell.record.load().is_none() {
+            return Err(VolumeError::Busy(missing(key).to_string(), Some(Box::pin(async {}))));
+        }
         let held = Some((guard, Some(permit)));
         let plugin_lock_ended = Some(locks.ended.clone());
         Ok(Locked { catalog: self.clone(), key: key.clone(), cell, held, plugin_lock_ended })

@@ -1,27 +1,33 @@
 //! Who decides claims and attachments. Staging and publication are always the node's.
 
+use std::sync::Arc;
+
 use piton_csi as csi;
-use piton_spec::id::AllocId;
-use piton_state::data_dir::CsiDir;
+use piton_spec::id::{AllocId, VolumeKey};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::Code;
 
 use crate::client::MAX_KEPT_REPLY_BYTES;
-use crate::gates::Rank;
+use crate::gates::{Lane, Rank};
 use crate::lock::Locked;
 use crate::plugin::{ControllerCan, Role};
 use crate::record::Presence::{Absent, Present, Uncertain};
-use crate::record::{Claim, ClaimRequest, ClaimStep, NodeUse, Usage};
+use crate::record::{ClaimRequest, Usage};
 use crate::requests::{current_capability, volume_id};
 use crate::rules::{self, Denied, Step};
 use crate::waits::Lack;
-use crate::{Caller, Result, VolumeError};
+use crate::{Caller, Catalog, Result, VolumeError};
 
 /// Each method is one step of the `csi` hook, called under the volume's lock and repeated until it
 /// succeeds. It records in the volume what the node's own steps go by.
 #[async_trait::async_trait]
 pub trait ClaimOwner: Send + Sync {
+    /// Takes a volume's lock for a hook, as [`Catalog::try_lock`] does.
+    fn try_lock(&self, catalog: &Arc<Catalog>, key: &VolumeKey, lane: Lane) -> Result<Locked> {
+        catalog.try_lock(key, lane)
+    }
+
     /// Makes the allocation a user of the volume, unless it is one.
     async fn claim(&self, locked: &Locked, request: ClaimRequest) -> Result<()>;
 
@@ -62,29 +68,9 @@ impl ClaimOwner for LocalClaims {
             }
         })?;
         locked.catalog.waits.lock().end(&request.alloc);
-        let node = &locked.catalog.node;
         locked
             .save(|volume| {
-                volume.usage = Some(usage);
-                volume.nodes.entry(node.clone()).or_insert_with(|| NodeUse {
-                    attachment: Absent,
-                    vendor_node_id: String::new(),
-                    publish_context: [].into(),
-                    staging: Absent,
-                    staging_dir: CsiDir::staging_name(&locked.key),
-                });
-                volume.claims.push(Claim {
-                    publish_dir: CsiDir::publish_name(&locked.key, &request.alloc),
-                    alloc: request.alloc,
-                    job: request.job,
-                    node: node.clone(),
-                    label: request.label,
-                    read_only: request.read_only,
-                    step: ClaimStep::Taken,
-                    publication: Absent,
-                    mounted: false,
-                    last_error: None,
-                });
+                volume.add_claim(&locked.catalog.node, ClaimRequest { usage, ..request })
             })
             .await
     }

@@ -7,6 +7,7 @@ use piton_spec::id::{AllocId, ExternalId, HookName, JobKey, NodeId};
 use piton_spec::job::Vars;
 use piton_spec::keywords;
 use piton_spec::volume::{Capability, MountOptions, Topology, VolumeSpec};
+use piton_state::data_dir::CsiDir;
 use piton_state::store::Record;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,9 @@ pub struct Volume {
     /// The hook that created it, and may delete it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<HookName>,
+    /// Whether this is only a note of a volume that a cluster's servers keep.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_delegated: bool,
     /// Whether it may have snapshots whose names the catalog does not know.
     pub has_unnamed_snapshots: bool,
     /// Unknown until `CreateVolume` has answered.
@@ -104,6 +108,9 @@ pub struct Claim {
     /// Whether the plugin made the target a mount point, so that its loss can be noticed.
     pub mounted: bool,
     pub last_error: Option<String>,
+    /// Set from asking another owner for it until that has said yes. So long it is no user.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unconfirmed: bool,
 }
 
 impl Claim {
@@ -125,6 +132,9 @@ pub struct NodeUse {
     pub staging: Presence,
     /// Within the plugin's mount directory.
     pub staging_dir: String,
+    /// The allocations whose claims another owner has yet to hear the end of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub departed: Vec<AllocId>,
 }
 
 impl Volume {
@@ -137,6 +147,7 @@ impl Volume {
             created_here: phase == Phase::Creating,
             has_unnamed_snapshots: phase != Phase::Creating,
             owner: None,
+            is_delegated: false,
             external_id: None,
             capacity_bytes: 0,
             topologies: Vec::new(),
@@ -156,7 +167,8 @@ impl Volume {
 
     /// The claims on a node, other than this allocation's.
     pub fn other_users(&self, node: &NodeId, alloc: &AllocId) -> usize {
-        self.claims.iter().filter(|claim| claim.node == *node && claim.alloc != *alloc).count()
+        let confirmed = self.claims.iter().filter(|claim| !claim.is_unconfirmed);
+        confirmed.filter(|claim| claim.node == *node && claim.alloc != *alloc).count()
     }
 
     pub fn attachment(&self, node: &NodeId) -> Presence {
@@ -200,6 +212,32 @@ impl Volume {
 
     pub(super) fn change_node(&mut self, node: &NodeId, change: impl FnOnce(&mut NodeUse)) {
         self.nodes.get_mut(node).map(change);
+    }
+
+    pub(super) fn add_claim(&mut self, node: &NodeId, request: ClaimRequest) {
+        let key = self.spec.key();
+        self.usage = Some(request.usage);
+        self.nodes.entry(node.clone()).or_insert_with(|| NodeUse {
+            attachment: Presence::Absent,
+            vendor_node_id: String::new(),
+            publish_context: [].into(),
+            staging: Presence::Absent,
+            staging_dir: CsiDir::staging_name(&key),
+            departed: Vec::new(),
+        });
+        self.claims.push(Claim {
+            publish_dir: CsiDir::publish_name(&key, &request.alloc),
+            alloc: request.alloc,
+            job: request.job,
+            node: node.clone(),
+            label: request.label,
+            read_only: request.read_only,
+            step: ClaimStep::Taken,
+            publication: Presence::Absent,
+            mounted: false,
+            last_error: None,
+            is_unconfirmed: self.is_delegated,
+        });
     }
 
     pub(super) fn remove_claim(&mut self, alloc: &AllocId) {

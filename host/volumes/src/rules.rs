@@ -30,6 +30,12 @@ pub fn admit(volume: &Volume, usage: &Usage, read_only: bool) -> Result<(), Deni
     if mode.is_reader_only() && !read_only {
         return Err(Denied::Never(format!("access_mode {mode} needs read_only = true")));
     }
+    has_room(volume, usage, read_only)
+}
+
+/// Whether the claims that there are leave room for one more.
+pub fn has_room(volume: &Volume, usage: &Usage, read_only: bool) -> Result<(), Denied> {
+    let (id, mode) = (&volume.spec.id, usage.capability.access_mode);
     let held = |claim: &Claim, why: &str| {
         let doing = if claim.step == ClaimStep::Taken { "claimed" } else { "being released" };
         let by = claim.alloc.short();
@@ -82,6 +88,9 @@ pub fn permit<'a>(volume: &'a Volume, alloc: &AllocId, step: Step) -> Result<&'a
     match step {
         Attach(_) | Stage(_) | Publish(_) | Expand if claim.step != Taken => {
             refuse("its release has begun")
+        }
+        Attach(_) | Stage(_) | Publish(_) | Expand if claim.is_unconfirmed => {
+            refuse("it must be claimed first")
         }
         Attach(needs) if !needs.attach => refuse("its plugin does not attach volumes"),
         Stage(needs) if !needs.stage => refuse("its plugin does not stage volumes"),

@@ -21,7 +21,7 @@ impl Locked {
     pub fn needs_attach(&self) -> Result<bool> {
         let (volume, plugins) = (self.volume()?, &self.catalog.plugins);
         let plugin = &volume.spec.plugin_id;
-        if volume.attachment(&self.catalog.node) == Present {
+        if volume.is_delegated || volume.attachment(&self.catalog.node) == Present {
             return Ok(true);
         }
         // Until some instance has registered, it is not known whether there is a controller.

@@ -32,6 +32,7 @@ from wit_world.imports import validations as _validations
 from wit_world.imports import variables as _variables
 from wit_world.imports import wake as _wake
 
+from ._arguments import expect
 from ._errors import checked
 from ._handles import Closable
 
@@ -479,11 +480,13 @@ class Allocation:
 
     def task(self, name: str) -> Task | None:
         """One of its tasks."""
+        expect("name", name, str)
         answer = self._raw.task(name)
         return None if answer is None else Task(answer)
 
     def expand(self, text: str) -> str:
         """Expands the runtime `${…}` references that all its tasks share."""
+        expect("text", text, str)
         return self._raw.expand(text)
 
 
@@ -517,6 +520,7 @@ class Task:
 
     def expand(self, text: str) -> str:
         """Expands runtime `${…}` references as the agent does. Unknown names stay as they are."""
+        expect("text", text, str)
         return self._raw.expand(text)
 
     @property
@@ -550,6 +554,7 @@ class Task:
         process runs, in place of any earlier request. It counts only if the current call
         succeeds.
         """
+        expect("delay_ms", delay_ms, int)
         self._raw.request_tick(delay_ms)
 
 
@@ -666,6 +671,8 @@ class VolumeCall:
         """Adds a secret to this one call, over those of the volume's file. It is never stored.
         A key holds letters, digits, `-`, `_` and `.`; all secrets together, 4 KiB.
         """
+        expect("key", key, str)
+        expect("value", value, str)
         checked(self._raw.supply, key, value)
 
 
@@ -695,11 +702,13 @@ class call:
     @staticmethod
     def secret(name: str) -> str:
         """The value of one of the block's `secret` blocks, read now."""
+        expect("name", name, str)
         return checked(_call.secret, name)
 
     @staticmethod
     def mark_secret(value: str) -> None:
         """Hides this text in whatever this call logs or reports."""
+        expect("value", value, str)
         _call.mark_secret(value)
 
     @staticmethod
@@ -710,11 +719,14 @@ class call:
     @staticmethod
     def log(level: Level, message: str) -> None:
         """Writes to the agent's log."""
+        expect("level", level, Level)
+        expect("message", message, str)
         _call.log(_call.Level[level.upper().replace("-", "_")], message)
 
     @staticmethod
     def event(message: str) -> None:
         """Adds an event to the allocation, where `piton alloc status` shows it."""
+        expect("message", message, str)
         _call.event(message)
 
     @staticmethod
@@ -727,11 +739,13 @@ class call:
     @staticmethod
     def set_state(state: bytes | None) -> None:
         """Saves private state, durably, if this call succeeds. `none` removes it."""
+        expect("state", state, bytes | None)
         checked(_call.set_state, state)
 
     @staticmethod
     def memo(name: str) -> bytes | None:
         """What this hook last put under this name in the allocation's memos."""
+        expect("name", name, str)
         return checked(_call.memo, name)
 
     @staticmethod
@@ -740,6 +754,8 @@ class call:
         outlives the agent, costs no write to the disk, and may hold a secret. `none`
         removes it.
         """
+        expect("name", name, str)
+        expect("value", value, bytes | None)
         checked(_call.set_memo, name, value)
 
 
@@ -866,6 +882,9 @@ class patches:
         """Changes the job. It needs `mutate`, and a `patch_job` grant that covers the path.
         The result is checked like a file.
         """
+        expect("operation", operation, Operation)
+        expect("path", path, list[str])
+        expect("value", value, Any)
         return checked(
             _patches.job,
             _patches.Operation[operation.upper().replace("-", "_")],
@@ -879,6 +898,9 @@ class patches:
         `rlimits.NAME`, `hostname` and `files.PATH` need the `patch_launch` grant, and
         `devices.PATH` a `devices` grant that lists the host's file.
         """
+        expect("operation", operation, Operation)
+        expect("path", path, list[str])
+        expect("value", value, Any)
         return checked(
             _patches.launch,
             _patches.Operation[operation.upper().replace("-", "_")],
@@ -909,28 +931,37 @@ class Validation:
         """Names the setting of the block that this call's error is about, so that the error
         gives that line. A number in the path picks one of several inner blocks.
         """
+        expect("path", path, list[str])
         self._raw.point_at(path)
 
     def add_error(self, path: list[str], message: str) -> None:
         """Refuses a setting of the block, and lets the hook go on to its other problems."""
+        expect("path", path, list[str])
+        expect("message", message, str)
         self._raw.add_error(path, message)
 
     def add_lack(self, path: list[str], message: str) -> None:
         """As `add-error`, for what this node lacks and another may have. Where the node is not
         known, it is only a warning.
         """
+        expect("path", path, list[str])
+        expect("message", message, str)
         self._raw.add_lack(path, message)
 
     def warn(self, path: list[str], message: str) -> None:
         """Warns of a setting of the block that has no effect."""
+        expect("path", path, list[str])
+        expect("message", message, str)
         self._raw.warn(path, message)
 
     def require_grant(self, name: str) -> None:
         """Fails, with the line to add, unless the hook's `grant` block has this setting."""
+        expect("name", name, str)
         checked(self._raw.require_grant, name)
 
     def check_job(self, job: Any) -> None:
         """Checks JSON in the shape of `documents.job` as a job file would be checked."""
+        expect("job", job, Any)
         checked(self._raw.check_job, json.dumps(job))
 
 
@@ -983,6 +1014,7 @@ class Snapshot(Closable):
 
     def get(self, key: str) -> Entry | None:
         """A key's entry. A missing key is an ordinary answer."""
+        expect("key", key, str)
         answer = checked(self._raw.get, key)
         return None if answer is None else Entry(answer.value, answer.version)
 
@@ -992,6 +1024,7 @@ class Snapshot(Closable):
 
     def holder(self, key: str) -> str | None:
         """The id of the allocation that leases a key."""
+        expect("key", key, str)
         return checked(self._raw.holder, key)
 
     def watch(self, key: str) -> None:
@@ -999,6 +1032,7 @@ class Snapshot(Closable):
         for any text. After `retry` the same point is called, and after success the tick of
         the call's task, allocation or node.
         """
+        expect("key", key, str)
         checked(self._raw.watch, key)
 
 
@@ -1027,6 +1061,7 @@ class hook_resources:
         """Makes every change or none, and returns once they are durable. It holds even if the
         call fails later.
         """
+        expect("changes", changes, list[Change])
         checked(
             _hook_resources.commit,
             [_hook_resources.Change(item.key, item.value) for item in changes],
@@ -1035,6 +1070,8 @@ class hook_resources:
     @staticmethod
     def compare_and_swap(expected: list[Expectation], changes: list[Change]) -> bool:
         """Commits only if every expectation holds, and says whether it did."""
+        expect("expected", expected, list[Expectation])
+        expect("changes", changes, list[Change])
         return checked(
             _hook_resources.compare_and_swap,
             [_hook_resources.Expectation(item.key, item.version) for item in expected],
@@ -1044,6 +1081,7 @@ class hook_resources:
     @staticmethod
     def read_at(scope: Scope) -> Snapshot:
         """As `read`, at any scope."""
+        expect("scope", scope, Scope)
         return Snapshot(
             checked(_hook_resources.read_at, _hook_resources.Scope[scope.upper().replace("-", "_")])
         )
@@ -1053,6 +1091,9 @@ class hook_resources:
         """As `compare-and-swap`, at any scope. A key that another allocation leases is
         refused.
         """
+        expect("scope", scope, Scope)
+        expect("expected", expected, list[Expectation])
+        expect("changes", changes, list[Change])
         return checked(
             _hook_resources.commit_at,
             _hook_resources.Scope[scope.upper().replace("-", "_")],
@@ -1066,6 +1107,7 @@ class hook_resources:
         and says so if another holds one. The agent deletes them once the allocation has
         ended.
         """
+        expect("changes", changes, list[Change])
         return checked(
             _hook_resources.lease,
             [_hook_resources.Change(item.key, item.value) for item in changes],
@@ -1086,11 +1128,15 @@ class wake:
         """Asks for a tick after a delay. As with a watch, it comes at once if the agent
         restarts.
         """
+        expect("scope", scope, Scope)
+        expect("delay_ms", delay_ms, int)
         checked(_wake.after, _hook_resources.Scope[scope.upper().replace("-", "_")], delay_ms)
 
     @staticmethod
     def at(scope: Scope, unix_ms: int) -> None:
         """Asks for a tick at a time since 1970, which holds across restarts of the agent."""
+        expect("scope", scope, Scope)
+        expect("unix_ms", unix_ms, int)
         checked(_wake.at, _hook_resources.Scope[scope.upper().replace("-", "_")], unix_ms)
 
 
@@ -1142,16 +1188,21 @@ class debts:
         durable. It replaces the hook's debt of this name there, and answers `retry` while
         that is being settled.
         """
+        expect("name", name, str)
+        expect("data", data, bytes)
+        expect("due", due, Due)
         checked(_debts.owe, name, data, _debts.Due[due.upper().replace("-", "_")])
 
     @staticmethod
     def owed(name: str) -> bytes | None:
         """The data of the hook's debt of this name."""
+        expect("name", name, str)
         return _debts.owed(name)
 
     @staticmethod
     def cancel(name: str) -> None:
         """Drops a debt without settling it. A missing one is no error."""
+        expect("name", name, str)
         checked(_debts.cancel, name)
 
 
@@ -1178,11 +1229,15 @@ class task_env:
     @staticmethod
     def set(name: str, value: str) -> None:
         """Sets a variable."""
+        expect("name", name, str)
+        expect("value", value, str)
         checked(_task_env.set, name, value)
 
     @staticmethod
     def set_secret(name: str, value: str) -> None:
         """Sets a variable that only the task sees. The agent neither stores nor shows it."""
+        expect("name", name, str)
+        expect("value", value, str)
         checked(_task_env.set_secret, name, value)
 
     @staticmethod
@@ -1211,6 +1266,10 @@ class MountSource:
         only source stays read-only. Two hooks that use one destination conflict, unless the
         later one has the `override` grant.
         """
+        expect("subpath", subpath, str)
+        expect("destination", destination, str)
+        expect("read_only", read_only, bool)
+        expect("propagation", propagation, Propagation)
         checked(
             self._raw.mount,
             subpath,
@@ -1230,11 +1289,13 @@ class task_mounts:
         """The group's volume of this label: a host volume, or a CSI volume once it is
         published.
         """
+        expect("label", label, str)
         return MountSource(checked(_task_mounts.volume, label))
 
     @staticmethod
     def granted_path(path: str) -> MountSource:
         """One of the paths that the `host_paths` grant lists."""
+        expect("path", path, str)
         return MountSource(checked(_task_mounts.granted_path, path))
 
 
@@ -1268,11 +1329,16 @@ class task_exec:
         """Runs a program with the task's user, environment, mounts and limits. It is killed at
         the timeout, or when this call ends.
         """
+        expect("argv", argv, list[str])
+        expect("timeout_ms", timeout_ms, int)
         return CommandOutput(checked(_task_exec.run, argv, timeout_ms))
 
     @staticmethod
     def run_in(task: str, argv: list[str], timeout_ms: int) -> CommandOutput:
         """As `run`, in any task of the allocation that the hook selects."""
+        expect("task", task, str)
+        expect("argv", argv, list[str])
+        expect("timeout_ms", timeout_ms, int)
         return CommandOutput(checked(_task_exec.run_in, task, argv, timeout_ms))
 
 
@@ -1282,6 +1348,7 @@ class task_control:
     @staticmethod
     def signal(name: str) -> None:
         """Sends a signal, named as in `SIGHUP`. It needs the `signal` grant."""
+        expect("name", name, str)
         checked(_task_control.signal, name)
 
     @staticmethod
@@ -1289,11 +1356,16 @@ class task_control:
         """Stops the task and starts it again. With `failure`, that counts against its restart
         policy. It needs the `restart` grant.
         """
+        expect("reason", reason, str)
+        expect("failure", failure, bool)
         checked(_task_control.restart, reason, failure)
 
     @staticmethod
     def restart_task(task: str, reason: str, failure: bool) -> None:
         """As `restart`, for any task of the allocation that the hook selects."""
+        expect("task", task, str)
+        expect("reason", reason, str)
+        expect("failure", failure, bool)
         checked(_task_control.restart_task, task, reason, failure)
 
 
@@ -1320,6 +1392,7 @@ class ownership:
     @staticmethod
     def get(path: str) -> Permissions:
         """Reads a file's or a directory's permissions."""
+        expect("path", path, str)
         answer = checked(_ownership.get, path)
         return Permissions(answer.uid, answer.gid, answer.mode)
 
@@ -1329,6 +1402,10 @@ class ownership:
         first and `path` last; symlinks are changed themselves, and other mounts are left
         alone.
         """
+        expect("path", path, str)
+        expect("uid", uid, int | None)
+        expect("gid", gid, int | None)
+        expect("recursive", recursive, bool)
         checked(_ownership.set_owner, path, uid, gid, recursive)
 
     @staticmethod
@@ -1336,6 +1413,8 @@ class ownership:
         """Changes the mode. Set-user-id is refused, and so is set-group-id except on a
         directory.
         """
+        expect("path", path, str)
+        expect("mode", mode, int)
         checked(_ownership.set_mode, path, mode)
 
     @staticmethod
@@ -1449,6 +1528,7 @@ class Volume(Closable):
 
     def advance(self, step: ClaimStep) -> None:
         """Saves the claim's next step. It is refused if the records do not bear it out."""
+        expect("step", step, ClaimStep)
         checked(self._raw.advance, _csi.ClaimStep[step.upper().replace("-", "_")])
 
     def unpublish(self) -> None:
@@ -1491,6 +1571,7 @@ class csi:
     @staticmethod
     def lock(label: str) -> Volume:
         """Locks the volume of this label."""
+        expect("label", label, str)
         return Volume(checked(_csi.lock, label))
 
     @staticmethod
@@ -1579,6 +1660,7 @@ class PluginInstance:
 
     def set_unhealthy(self, reason: str) -> None:
         """Stops a registered instance from serving, and shows why."""
+        expect("reason", reason, str)
         self._raw.set_unhealthy(reason)
 
     def deregister(self) -> None:
@@ -1645,6 +1727,7 @@ class storage:
         """The volume's other users. If this call answers `retry`, it is repeated when one has
         left.
         """
+        expect("label", label, str)
         return [
             VolumeUser(item.allocation, item.read_only, item.leaving)
             for item in checked(_storage.users, label)
@@ -1655,16 +1738,21 @@ class storage:
         """Takes a snapshot, unless the hook has one of this name, and returns its id once it
         is ready. It needs the `snapshots` grant, as do the next two.
         """
+        expect("label", label, str)
+        expect("name", name, str)
         return checked(_storage.create_snapshot, label, name)
 
     @staticmethod
     def snapshots(label: str) -> list[VolumeSnapshot]:
         """This hook's snapshots of the volume, oldest first."""
+        expect("label", label, str)
         return [VolumeSnapshot(item.name, item.id) for item in checked(_storage.snapshots, label)]
 
     @staticmethod
     def delete_snapshot(label: str, name: str) -> None:
         """Deletes one of this hook's snapshots of the volume."""
+        expect("label", label, str)
+        expect("name", name, str)
         checked(_storage.delete_snapshot, label, name)
 
     @staticmethod
@@ -1674,6 +1762,8 @@ class storage:
         `capacity_max` and `parameters`. It needs a `create_volumes` grant that lists the
         plugin.
         """
+        expect("label", label, str)
+        expect("settings", settings, Any)
         checked(_storage.create_volume, label, json.dumps(settings))
 
     @staticmethod
@@ -1681,6 +1771,7 @@ class storage:
         """Destroys a volume that this hook created, once nobody uses it. A missing one is no
         error.
         """
+        expect("label", label, str)
         checked(_storage.delete_volume, label)
 
 
@@ -1708,6 +1799,9 @@ class programs:
         except that the agent fills in `{staging_path}` and `{device}` at `post-stage` and
         `pre-unstage`, and `{volume:LABEL}` once that volume is published.
         """
+        expect("name", name, str)
+        expect("values", values, dict[str, str])
+        expect("stdin", stdin, bytes)
         answer = checked(_programs.run, name, [*values.items()], stdin)
         return ProgramOutput(answer.code, answer.stdout, answer.stderr)
 
@@ -1736,21 +1830,25 @@ class networks:
     @staticmethod
     def create(name: str) -> None:
         """Makes a namespace whose loopback is up, unless it exists."""
+        expect("name", name, str)
         checked(_networks.create, name)
 
     @staticmethod
     def exists(name: str) -> bool:
         """Whether the hook has this namespace. None outlives a reboot."""
+        expect("name", name, str)
         return checked(_networks.exists, name)
 
     @staticmethod
     def delete(name: str) -> None:
         """Lets go of a namespace. A missing one is no error."""
+        expect("name", name, str)
         checked(_networks.delete, name)
 
     @staticmethod
     def join(name: str) -> None:
         """Has this start of the task run in a namespace. It needs `prestart`."""
+        expect("name", name, str)
         checked(_networks.join, name)
 
     @staticmethod
@@ -1763,11 +1861,13 @@ class networks:
     @staticmethod
     def check_plugin(plugin: str) -> None:
         """Fails, with where it looked, unless the plugin is installed."""
+        expect("plugin", plugin, str)
         checked(_networks.check_plugin, plugin)
 
     @staticmethod
     def has_program(name: str) -> bool:
         """Whether a program that plugins run, such as `iptables`, is installed."""
+        expect("name", name, str)
         return checked(_networks.has_program, name)
 
     @staticmethod
@@ -1775,6 +1875,7 @@ class networks:
         """The JSON of the network of this name in the config's CNI directory. It fails if
         there is none.
         """
+        expect("network", network, str)
         return checked(_networks.configuration, network)
 
     @staticmethod
@@ -1785,6 +1886,12 @@ class networks:
         other variables filled in for the namespace. A plugin runs once at a time, and to
         its end even if the call or the agent does not last.
         """
+        expect("plugin", plugin, str)
+        expect("command", command, str)
+        expect("namespace", namespace, str)
+        expect("device", device, str)
+        expect("args", args, dict[str, str])
+        expect("stdin", stdin, str)
         answer = checked(
             _networks.run_plugin, plugin, command, namespace, device, [*args.items()], stdin
         )
@@ -1795,6 +1902,8 @@ class networks:
         """Whether nothing on the host listens on a port, for TCP or UDP: at one address, or at
         any.
         """
+        expect("address", address, str | None)
+        expect("port", port, int)
         return checked(_networks.is_port_free, address, port)
 
     @staticmethod
@@ -1802,6 +1911,8 @@ class networks:
         """The text for a task's `/etc/resolv.conf`. Off the host's network, it leaves out
         loopback's servers.
         """
+        expect("dns", dns, Dns)
+        expect("in_hosts_network", in_hosts_network, bool)
         return checked(
             _networks.resolver,
             _networks.Dns(dns.servers, dns.searches, dns.options),
@@ -1836,6 +1947,9 @@ class connections:
     @staticmethod
     def probe(host: str, port: int, timeout_ms: int) -> None:
         """Opens a TCP connection, and closes it. It is `recoverable` if nothing answers."""
+        expect("host", host, str)
+        expect("port", port, int)
+        expect("timeout_ms", timeout_ms, int)
         checked(_connections.probe, host, port, timeout_ms)
 
     @staticmethod
@@ -1843,6 +1957,7 @@ class connections:
         """Has this call's later requests accept any certificate, or no longer. It needs the
         `unverified_tls` grant.
         """
+        expect("skip", skip, bool)
         checked(_connections.skip_verification, skip)
 
     @staticmethod
@@ -1850,6 +1965,7 @@ class connections:
         """Gives this call's later requests a `Host` header other than their URL's. Only `*`
         and `own_ports` allow such a request.
         """
+        expect("host", host, str | None)
         _connections.set_host_header(host)
 
     @staticmethod
@@ -1897,6 +2013,11 @@ class fetch:
         that, and for each `read`. It is `recoverable` if the server cannot be reached or
         breaks off.
         """
+        expect("method", method, str)
+        expect("url", url, str)
+        expect("headers", headers, dict[str, str])
+        expect("body", body, bytes)
+        expect("timeout_ms", timeout_ms, int)
         return HttpResponse(checked(_fetch.send, method, url, [*headers.items()], body, timeout_ms))
 
 
@@ -1942,6 +2063,7 @@ class Question:
         """Gives the answer, which counts if the call succeeds. The agent neither stores nor
         shows it.
         """
+        expect("text", text, str)
         self._raw.answer(text)
 
 
@@ -1954,6 +2076,8 @@ class questions:
         answer or its error. It is `none` if that hook is off, or does not select this. It
         needs an `ask` grant that lists the hook, and cannot be used from `query`.
         """
+        expect("hook", hook, str)
+        expect("text", text, str)
         return checked(_questions.ask, hook, text)
 
 

@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Callable
-from types import ModuleType
+from types import CoroutineType, ModuleType
 from typing import Any
 
 from componentize_py_types import Err
@@ -23,7 +23,7 @@ def export(function: str, subject: Callable[[Any], object]) -> type:
     class Point:
         def run(self, raw: object) -> None:
             try:
-                getattr(load(), function)(subject(raw))
+                finish(getattr(load(), function)(subject(raw)))
             except BaseException as error:
                 raise Err(answer(error)) from None
             finally:
@@ -31,6 +31,16 @@ def export(function: str, subject: Callable[[Any], object]) -> type:
                 sys.stderr.flush()
 
     return Point
+
+
+def finish(outcome: object) -> None:
+    """Runs an `async def` to its end. Nothing in a hook can wait in the background."""
+    if isinstance(outcome, CoroutineType):
+        try:
+            outcome.send(None)
+        except StopIteration:
+            return
+        outcome.throw(RuntimeError("a hook has no event loop; call what blocks instead"))
 
 
 def load() -> ModuleType:
@@ -54,9 +64,7 @@ def answer(error: BaseException) -> types.Error:
     if not isinstance(error, HookError):
         message = f"{type(error).__name__}: {message}" + "".join(f" ({it})" for it in places[-1:])
     # An HTTP client raises its own error for a server that cannot be reached.
-    if not isinstance(error, Failed) and Recoverable in {
-        *type(error).__mro__,
-        type(error.__cause__),
-    }:
+    may_pass = isinstance(error, Recoverable) or isinstance(error.__cause__, Recoverable)
+    if may_pass and not isinstance(error, Failed):
         return types.Error_Recoverable(message)
     return types.Error_Failed(message)

@@ -1,7 +1,9 @@
 """Imports all that the hook may need as the interpreter is built, since a call has no files."""
 
+import encodings
 import importlib
 import importlib.util
+import pkgutil
 import re
 import sys
 from pathlib import Path
@@ -9,17 +11,9 @@ from pathlib import Path
 from ._clients import adapt_those_imported
 
 # The standard library imports these only on first use.
-LATE = [
-    "_strptime",
-    "copyreg",
-    "encodings.ascii",
-    "encodings.idna",
-    "encodings.latin_1",
-    "encodings.utf_8_sig",
-    "linecache",
-    "netrc",
-    "unicodedata",
-]
+LATE = ["_strptime", "copyreg", "linecache", "netrc", "unicodedata"]
+LATE += [f"encodings.{codec.name}" for codec in pkgutil.iter_modules(encodings.__path__)]
+
 INDENTED_IMPORT = re.compile(r"^[ \t]+(?:from ([\w.]+) import \(?\s*(\w+)|import ([\w.]+))", re.M)
 
 

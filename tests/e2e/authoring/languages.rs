@@ -68,6 +68,32 @@ fn assert_fails_with(machine: Machine, config: &str, words: &[&str]) -> Agent {
     agent
 }
 
+/// Builds a source, and checks the words that `hook test` shows for its `prestart`. The server
+/// `api.test` redirects once, and sets two cookies.
+#[track_caller]
+fn assert_says(machine: &Machine, file: &str, source: &str, words: &str) {
+    build(machine, file, source).ok();
+    let case = r#"hook "a" {
+      grant {
+        env  = true
+        http = ["api.test:80"]
+      }
+    }
+    case "a" {
+      stub "http" {
+        when    = { url = "http://api.test/old" }
+        returns = { status = 302, headers = { location = "/new", set-cookie = "a=1, b=2" } }
+      }
+      stub "http" {
+        returns = { status = 200, body = "moved" }
+      }
+      call "prestart" {}
+    }"#;
+    machine.write(&format!("{NAME}/tests.hcl"), case);
+    let shown = hook(machine, &["test", "--", NAME]).fails_with(&[]).stdout;
+    assert!(shown.contains(words), "{words:?} in {shown}");
+}
+
 /// Makes the starter the hook of `tests/sdk`, which then passes its cases and shows where it fails.
 fn take_the_tour(machine: Machine, file: &str, crash: &str) -> Agent {
     let source = read(&format!("tests/sdk/{file}"));
@@ -103,19 +129,57 @@ fn python_has_its_sdk() {
     ] {
         build(&agent.machine, "hook.py", source).fails_with(&[why]);
     }
+    agent.machine.write(&format!("{NAME}/requirements.txt"), "requests");
+    for (body, words) in [
+        (
+            "piton.task_env.set('N', 5)",
+            "TypeError: `value` must be str; this int is not (hook.py:3)",
+        ),
+        ("raise piton.Failed(b'\\x80'.decode('cp1252') + b'x'.decode('unicode-escape'))", "€x"),
+        ("socket.create_connection(('api.test', 80))", "use its SDK's HTTP client"),
+        (
+            "s = requests.Session(); raise piton.Failed(s.get('http://api.test/old').text + s.cookies['b'])",
+            "moved2",
+        ),
+    ] {
+        assert_says(
+            &agent.machine,
+            "hook.py",
+            &format!("import piton, requests, socket\nasync def prestart(task):\n  {body}"),
+            words,
+        );
+    }
 }
 
 #[test]
 fn typescript_has_its_sdk() {
     if has_tools(JS) {
-        take_the_tour(starter("ts", json!("JavaScript")), "hook.ts", "Error: oops");
+        let agent = take_the_tour(starter("ts", json!("JavaScript")), "hook.ts", "Error: oops");
+        for (body, words) in [
+            ("taskEnv.set('A', 5)", "expected a string (hook.ts:3)"),
+            (
+                "await new Promise(() => setTimeout(() => { throw new Error('late') }, 1))",
+                "Error: late (hook.ts:3)",
+            ),
+            (
+                "const it = await fetch('http://api.test/old'); throw new Error(it.url + await it.text())",
+                "http://api.test/newmoved",
+            ),
+        ] {
+            let source = format!(
+                "import {{ taskEnv }} from 'piton';\nexport async function prestart() {{\n{body}; taskEnv.read();\n}}"
+            );
+            assert_says(&agent.machine, "hook.ts", &source, words);
+        }
     }
 }
 
 #[test]
 fn go_has_its_sdk() {
     if has_tools(GO) {
-        take_the_tour(starter("go", Value::Null), "hook.go", "panic: oops");
+        let agent = take_the_tour(starter("go", Value::Null), "hook.go", "panic: oops");
+        let source = "package hook\nimport \"piton\"\nfunc Prestart(*piton.Task) error {\ndone := make(chan error)\ngo func() { panic(\"inner\") }()\nreturn <-done\n}";
+        assert_says(&agent.machine, "hook.go", source, "hook.go:5)");
     }
 }
 
@@ -129,7 +193,9 @@ fn javascript_shows_the_line_in_another_file() {
         &format!("{NAME}/lib/deep.js"),
         "export function deep() {\n\n  throw new Error('x');\n}\n",
     );
-    let source = "import 'piton';\nimport { deep } from './lib/deep.js';\nexport const prestart = () => deep();";
+    machine.write(&format!("{NAME}/node_modules/one/index.js"), "module.exports = () => 1;");
+    machine.write(&format!("{NAME}/lib/old.cjs"), "require('one')();");
+    let source = "import './lib/old.cjs';\nimport { deep } from './lib/deep.js';\nexport const prestart = () => deep();";
     build(&machine, "hook.js", source).ok();
     assert_fails_with(machine, "{}", &["Error: x (lib/deep.js:3)", "at hook.js:3"]);
 }

@@ -142,6 +142,10 @@ impl Machine {
     pub fn signal(&self, command: &Child, signal: Signal) {
         let program = eventually(|| child_of(command.id()).ok_or("nsenter has no child"));
         kill_process(Pid::from_raw(program.try_into().unwrap()).unwrap(), signal).unwrap();
+        // `nsenter` stops when its child does.
+        if signal == Signal::CONT || signal == Signal::KILL {
+            _ = kill_process(Pid::from_child(command), Signal::CONT);
+        }
     }
 
     /// As [`Machine::signal`], for a program that may be about to exit by itself.

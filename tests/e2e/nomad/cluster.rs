@@ -95,6 +95,10 @@ impl Cluster {
         agent.wait().unwrap();
     }
 
+    pub fn signal(&self, name: &str, signal: Signal) {
+        self.machine.signal(&self.agents[name], signal);
+    }
+
     /// Without the variables that would point Nomad elsewhere.
     pub fn command(&self, program: &str) -> Command {
         let mut command = self.machine.command(program);

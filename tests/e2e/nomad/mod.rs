@@ -1,7 +1,7 @@
 //! Piton as a task driver, under the `nomad` on the PATH.
 
 mod cgroups;
-mod cluster;
+pub mod cluster;
 mod example;
 mod fleet;
 mod restarts;

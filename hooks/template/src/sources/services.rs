@@ -95,8 +95,10 @@ pub fn of_nomad(sources: &Sources, arguments: &[String]) -> Result<Json> {
     }
     let described = found.iter().map(|it| {
         json!({
-            "ID": it.id, "Name": it.name, "Node": node.id, "Address": it.address, "Port": it.port,
-            "Datacenter": node.datacenter, "Tags": it.tags, "JobID": it.job, "AllocID": it.allocation,
+            "ID": it.id, "Name": it.name, "Address": it.address, "Port": it.port,
+            "Node": it.node.as_ref().unwrap_or(&node.id),
+            "Datacenter": it.datacenter.as_ref().unwrap_or(&node.datacenter),
+            "Tags": it.tags, "JobID": it.job, "AllocID": it.allocation,
         })
     });
     as_reached(sources, described.collect())

@@ -1,6 +1,6 @@
 //! JavaScript and TypeScript, by way of esbuild and componentize-js.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 
 use piton_parser::SourceFile;
@@ -36,8 +36,15 @@ pub fn build(folder: &Folder, source: &str) -> Result {
     let mut entry = String::from(
         "import { point } from './piton/points.ts';\nimport * as piton from 'piton';\nconst modules = {};\n",
     );
-    for (name, at) in imports.iter().map(|name| json!(name)).zip(0..) {
-        entry += &format!("import * as module{at} from {name};\nmodules[{name}] = module{at};\n");
+    for ((name, is_required), at) in imports.iter().map(|(name, it)| (json!(name), *it)).zip(0..) {
+        entry += &match is_required {
+            true => format!(
+                "const module{at} = require({name});\nmodules[{name}] = () => module{at};\n"
+            ),
+            false => format!(
+                "import * as module{at} from {name};\nmodules[{name}] = () => ({{ ...module{at}, __esModule: true }});\n"
+            ),
+        };
         // For Node, esbuild would take the whole module to be its default export.
         script = script
             .replace(&format!("__toESM(require({name}), 1)"), &format!("__toESM(require({name}))"));
@@ -72,8 +79,9 @@ pub fn build_own_world(folder: &Folder) -> Result {
     folder.show(COMPONENTIZE, ["hook.js", "--wit", "wit", "--out", DRAFT])
 }
 
-/// The packages that the hook's own files import, and the names that it exports.
-fn outline(folder: &Folder, source: &str) -> Result<(BTreeSet<String>, Vec<String>)> {
+/// The packages that the hook's own files import, each with whether one does so by `require`, and
+/// the names that it exports.
+fn outline(folder: &Folder, source: &str) -> Result<(BTreeMap<String, bool>, Vec<String>)> {
     let options = [
         source,
         "--format=esm",
@@ -89,8 +97,11 @@ fn outline(folder: &Folder, source: &str) -> Result<(BTreeSet<String>, Vec<Strin
     let items = |list: &str| {
         outline["outputs"]["generated/outline.js"][list].as_array().into_iter().flatten()
     };
-    let imports = items("imports").filter_map(|it| it["path"].as_str()).map(String::from);
-    Ok((imports.collect(), items("exports").filter_map(Value::as_str).map(String::from).collect()))
+    let mut imports = BTreeMap::new();
+    for (name, import) in items("imports").filter_map(|it| Some((it["path"].as_str()?, it))) {
+        *imports.entry(name.into()).or_default() |= import["kind"] == "require-call";
+    }
+    Ok((imports, items("exports").filter_map(Value::as_str).map(String::from).collect()))
 }
 
 fn install_libraries(folder: &Folder) -> Result {

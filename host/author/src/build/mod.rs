@@ -17,7 +17,7 @@ use piton_parser::{SourceFile, parse_manifest};
 use piton_runtime::capability::grant_syntax;
 use piton_spec::manifest;
 
-use self::folder::{DRAFT, Folder, section};
+use self::folder::{DRAFT, Folder, GENERATED, section};
 use crate::project::{
     COMPONENT_FILE, CORE_MODULE, Language, MANIFEST_FILE, SDK_DIR, WIT_DEPENDENCY, write, write_wit,
 };
@@ -73,12 +73,33 @@ pub fn newer_source(dir: &Path) -> Option<PathBuf> {
             .iter()
             .any(|it| path.ends_with(it))
             || path.extension().is_some_and(|it| {
-                ["rs", "py", "js", "ts", "go", "c", "h", "wit"].iter().any(|known| it == *known)
+                ["rs", "py", "js", "cjs", "mjs", "ts", "go", "c", "h", "wit"]
+                    .iter()
+                    .any(|known| it == *known)
             })
     };
-    let folders = [dir.to_owned(), dir.join("src"), dir.join("wit")].map(fs::read_dir);
-    let mut files = folders.into_iter().flatten().flatten().flatten().map(|entry| entry.path());
-    files.find(|path| is_source(path) && modified(path) > Some(built))
+    own_files(dir).into_iter().find(|path| is_source(path) && modified(path) > Some(built))
+}
+
+/// Leaves out what tools have put there.
+fn own_files(dir: &Path) -> Vec<PathBuf> {
+    let is_tools = |entry: &fs::DirEntry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        name.starts_with('.')
+            || [GENERATED, "node_modules", "target"].contains(&&*name)
+            || entry.path().join("pyvenv.cfg").exists()
+    };
+    let entries =
+        fs::read_dir(dir).into_iter().flatten().flatten().filter(|entry| !is_tools(entry));
+    entries
+        .flat_map(|it| {
+            if it.file_type().is_ok_and(|kind| kind.is_dir()) {
+                own_files(&it.path())
+            } else {
+                vec![it.path()]
+            }
+        })
+        .collect()
 }
 
 #[cfg(test)]
@@ -98,7 +119,10 @@ mod tests {
         write(COMPONENT_FILE, 2);
         write("tests.hcl", 3);
         assert_eq!(newer_source(dir.path()), None);
-        write("hook.c", 3);
-        assert_eq!(newer_source(dir.path()), Some(dir.path().join("hook.c")));
+        ["lib", "node_modules"].iter().for_each(|it| fs::create_dir(dir.path().join(it)).unwrap());
+        write("node_modules/a.js", 3);
+        assert_eq!(newer_source(dir.path()), None);
+        write("lib/a.ts", 3);
+        assert_eq!(newer_source(dir.path()), Some(dir.path().join("lib/a.ts")));
     }
 }

@@ -11,7 +11,7 @@ use super::folder::{DRAFT, Folder, GENERATED, Tool};
 use super::interpreter::{self, INTERPRETER};
 use super::world::{self, WIT_DIR, pascal, snake};
 use crate::Result;
-use crate::project::Language;
+use crate::project::{COMPONENT_FILE, Language, MANIFEST_FILE};
 
 const COMPONENTIZE: Tool = Tool::new(
     "componentize-py",
@@ -103,10 +103,9 @@ fn read_other_files(folder: &Folder, dir: &Path, found: &mut Vec<Vec<u8>>) -> Re
     entries.sort_by_key(fs::DirEntry::file_name);
     for entry in entries {
         let (name, path) = (entry.file_name(), dir.join(entry.file_name()));
-        let is_pitons = ["hook.py", GENERATED].iter().any(|it| path == Path::new(it))
-            || path
-                .extension()
-                .is_some_and(|it| ["hcl", "wasm", "md", "log"].iter().any(|known| it == *known));
+        let is_pitons = ["hook.py", "tests.hcl", GENERATED, MANIFEST_FILE, COMPONENT_FILE]
+            .iter()
+            .any(|it| path == Path::new(it));
         let is_tools = name.as_bytes().starts_with(b".")
             || name == "__pycache__"
             || entry.path().join("pyvenv.cfg").exists();

@@ -70,8 +70,8 @@ pub fn write(
     if exports.is_empty() {
         let example = spell(Point::Prestart);
         return Err(AuthorError::Invalid(format!(
-            "the hook has no function for any point; give it one such as `{example}`, at the top level \
-             and exported"
+            "the hook has no function for any point; give it one such as `{example}`, defined at the top \
+             level of its main file, and exported"
         )));
     }
     let lines: String =

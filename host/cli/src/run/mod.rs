@@ -44,6 +44,11 @@ pub fn run(args: Args, namespace: &str) -> Outcome {
     let plan = Plan::read(&args.paths, &args.variables, args.agent.config.as_deref(), namespace)?;
     out::warn(&plan.warnings);
     let host = Host::prepare(args.agent, "piton-run", LogLevel::Error, false)?;
+    if host.is_in_cluster {
+        return Err(Failure::other(
+            "the config has a `cluster` block; start the node with `piton agent`, and use `nomad job run`",
+        ));
+    }
     owner::check(&host.data_dir)?;
     let outcome = host.runtime.block_on(session(&host, plan));
     host.runtime.shutdown_background();

@@ -29,7 +29,7 @@ use super::sandbox::{Inherited, Plan, Sandbox};
 use super::sys::{self, Signals, Title};
 use super::title::{GUARD_NAME, SUPERVISOR_NAME, title_of};
 use super::wire::{Channel, PROTOCOL, Reply};
-use super::{Exit, Launch, Processes, StartError, Usage, WindowSize};
+use super::{Exit, Fence, Launch, Processes, StartError, Usage, WindowSize};
 
 const TERMINAL: WindowSize = WindowSize { rows: 24, cols: 80 };
 
@@ -49,6 +49,7 @@ pub fn main(Prepared { record, listener }: Prepared, order: File, inherited: &In
     let status = supervise(&order, inherited, &record, &mut server);
 
     kill_descendants();
+    order.launch.fence.iter().for_each(Fence::flush);
     let dropped_bytes = server.drain_output();
     let out_of_processes = order.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_processes);
     let out_of_memory = order.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
@@ -154,6 +155,9 @@ fn supervise(
     let mut surroundings =
         Surroundings { launch, ids: *ids, cgroup: entrance, network, sandbox, privileges, shield };
 
+    if launch.fence.as_ref().is_some_and(|fence| fence.lease.has_run_out()) {
+        return Err(StartError::System("its lease on its volumes has run out".into()));
+    }
     let (report, theirs) = Channel::pair()?;
     let task = surroundings.spawn(&launch.program, &launch.argv, stdio, &theirs)?;
     drop(theirs);

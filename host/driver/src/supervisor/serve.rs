@@ -1,5 +1,5 @@
 //! The supervisor's loop: output, signals, children and the agent's requests. It has a timer only
-//! while a log cannot take more.
+//! while a log cannot take more, and for a task that is fenced.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,7 +15,7 @@ use super::{exit_code, kill_with_group};
 use crate::record::Started;
 use crate::sys::Signals;
 use crate::wire::{Channel, Reply, Request};
-use crate::{ExecRequest, StartError};
+use crate::{ExecRequest, Lease, StartError};
 
 /// All but the first are passed on to the task.
 pub const SIGNALS: [i32; 7] = [
@@ -31,6 +31,9 @@ pub const SIGNALS: [i32; 7] = [
 /// Each report of dropped output becomes an event, so they come ever more seldom.
 const FIRST_REPORT_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_REPORT_PAUSE: Duration = Duration::from_secs(600);
+
+/// A lease may be shortened, and a timer stands still while the machine sleeps.
+const LEASE_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Server {
     pub listener: OwnedFd,
@@ -70,8 +73,21 @@ impl Server {
 
     /// Returns the status of `task`.
     pub fn serve(&mut self, task: Pid, started: &Started, around: &Surroundings) -> WaitStatus {
+        let mut next_look = Duration::ZERO;
         loop {
-            let mut ready = self.wait_for_work().into_iter();
+            if Lease::now() >= next_look
+                && let Some(fence) = &around.launch.fence
+            {
+                let left = fence.lease.time_left().unwrap_or_default();
+                if left.is_zero() {
+                    kill_with_group(task);
+                }
+                next_look =
+                    Lease::now() + if left.is_zero() { LEASE_PAUSE } else { left.min(LEASE_PAUSE) };
+            }
+            let lease =
+                around.launch.fence.as_ref().map(|_| next_look.saturating_sub(Lease::now()));
+            let mut ready = self.wait_for_work(lease).into_iter();
             let mut is_ready = || ready.next().unwrap_or(true);
             let (signalled, called) = (is_ready(), is_ready());
             for pump in &mut self.output {
@@ -101,7 +117,7 @@ impl Server {
     }
 
     /// Says for the signals, the listener, each output and each client whether it needs attention.
-    fn wait_for_work(&self) -> Vec<bool> {
+    fn wait_for_work(&self, at_most: Option<Duration>) -> Vec<bool> {
         let mut fds: Vec<_> = [self.signals.as_fd(), self.listener.as_fd()]
             .into_iter()
             .chain(self.output.iter().filter_map(Pump::source))
@@ -109,7 +125,7 @@ impl Server {
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
         let attempts = self.output.iter().filter_map(Pump::next_attempt);
-        let timeout = attempts.chain(self.next_report()).min();
+        let timeout = attempts.chain(self.next_report()).chain(at_most).min();
         // After a failure nothing is marked, and the caller comes back.
         let _ = poll(&mut fds, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref());
         fds.iter().map(|fd| !fd.revents().is_empty()).collect()

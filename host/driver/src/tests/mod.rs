@@ -56,6 +56,7 @@ impl Bench {
     fn raw(&self, script: &str) -> Launch {
         let number = self.runs.replace(self.runs.get() + 1).to_string();
         Launch {
+            fence: None,
             // Longer than a socket's path may be.
             run_dir: self.dir.join("run").join("a".repeat(110)).join("task").join(&number),
             program: "sh".into(),

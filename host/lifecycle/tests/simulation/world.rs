@@ -171,6 +171,7 @@ impl World {
             boot_epoch: self.boots.to_string(),
             is_offline: false,
             other_placer: None,
+            is_managed: false,
         };
         let assemble = Node::assemble(parts, Saved::take(&mut contents).unwrap());
         let (node, saved) = self.finish(assemble, Self::serve_disk).unwrap();

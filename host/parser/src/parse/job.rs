@@ -12,7 +12,7 @@ use super::block::{Block, read_items};
 use super::cluster::{NO_SECRET_BLOCK, ONE_NODE};
 use super::group::{self, Inherited, MAX_ALLOCATIONS};
 use super::tally::{MAX_WARNINGS, Tally};
-use super::{constraint, launcher, nomad_json, owned, retry, update, verbatim};
+use super::{constraint, launcher, meta_blocks, nomad_json, owned, retry, update, verbatim};
 use crate::SourceFile;
 use crate::error::{FileError, Problem, Result, object, quoted, refuse};
 use crate::lang::{self, Assignments, Content, Evaluator, Files, Item, loose};
@@ -63,6 +63,8 @@ pub fn evaluate_job(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, 
         }
         verbatim::escape(&mut evaluated.items, &evaluate(file, &marked)?.items, "");
     }
+    let unfolded = evaluated.items.iter_mut().try_for_each(meta_blocks::unfold);
+    unfolded.map_err(|problem| evaluated.file.error(problem))?;
     Ok(evaluated)
 }
 

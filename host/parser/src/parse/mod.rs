@@ -14,6 +14,8 @@ pub(crate) mod hook;
 mod job;
 mod launcher;
 mod manifest;
+mod membership;
+mod meta_blocks;
 mod mounts;
 mod network;
 mod nomad_json;

@@ -157,8 +157,8 @@ fn granted_roots(call: &HookCall) -> Vec<Root> {
         if let Some(task) = subject.task_name().map(|name| alloc.dir.task(name)) {
             add(task.root(), "local");
             add(task.root(), "secrets");
-            // Another placer keeps files of its own there.
-            if call.services.other_placer.is_none() {
+            // A placer that makes the directory keeps files of its own there.
+            if !call.services.is_managed {
                 roots.push(Root {
                     guest: "/task".into(),
                     access,

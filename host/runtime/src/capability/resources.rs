@@ -7,6 +7,7 @@ use piton_spec::hook::GrantForm;
 use piton_spec::id::TaskName;
 use piton_spec::secret::REDACTED;
 use piton_state::report::{Event, EventKind};
+use piton_volumes::Wake;
 use serde_json::Value;
 use wasmtime::component::{Linker, Resource};
 
@@ -14,7 +15,6 @@ use super::{Capability, bindings};
 use crate::call::{HookCall, Reply, Scope, try_later};
 use crate::captures::Inputs;
 use crate::grant::Grant;
-use crate::health;
 use crate::limits::MAX_WAKES;
 use crate::point::Point;
 use crate::resources::{
@@ -23,6 +23,7 @@ use crate::resources::{
 use crate::tape::wire::{Answer, data};
 use crate::types::Error;
 use crate::variables::StoredVariable;
+use crate::{health, services};
 
 const GRANT: Grant = Grant {
     name: "resources",
@@ -252,6 +253,22 @@ fn entry(call: &mut HookCall, snapshot: &Resource<Snapshot>, key: &str) -> Reply
     Ok(Ok(entry))
 }
 
+/// In a cluster, watching a service has it followed. A snapshot from before that lacks the other nodes' instances.
+fn follow_services(call: &mut HookCall, seen: &SavedResources, key: &str) -> Result<(), Error> {
+    let asked =
+        call.services.directory.get().zip(call.subject().alloc()).zip(services::watched_by(key));
+    let (why, wake): (_, Wake) =
+        match asked.map(|((directory, alloc), name)| directory.services(&alloc.id, name)) {
+            Some(Err(pending)) => pending,
+            Some(Ok(since)) if since > seen.version => {
+                ("the cluster's services have just arrived".into(), Box::pin(async {}))
+            }
+            _ => return Ok(()),
+        };
+    call.wake_on([wake]);
+    Err(try_later(why))
+}
+
 fn watch(call: &mut HookCall, Snapshot { of, seen }: Snapshot, key: String) -> Result<(), Error> {
     if (owner(&key).is_none() && of.variables_under.is_none()) || key.len() > MAX_KEY_BYTES {
         return call.refuse(format_args!(
@@ -265,6 +282,9 @@ fn watch(call: &mut HookCall, Snapshot { of, seen }: Snapshot, key: String) -> R
     if call.wakes.len() >= MAX_WAKES {
         return call
             .refuse(format_args!("a call watches at most {MAX_WAKES} keys; end one with `*`"));
+    }
+    if Arc::ptr_eq(&of.resources, &call.services.node_resources) {
+        follow_services(call, &seen, &key)?;
     }
     let changed = || of.resources.watch(&seen, of.task.clone(), of.whole_key(&key));
     call.wake_on([changed()]);

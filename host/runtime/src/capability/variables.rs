@@ -1,14 +1,18 @@
 //! `variables`: what operators store with `piton var`.
 
+use std::sync::Arc;
+
 use piton_spec::hook::GrantForm;
 use wasmtime::component::{Linker, Resource};
 use wildmatch::WildMatch;
 
 use super::resources::Snapshot;
 use super::{Capability, bindings};
-use crate::call::{HookCall, Reply};
+use crate::call::{HookCall, Reply, try_later};
 use crate::grant::Grant;
+use crate::resources::Resources;
 use crate::subject::Subject;
+use crate::types::Error;
 
 const GRANT: Grant = Grant {
     name: "variables",
@@ -54,7 +58,7 @@ fn check_pattern(entry: &str) -> Result<(), (&'static str, &'static str)> {
 
 /// `names` are what the placeholders stand for. One that could pass for more than a part of a path
 /// matches nothing.
-fn covers(entry: &str, names: &[Option<String>; 4], path: &str) -> bool {
+fn filled(entry: &str, names: &[Option<String>; 4]) -> Option<String> {
     let is_plain = |name: &&String| !name.contains(['*', '?', '/', '{']);
     let fill = |pattern: String, (placeholder, name): (&&str, &Option<String>)| match pattern
         .contains(placeholder)
@@ -62,11 +66,14 @@ fn covers(entry: &str, names: &[Option<String>; 4], path: &str) -> bool {
         true => Some(pattern.replace(placeholder, name.as_ref().filter(is_plain)?)),
         false => Some(pattern),
     };
-    let pattern = PLACEHOLDERS.iter().zip(names).try_fold(entry.to_owned(), fill);
-    pattern.is_some_and(|pattern| WildMatch::new(&pattern).matches(path))
+    PLACEHOLDERS.iter().zip(names).try_fold(entry.to_owned(), fill)
 }
 
-fn check_readable(call: &HookCall, path: &str) -> Result<(), String> {
+fn covers(entry: &str, names: &[Option<String>; 4], path: &str) -> bool {
+    filled(entry, names).is_some_and(|pattern| WildMatch::new(&pattern).matches(path))
+}
+
+fn names(call: &HookCall) -> [Option<String>; 4] {
     let (subject, job) = (call.subject(), call.subject().job());
     let (group, task) = match subject {
         Subject::Validation(validation) => {
@@ -81,22 +88,40 @@ fn check_readable(call: &HookCall, path: &str) -> Result<(), String> {
             (subject.alloc().map(|alloc| alloc.group().name.clone()), subject.task_name().cloned())
         }
     };
-    let names = [
+    [
         job.as_ref().map(|job| job.header.namespace.to_string()),
         job.as_ref().map(|job| job.header.id.written().into()),
         group.map(|name| name.to_string()),
         task.map(|name| name.to_string()),
-    ];
+    ]
+}
+
+fn check_readable(call: &HookCall, path: &str) -> Result<(), String> {
+    let names = names(call);
     GRANT.check_entry(call.grants(), path, |entry| covers(entry, &names, path))
+}
+
+fn map(call: &mut HookCall) -> Result<Arc<Resources>, Error> {
+    // In a cluster only an allocation has a token to read with, and the node's own map is empty.
+    let Some((directory, alloc)) = call.services.directory.get().zip(call.subject().alloc()) else {
+        return Ok(call.services.variables.0.clone());
+    };
+    let names = names(call);
+    let patterns =
+        call.grants().entries(GRANT.name).filter_map(|entry| filled(entry, &names)).collect();
+    directory.variables(&alloc.id, call.subject().task_name(), patterns).map_err(|(why, wake)| {
+        call.wake_on([wake]);
+        try_later(why)
+    })
 }
 
 impl wit::Host for HookCall {
     fn read(&mut self) -> Reply<Resource<Snapshot>> {
         let job = self.subject().job().map_or_else(|| self.refuse("this point has no job"), Ok);
-        let resources = self.services.variables.0.clone();
-        self.hand_over_heavy(
-            job.map(|job| Snapshot::of_variables(resources, &job.header.namespace, check_readable)),
-        )
+        let snapshot = job.and_then(|job| {
+            Ok(Snapshot::of_variables(map(self)?, &job.header.namespace, check_readable))
+        });
+        self.hand_over_heavy(snapshot)
     }
 }
 

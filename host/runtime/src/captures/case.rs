@@ -53,10 +53,10 @@ impl Capture {
             "Allocation {}, and the component sha256:{}",
             self.alloc, self.hook.digest
         ));
-        head.comment(&format!(
-            "Hook \"{}\" failed at {}: {}",
-            self.hook.name, self.point, self.cause
-        ));
+        // The hook's own words may quote anything that it saw.
+        let cause =
+            if censor.left_out.is_empty() { &self.cause } else { "see `piton alloc status`" };
+        head.comment(&format!("Hook \"{}\" failed at {}: {cause}", self.hook.name, self.point));
         if self.is_cut {
             head.comment("\nThe call went on past what is recorded, so later answers are missing.");
         }
@@ -150,7 +150,16 @@ impl Censor {
             // Tokens are often kept in a path, and escaped in a query.
             let ends =
                 url.match_indices('/').nth(2).filter(|_| !self.sensitive).map(|(at, _)| at + 1);
-            url.truncate(ends.or(url.find('?')).unwrap_or(url.len()));
+            if ends.is_some_and(|at| at < url.len()) {
+                self.left_out.insert("the path of a request".into());
+            }
+            url.truncate(
+                [ends, url.find('?'), url.find(REDACTED)]
+                    .into_iter()
+                    .flatten()
+                    .min()
+                    .unwrap_or(url.len()),
+            );
             url.push('*');
         }
         // What a text expands to is as secret as the names in it.

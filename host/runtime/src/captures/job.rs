@@ -9,7 +9,10 @@ use crate::document;
 pub fn as_written(job: &Job) -> Value {
     let mut job = document::job(job);
     for group in values(&mut job["group"]) {
-        // The allocation's sources have their index already.
+        // The allocation's sources have their index already, and no other allocation could share them.
+        if values(&mut group["volume"]).any(|volume| volume["per_alloc"] == true) {
+            group["count"] = 1.into();
+        }
         values(&mut group["volume"]).for_each(|volume| tidy(volume, &["per_alloc"]));
         values(&mut group["network"]["port"]).for_each(|port| tidy(port, &["task", "task_label"]));
         ["dns", "cni"].iter().for_each(|name| tidy(&mut group["network"][name], &[]));

@@ -235,6 +235,11 @@ impl DataDir {
         self.all_runs().join(&**id)
     }
 
+    /// Beside the allocation's runs, under the one name that no task can have.
+    pub fn lease(&self, id: &AllocId) -> PathBuf {
+        self.runs(id).join("alloc").join("lease")
+    }
+
     pub fn all_runs(&self) -> PathBuf {
         self.0.join(RUNS)
     }

@@ -22,6 +22,7 @@ fn volume(mode: AccessMode, shared: [Presence; 2], claims: &[(&str, bool, Presen
     let node = NodeId::new("node").unwrap();
     volume.usage = Some(usage(&volume));
     let on_node = NodeUse {
+        departed: Vec::new(),
         attachment: shared[0],
         vendor_node_id: String::new(),
         publish_context: [].into(),
@@ -30,6 +31,7 @@ fn volume(mode: AccessMode, shared: [Presence; 2], claims: &[(&str, bool, Presen
     };
     volume.nodes.insert(node.clone(), on_node);
     volume.claims.extend(claims.iter().map(|&(name, read_only, publication)| Claim {
+        is_unconfirmed: false,
         alloc: alloc(name),
         job: JobKey { namespace: Default::default(), id: JobId::new("job").unwrap() },
         node: node.clone(),

@@ -147,8 +147,9 @@ fn lock_volume(call: &mut HookCall, label: String) -> Result<LockedVolume, StepE
         ));
     };
     let lane = if alloc.live.condition().ended { Lane::Release } else { Lane::Setup };
-    let locked =
-        (!call.tape.is_test()).then(|| call.services.catalog.try_lock(&key, lane)).transpose();
+    let locked = (!call.tape.is_test())
+        .then(|| call.services.claims.try_lock(&call.services.catalog, &key, lane))
+        .transpose();
     let locked = locked.map(|it| it.map(Arc::new)).map_err(|error| step_error(call, error));
     let locked =
         call.tape.fact("csi.lock", &[("label", &label)], locked.clone().map(drop)).and(locked)?;
@@ -339,7 +340,8 @@ impl wit::HostVolume for HookCall {
         let locked @ LockedVolume { alloc, label, .. } = self.table.get(&volume)?;
         let is_held = match &locked.locked {
             Some(real) => {
-                real.volume()?.claim(&alloc.id).is_some() && !alloc.live.condition().ended
+                real.volume()?.claim(&alloc.id).is_some_and(|it| !it.is_unconfirmed)
+                    && !alloc.live.condition().ended
             }
             None => false,
         };
