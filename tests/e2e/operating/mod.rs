@@ -3,6 +3,7 @@
 mod browser;
 mod canaries;
 mod dispatch;
+mod guides;
 mod periodic;
 mod rollouts;
 mod status;
