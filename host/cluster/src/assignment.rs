@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use piton_lifecycle::Lineage;
 use piton_spec::id::AllocId;
 use piton_spec::job::{Group, Port};
 use piton_spec::secret::Secrets;
@@ -50,6 +51,12 @@ impl Sent {
             .filter_map(|it| it["Name"].as_str())
             .map(Into::into)
             .collect()
+    }
+
+    /// Its job's, with that job's version.
+    pub fn version(&self) -> (Lineage, u64) {
+        let number = |field: &str| self.job[field].as_u64().unwrap_or(0);
+        (Lineage::numbered(number("CreateIndex")), number("Version"))
     }
 
     pub fn is_finished(&self) -> bool {

@@ -15,9 +15,6 @@ use serde_json::{Value, json};
 
 use crate::assignment::list;
 
-/// The client whose protocol this is. Servers choose their calls by it.
-const NOMAD_VERSION: &str = "1.11.3";
-
 const BRIDGE_PLUGINS: [&str; 5] = ["bridge", "firewall", "host-local", "loopback", "portmap"];
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -42,11 +39,7 @@ pub async fn machine(node: &Node, config: &ClusterConfig) -> Value {
     let number = |name| facts.get(name).and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
     let signals: Vec<_> = (1..32).map(signal::name).collect();
     let mut attributes = facts.under("attr.");
-    let own = [
-        ("nomad.version", NOMAD_VERSION),
-        ("nomad.service_discovery", "true"),
-        ("os.signals", &signals.join(",")),
-    ];
+    let own = [("nomad.service_discovery", "true"), ("os.signals", &signals.join(","))];
     attributes.extend(own.map(|(name, value)| (name.into(), value.into())));
     attributes.extend(
         cni.iter()

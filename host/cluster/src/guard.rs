@@ -75,15 +75,22 @@ async fn until_it_may_start(cx: &Context, held: &Held, lease: &Lease) {
     }
 }
 
-/// Those that held its place on this node, oldest first. Any of them may have its sticky disk.
+/// Those that held its place on this node, oldest first. Any of them may have its sticky disk, and
+/// the one that the servers name may never have run here.
 fn predecessors(cx: &Context, alloc: &Allocation) -> Vec<Arc<Allocation>> {
-    let previous =
-        |of: &Allocation| Some(cx.roster.get(of.placement().previous.as_ref()?)?.alloc.clone());
-    // The limit ends a circle.
-    let most = cx.roster.held.lock().len();
-    let mut found: Vec<_> =
-        std::iter::successors(previous(alloc), |it| previous(it)).take(most).collect();
-    found.reverse();
+    let own = alloc.placement();
+    if own.previous.is_none() || alloc.state().phase > AllocPhase::Placed {
+        return Vec::new();
+    }
+    let mut found = cx.roster.allocs();
+    found.retain(|other| {
+        let it = other.placement();
+        let is_same_place = it.lineage == own.lineage
+            && it.index == own.index
+            && it.group().name == own.group().name;
+        own.previous.as_ref() == Some(&it.id)
+            || is_same_place && it.created < own.created && other.is_ending()
+    });
     found
 }
 

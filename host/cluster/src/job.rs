@@ -76,7 +76,7 @@ pub fn place(
     group: &Arc<SharedGroup>,
     sent: &Sent,
 ) -> Result<Placement, String> {
-    placement.job_version = sent.job["Version"].as_u64().unwrap_or(0);
+    (placement.lineage, placement.job_version) = sent.version();
     placement.is_canary = sent.deployment_status["Canary"] == true;
     placement.previous = AllocId::new(&*sent.previous_allocation).ok();
     for port in group.job.groups.iter().flat_map(|it| &it.ports) {

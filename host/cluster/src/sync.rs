@@ -200,7 +200,7 @@ impl Intake<'_> {
         }
         let mut placement = None;
         let is_canary = sent.deployment_status["Canary"] == true;
-        if sent.job["Version"].as_u64().unwrap_or(0) != old.job_version {
+        if sent.version() != (old.lineage, old.job_version) {
             let reviewed = self.review(&sent).await;
             match reviewed
                 .and_then(|it| job::place(&self.cx.node, Placement::clone(&old), &it.group, &sent))

@@ -23,6 +23,11 @@ use crate::env;
 pub struct Lineage(u64);
 
 impl Lineage {
+    /// For a placer that numbers its jobs itself.
+    pub fn numbered(number: u64) -> Self {
+        Self(number)
+    }
+
     pub fn random() -> Self {
         Self(fastrand::u64(1..))
     }

@@ -101,6 +101,9 @@ impl ClusterConfig {
     /// With Nomad's own defaults.
     pub const DOWN_AFTER: Duration = Duration::from_secs(20);
 
+    /// The client whose protocol a node speaks. Servers choose their calls by it.
+    pub const NOMAD_VERSION: &str = "1.11.3";
+
     /// The files that hold the node's credentials.
     pub fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.tls.iter().map(|tls| &tls.key_file).chain(&self.introduction_token_file)

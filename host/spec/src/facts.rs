@@ -5,7 +5,7 @@ use std::path::Path;
 use strum::VariantNames;
 use wildmatch::WildMatch;
 
-use crate::config::Config;
+use crate::config::{ClusterConfig, Config};
 use crate::id::NodeId;
 use crate::interpolate::{Room, interpolate, variable};
 use crate::job::{DriverKind, Task, Vars};
@@ -85,6 +85,13 @@ impl NodeFacts {
             DriverKind::VARIANTS.iter().filter(|it| **it != "raw_exec" || policy.allow_raw_exec)
         {
             set(&format!("attr.driver.{driver}"), "1");
+        }
+        if let Some(cluster) = &config.cluster {
+            set("attr.nomad.version", ClusterConfig::NOMAD_VERSION);
+            cluster
+                .attributes
+                .iter()
+                .for_each(|(name, value)| _ = set(&format!("attr.{name}"), value));
         }
         for (key, value) in &node.meta {
             set(&format!("meta.{key}"), value);

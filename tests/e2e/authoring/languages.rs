@@ -74,6 +74,7 @@ fn assert_fails_with(machine: Machine, config: &str, words: &[&str]) -> Agent {
 fn assert_says(machine: &Machine, file: &str, source: &str, words: &str) {
     build(machine, file, source).ok();
     let case = r#"hook "a" {
+      source = "hook.wasm"
       grant {
         env  = true
         http = ["api.test:80"]
@@ -194,6 +195,7 @@ fn javascript_shows_the_line_in_another_file() {
         "export function deep() {\n\n  throw new Error('x');\n}\n",
     );
     machine.write(&format!("{NAME}/node_modules/one/index.js"), "module.exports = () => 1;");
+    machine.write(&format!("{NAME}/node_modules/one/package.json"), "{}");
     machine.write(&format!("{NAME}/lib/old.cjs"), "require('one')();");
     let source = "import './lib/old.cjs';\nimport { deep } from './lib/deep.js';\nexport const prestart = () => deep();";
     build(&machine, "hook.js", source).ok();

@@ -70,7 +70,7 @@ fn a_trap_comes_with_the_guests_stderr_and_backtrace() {
     let agent = Agent::start(&probe_for("job", "", json!({ "prerun": actions })));
     let alloc = run(&agent, &Job::batch("job", "true"), "failed");
     let words =
-        ["hook \"job\" failed at prerun", "trap", "last words", "oh no", "backtrace", "perform"];
+        ["hook \"job\" failed at prerun: it aborted: oh no", "last words", "backtrace", "perform"];
     assert_event(&alloc, &words);
     let shown = agent.cli(&["alloc", "status", alloc.id()]).ok();
     assert!(shown.lines().any(|line| line.trim() == "last words"), "{shown}");

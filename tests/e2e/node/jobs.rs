@@ -227,6 +227,32 @@ fn jobs_get_payloads_and_hooks_blocks_and_fail_for_what_piton_lacks() {
 }
 
 #[test]
+fn a_sticky_disk_outlasts_a_version_that_the_node_refuses() {
+    let Some(mut fleet) = Fleet::with_server() else { return };
+    fleet.add_node("a", "", "");
+    let version = |word: &str, rest: &str| {
+        let task = task(
+            "main",
+            &format!(
+                "echo {word} ${{attr.nomad.version}} >>/alloc/data/words; /bin/busybox cat /alloc/data/words; {IDLE}"
+            ),
+            rest,
+        );
+        fleet.submit(
+            "keep",
+            &format!("group \"g\" {{\nephemeral_disk {{ sticky = true }}\n{task}}}"),
+        );
+    };
+    version("one", "");
+    fleet.wait_for_output(&fleet.wait_for_status("keep", "running"), "main", "one");
+    version("two", "identity { env = true }");
+    fleet.wait_for_status("keep", "failed");
+    version("three", "");
+    let last = fleet.wait_for("keep", |it| it.is_running() && it.0["JobVersion"] == 2);
+    assert_eq!(fleet.wait_for_output(&last, "main", "three"), "one 1.11.3\nthree 1.11.3\n");
+}
+
+#[test]
 fn a_data_directory_belongs_to_one_mode() {
     let mut agent = Agent::start("");
     agent.submit(&Job::service("web", "exec sleep 1000").hcl());
