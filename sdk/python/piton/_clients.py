@@ -10,7 +10,6 @@ from typing import Any
 from . import http
 from ._errors import Recoverable
 
-
 # The host joins a repeated header with commas, which a cookie's date holds too.
 NEXT_COOKIE = re.compile(r", *(?=[^;,=\s]+=)")
 
