@@ -98,7 +98,7 @@ impl Language {
         }
     }
 
-    /// What belongs in [`SDK_DIR`].
+    /// What belongs in the SDK's directory.
     pub fn sdk(self) -> Files {
         match self {
             Self::Python => PYTHON_SDK,

@@ -42,7 +42,7 @@ impl User {
         Self::resolve(spec, &read(PASSWD), &read(GROUP), 0)
     }
 
-    /// As [`User::in_image`], from outside: `layers` are the image's, lowest first.
+    /// Looks a user up in an image from outside it. `layers` are the image's, lowest first.
     pub fn in_layers(spec: &str, layers: &[PathBuf]) -> Result<Self, StartError> {
         Self::resolve(spec, &read_topmost(layers, PASSWD), &read_topmost(layers, GROUP), 0)
     }
