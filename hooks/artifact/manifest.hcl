@@ -11,7 +11,7 @@ timeout = "30m"
 memory = "256MiB"
 
 block "artifact" { levels = ["task"] }
-only_with_blocks = true
+only_with = ["artifact"]
 
 wants {
   http           = ["*:*"]

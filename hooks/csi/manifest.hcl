@@ -6,4 +6,6 @@ order = 10
 # Long enough for several CSI calls to run into their own timeouts.
 timeout = "30m"
 
+only_with = ["volume"]
+
 wants { csi = true }

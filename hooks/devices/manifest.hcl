@@ -6,7 +6,7 @@ summary = "Gives each task free devices from a configured list"
 order = 8
 
 block "device" { levels = ["resources"] }
-only_with_blocks = true
+only_with = ["device"]
 
 wants {
   devices = ["/dev/PATH"]

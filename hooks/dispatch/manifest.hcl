@@ -6,7 +6,7 @@ summary = "Gives a dispatched job's payload to its tasks"
 order = 40
 
 block "dispatch_payload" { levels = ["task"] }
-only_with_blocks = true
+only_with = ["dispatch_payload"]
 
 wants {
   files = "write"

@@ -9,7 +9,7 @@ order = 15
 timeout = "30m"
 
 block "network" { levels = ["group", "task"] }
-only_with_blocks = true
+only_with = ["network"]
 
 wants {
   networks     = true

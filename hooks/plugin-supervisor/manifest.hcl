@@ -6,6 +6,8 @@ order        = 20
 timeout      = "1m"
 cleanup_wait = "10m"
 
+only_with = ["csi_plugin"]
+
 wants {
   plugins = true
   env     = true

@@ -8,7 +8,7 @@ order = 900
 timeout = "10m"
 
 block "service" { levels = ["group", "task"] }
-only_with_blocks = true
+only_with = ["service"]
 
 wants {
   http           = ["*:*", "config:consul.address"]

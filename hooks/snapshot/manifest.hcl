@@ -7,6 +7,6 @@ order   = 5
 timeout = "30m"
 
 block "snapshot" { levels = ["group"] }
-only_with_blocks = true
+only_with = ["snapshot"]
 
 wants { snapshots = true }

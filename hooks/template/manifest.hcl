@@ -9,7 +9,7 @@ order = 1000
 timeout = "10m"
 
 block "template" { levels = ["task"] }
-only_with_blocks = true
+only_with = ["template"]
 
 wants {
   files      = "write"

@@ -8,7 +8,7 @@ order = 50
 timeout = "2m"
 
 block "vault" { levels = ["job", "group", "task"] }
-only_with_blocks = true
+only_with = ["vault"]
 
 wants {
   http    = ["config:address"]

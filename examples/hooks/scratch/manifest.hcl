@@ -7,7 +7,7 @@ order   = 5
 timeout = "5m"
 
 block "scratch" { levels = ["task"] }
-only_with_blocks = true
+only_with = ["scratch"]
 
 wants {
   patch_job      = ["group.*.volume.scratch-*", "group.*.task.*.volume_mount"]

@@ -5,7 +5,7 @@ summary = "Downloads an archive into a task's directory"
 timeout = "10m"
 
 block "unpack" { levels = ["task"] }
-only_with_blocks = true
+only_with = ["unpack"]
 
 wants {
   http  = ["HOST:PORT"]

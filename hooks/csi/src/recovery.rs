@@ -7,6 +7,8 @@ use piton_hook::{Error, Result};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
+/// The agent calls again as soon as an obstacle may be gone, so a long wait costs nothing.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 // The gRPC status codes for which CSI prescribes more than a retry.
 const INVALID_ARGUMENT: u32 = 3;
@@ -27,7 +29,8 @@ pub fn in_setup(label: &str, error: StepError, attempt: u32) -> Error {
             (None, Some(hint)) => Error::retry(format!("{message}; {hint}"), backoff(attempt)),
             (None, None) => Error::retry(message, backoff(attempt)),
         },
-        refused_or_busy => refused_or_busy.into(),
+        StepError::Busy(reason) => Error::retry(reason, LONGEST_WAIT),
+        StepError::Refused(reason) => Error::failed(reason),
     };
     error.context(format_args!("volume {label:?}"))
 }
@@ -107,7 +110,8 @@ mod tests {
 
     #[test]
     fn a_setup_waits_while_busy_and_fails_when_refused() {
-        assert!(matches!(in_setup("a", StepError::Busy("b".into()), 0), Error::Retry(_)));
+        let waits = Error::retry(r#"volume "a": b"#, LONGEST_WAIT);
+        assert_eq!(in_setup("a", StepError::Busy("b".into()), 0), waits);
         assert!(matches!(in_setup("a", StepError::Refused("b".into()), 0), Error::Failed(_)));
     }
 

@@ -173,12 +173,15 @@ fn plan(
         .filter(|(_, value)| !value.contains([';', '=']))
         .map(|(key, value)| (key.into(), value));
     let of_job = group.cni.args.iter().map(|(key, value)| (key.clone(), allocation.expand(value)));
-    Ok(Attachment {
-        network: modes::network_of(mode)?,
-        ports,
-        args: own.chain(of_job).collect(),
-        ..Attachment::default()
-    })
+    let mut network = modes::network_of(mode)?;
+    if let Some(plugins) = network.get_mut("plugins").and_then(|it| it.as_array_mut())
+        && mode == "bridge"
+        && ports.is_empty()
+    {
+        // With no port to publish, it would only slow the start.
+        plugins.retain(|plugin| cni::program(plugin) != "portmap");
+    }
+    Ok(Attachment { network, ports, args: own.chain(of_job).collect(), ..Attachment::default() })
 }
 
 /// No task is in the namespace yet, so whatever an earlier attempt or boot left is undone first.

@@ -10,7 +10,7 @@ use rules::Rule;
 
 piton_hook::export!(validate = |_| piton_hook::config::<Config>().map(drop), admit = admit);
 
-/// So that a huge job still gets a readable answer.
+/// No more are shown, so that a huge job still gets a readable answer.
 const MAX_OBJECTIONS_SHOWN: usize = 10;
 
 #[derive(Default, Deserialize)]

@@ -10,6 +10,11 @@ use crate::block::Check;
 const FIRST_PAUSE_MS: u64 = 50;
 const LONGEST_EARLY_PAUSE_MS: u64 = 1000;
 
+/// Checks fall due on the same instants, since a round of many costs far less than each alone.
+fn slot_ms(check: &Check) -> u64 {
+    [1000, 100].into_iter().find(|slot| slot * 10 <= millis(check.interval)).unwrap_or(1)
+}
+
 /// It is about one start of the check's tasks.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Progress {
@@ -43,7 +48,7 @@ impl Progress {
             self.failing_since_ms.get_or_insert(now_ms);
             return;
         }
-        self.due_ms = now_ms + interval_ms;
+        self.due_ms = (now_ms + interval_ms) / slot_ms(check) * slot_ms(check);
         self.successes =
             if status == Status::Passing { self.successes.saturating_add(1) } else { 0 };
         self.failures = if status == Status::Passing { 0 } else { self.failures.saturating_add(1) };
@@ -73,9 +78,11 @@ impl Progress {
             return false;
         };
         let counted_from = since_ms.max(started_ms + millis(restart.grace));
-        now_ms
-            >= counted_from
-                .saturating_add(millis(check.interval).saturating_mul((restart.limit - 1).into()))
+        let intervals = u64::from(restart.limit - 1);
+        // The first of those results may have come at the end of its slot, and this one at the start.
+        let span_ms =
+            millis(check.interval).saturating_mul(intervals).saturating_sub(slot_ms(check) - 1);
+        now_ms >= counted_from.saturating_add(span_ms)
     }
 }
 
@@ -126,6 +133,21 @@ mod tests {
             .1,
             None
         );
+    }
+
+    #[test]
+    fn a_check_keeps_to_whole_seconds_and_is_never_late() {
+        let around =
+            Surroundings { task: None, tasks: Vec::new(), ports: Vec::new(), is_canary: false };
+        let settings = json!({ "type": "tcp", "interval": "10s", "timeout": "1s", "check_restart": { "limit": 2, "grace": "0s" } });
+        let service = read(json!({ "port": 80, "check": settings }), |it| block::read(it, &around));
+        let check = &service.or_fail().unwrap().checks[0];
+        let mut progress = Progress::new(check, Some(0));
+        progress.note(check, (Critical, String::new()), 20_999);
+        assert_eq!(progress.due_ms, 30_000);
+        assert!(!progress.calls_for_restart(check, 20_999));
+        progress.note(check, (Critical, String::new()), 30_000);
+        assert!(progress.calls_for_restart(check, 30_000));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use piton_lifecycle::{Allocation, LocalClaims, Node, Options, Placer, Result};
+use piton_lifecycle::{Allocation, LocalClaims, Node, Options, PlacerSetup, Result};
 use piton_spec::id::{AllocId, JobId, JobKey};
 use piton_state::data_dir::DataDir;
 use piton_state::store::{Contents, StoreError};
@@ -54,7 +54,7 @@ impl Agent {
         };
         let (node, saved, (records, mut history, drain)) = Node::open(
             options,
-            Placer {
+            PlacerSetup {
                 other: None,
                 is_managed: false,
                 claims: Arc::new(LocalClaims),

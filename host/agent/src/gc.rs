@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
 use futures::future::join_all;
-use piton_lifecycle::{AllocPhase, Allocation, collect_hooks_and_images};
+use piton_lifecycle::{AllocPhase, Allocation, Collected, collect_shared, gc_cutoff};
 use piton_os::sync::uninterrupted;
 use piton_spec::id::{AllocId, JobKey};
 use piton_state::store::Batch;
@@ -18,20 +18,6 @@ use crate::table::Entry;
 
 /// How many allocations are destroyed at once.
 const CONCURRENCY: usize = 16;
-const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// How much was removed.
-#[derive(Debug, Default)]
-pub struct Collected {
-    pub jobs: usize,
-    pub allocs: usize,
-    /// Claims whose allocation was gone. Their release has begun.
-    pub claims: usize,
-    pub plugins: usize,
-    pub layers: usize,
-    /// Why each thing that was due could not be removed.
-    pub failures: Vec<String>,
-}
 
 #[derive(Clone)]
 pub struct Collector {
@@ -54,13 +40,8 @@ impl Collector {
         let config = &self.planner.node.config.gc;
         loop {
             tokio::time::sleep(config.interval).await;
-            let mut finished: Vec<_> =
-                self.planner.table.allocs().iter().filter_map(|it| it.state().finished).collect();
-            finished.sort_unstable();
-            let surplus = finished.into_iter().rev().nth(config.max_finished);
-            let old =
-                SystemTime::now().checked_sub(config.keep_for).unwrap_or(SystemTime::UNIX_EPOCH);
-            let collected = self.collect(surplus.map_or(old, |at| at.max(old)), config.keep_for);
+            let finished_by = gc_cutoff(&self.planner.node, &self.planner.table.allocs());
+            let collected = self.collect(finished_by, config.keep_for);
             for error in collected.await.failures {
                 tracing::warn!(error, "GC will try again");
             }
@@ -82,13 +63,9 @@ impl Collector {
         }
         let dooms: Vec<_> = garbage.iter().map(|(_, alloc)| alloc.announce_destruction()).collect();
         futures::stream::iter(dooms).buffer_unordered(CONCURRENCY).count().await;
-        // An allocation whose hooks still run in the background stays until the next collection,
-        // since they may want its files.
-        let idle = join_all(garbage.iter().map(|(_, alloc)| alloc.scope().background.idle()));
-        _ = tokio::time::timeout(BACKGROUND_TIMEOUT, idle).await;
-        garbage.retain(|(_, alloc)| alloc.scope().background.is_idle() && alloc.debts().is_empty());
-        let destroyed: Vec<_> =
-            garbage.into_iter().map(|(entry, alloc)| destroy(entry, alloc)).collect();
+        let is_free = join_all(garbage.iter().map(|(_, alloc)| alloc.is_free_to_destroy())).await;
+        let garbage = garbage.into_iter().zip(is_free).filter_map(|(it, free)| free.then_some(it));
+        let destroyed: Vec<_> = garbage.map(|(entry, alloc)| destroy(entry, alloc)).collect();
         let destroyed = futures::stream::iter(destroyed).buffer_unordered(CONCURRENCY);
         for outcome in destroyed.collect::<Vec<_>>().await {
             collected.allocs += usize::from(outcome.is_ok());
@@ -102,16 +79,7 @@ impl Collector {
             }
         }
 
-        node.catalog.plugins.remove_instances(|instance| {
-            table.allocs().iter().all(|it| *it.id() != instance.alloc || it.has_ended())
-        });
-        collected.plugins = node.catalog.collect_plugins();
-        let (layers, failures) =
-            collect_hooks_and_images(node, || table.allocs(), images_unused_for).await;
-        collected.layers = layers;
-        collected.failures.extend(failures);
-        node.refill_reserve();
-        node.bus.changed();
+        collect_shared(node, || table.allocs(), images_unused_for, &mut collected).await;
         collected
     }
 
@@ -124,7 +92,7 @@ impl Collector {
             let could_finish =
                 job.header.kind.runs_to_completion() && !self.planner.draining.is_on();
             (view.record.stopped || could_finish)
-                && view.word() == "dead"
+                && view.is_dead()
                 && view.record.modified <= finished_by
                 && view.allocs.iter().all(|alloc| is_released_by(alloc, finished_by))
         });

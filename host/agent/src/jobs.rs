@@ -16,7 +16,7 @@ use crate::planner::{self, Planner};
 use crate::record::JobRecord;
 use crate::review::{Reviewed, readmit, refusal, refused_by, review, validate};
 use crate::table::JobView;
-use crate::versions::{self, Outlook, Submitted};
+use crate::versions::{self, SubmitPreview, Submitted};
 
 pub struct Jobs(pub(crate) Arc<Planner>);
 
@@ -60,7 +60,7 @@ impl Jobs {
     }
 
     /// What submitting the job would do, with its warnings. Nothing changes.
-    pub async fn plan(&self, draft: JobDraft) -> Result<(Outlook, Vec<String>)> {
+    pub async fn plan(&self, draft: JobDraft) -> Result<(SubmitPreview, Vec<String>)> {
         let Reviewed { job, warnings, .. } = review(&self.0.node, draft, refused_by).await?;
         Ok((versions::outlook(&self.0, job)?, warnings))
     }
@@ -95,16 +95,16 @@ impl Jobs {
         id: Option<String>,
         groups: Vec<String>,
     ) -> Result<()> {
-        self.steer(key, id, move |it| it.promote(&groups, SystemTime::now())).await
+        self.change_deployment(key, id, move |it| it.promote(&groups, SystemTime::now())).await
     }
 
     pub async fn fail_deployment(&self, key: JobKey, id: Option<String>) -> Result<()> {
         let failed = Status::Failed("the operator failed it".into());
-        self.steer(key, id, |it| Ok(it.ended(failed, SystemTime::now()))).await
+        self.change_deployment(key, id, |it| Ok(it.ended(failed, SystemTime::now()))).await
     }
 
     /// Changes the job's running deployment, which must have this id if one is given.
-    async fn steer(
+    async fn change_deployment(
         &self,
         key: JobKey,
         id: Option<String>,
@@ -189,7 +189,7 @@ impl Jobs {
         for view in self.0.table.jobs().iter().filter(|view| !view.record.stopped) {
             let (job, mut live) = (&view.record.job, view.allocs.clone());
             live.retain(|alloc| !alloc.has_ended());
-            let is_finished = job.header.kind.runs_to_completion() && view.word() == "dead";
+            let is_finished = job.header.kind.runs_to_completion() && view.is_dead();
             let Some(why) = job
                 .groups
                 .iter()

@@ -167,7 +167,7 @@ fn is_launch_time(job: &Job) -> bool {
 }
 
 fn running_child(planner: &Planner, key: &JobKey) -> Option<JobId> {
-    let running = planner.table.children(key).into_iter().find(|child| child.word() != "dead");
+    let running = planner.table.children(key).into_iter().find(|child| !child.is_dead());
     running.map(|child| child.record.job.header.id.clone())
 }
 

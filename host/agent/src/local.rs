@@ -65,11 +65,12 @@ impl LocalPlugin<'_> {
     pub async fn start(&self) -> Result<()> {
         let plugins = &self.0.node.catalog.plugins;
         let serves = plugins.get(PLUGIN_ID).is_some_and(|plugin| !plugin.instances.is_empty());
-        let failed = || {
-            self.0.table.jobs().iter().any(|it| {
-                *it.record.job.header.id == *JOB_ID && !it.record.stopped && it.word() == "dead"
-            })
-        };
+        let failed =
+            || {
+                self.0.table.jobs().iter().any(|it| {
+                    *it.record.job.header.id == *JOB_ID && !it.record.stopped && it.is_dead()
+                })
+            };
         if plugins.expected(PLUGIN_ID).is_some() && (serves || !failed()) {
             return Ok(());
         }

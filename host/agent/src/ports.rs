@@ -45,11 +45,7 @@ pub fn in_use(table: &JobTable) -> PortsInUse {
 /// The one address that a port is published on, unless that is all of them.
 pub fn address(node: &Node, port: &Port) -> Result<Option<IpAddr>, String> {
     let Some(written) = &port.host_network else {
-        // A router may forward another address to this machine.
-        let is_own = |it: &IpAddr| {
-            it.is_loopback() || interfaces::list().iter().any(|own| own.address == *it)
-        };
-        return Ok(node.config.node.address.filter(is_own));
+        return Ok(node.config.node.address.filter(interfaces::is_own));
     };
     let name = node.facts.expand(written, &Vars::new(), &mut Room::default())?;
     let shown = quoted(&name);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use piton_lifecycle::{Error, Result};
 use piton_os::sync::backoff;
@@ -19,11 +19,19 @@ use crate::review::readmit;
 use crate::table::Entry;
 use crate::versions;
 
+/// A look at a job takes in all its allocations, and each of those asks for one as it gets healthy.
+/// This pause for each allocation lets such requests gather, or their cost would be quadratic.
+const PAUSE_PER_ALLOCATION: Duration = Duration::from_micros(100);
+/// Other jobs wait for the pause too.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
 pub async fn run(planner: Arc<Planner>, mut asked: mpsc::UnboundedReceiver<JobKey>) {
     let mut keys = Vec::new();
     while asked.recv_many(&mut keys, usize::MAX).await > 0 {
         let keys: BTreeSet<_> = keys.drain(..).collect();
-        futures::future::join_all(keys.iter().map(|key| advance(&planner, key))).await;
+        let sizes = futures::future::join_all(keys.iter().map(|key| advance(&planner, key))).await;
+        let allocations = u32::try_from(sizes.iter().sum::<usize>()).unwrap_or(u32::MAX);
+        tokio::time::sleep(LONGEST_PAUSE.min(PAUSE_PER_ALLOCATION * allocations)).await;
     }
 }
 
@@ -34,7 +42,8 @@ pub async fn settle(planner: &Arc<Planner>, key: &JobKey) {
     retry_if_failed(planner, &entry, outcome);
 }
 
-async fn advance(planner: &Arc<Planner>, key: &JobKey) {
+/// Returns how many allocations the job has.
+async fn advance(planner: &Arc<Planner>, key: &JobKey) -> usize {
     let (entry, _changing) = planner.table.lock_entry(key).await;
     let outcome = async {
         planner.reconcile(&entry).await?;
@@ -47,6 +56,7 @@ async fn advance(planner: &Arc<Planner>, key: &JobKey) {
         }
     };
     retry_if_failed(planner, &entry, outcome.await);
+    entry.allocs.lock().len()
 }
 
 fn retry_if_failed(planner: &Planner, entry: &Entry, outcome: Result<()>) {

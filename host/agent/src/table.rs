@@ -195,7 +195,17 @@ impl JobView {
 
     /// The job's status in Nomad's words.
     pub fn word(&self) -> &'static str {
-        let is_live = |alloc: &Arc<Allocation>| !alloc.has_ended();
+        let live = self.allocs.iter().filter(|alloc| !alloc.has_ended());
+        match live.map(|it| it.state().word()).max() {
+            Some(word) => word,
+            None if self.is_dead() => "dead",
+            None if self.record.job.is_launcher() => "running",
+            None => "pending",
+        }
+    }
+
+    /// Whether nothing of it runs, and nothing more will unless it is submitted again.
+    pub fn is_dead(&self) -> bool {
         // The job is reconciled a moment after a failure, and may then get a replacement.
         let undecided = |alloc: &Arc<Allocation>| {
             let state = alloc.state();
@@ -204,15 +214,8 @@ impl JobView {
                 && !self.pending.judged.contains(alloc.id())
         };
         let waits = !self.pending.unplaced.is_empty() || !self.pending.reschedules.is_empty();
-        match self.allocs.iter().filter(|alloc| is_live(alloc)).map(|it| it.state().word()).max() {
-            Some(word) => word,
-            None if !self.record.stopped && self.record.job.is_launcher() => "running",
-
-            None if !self.record.stopped && (waits || self.allocs.iter().any(undecided)) => {
-                "pending"
-            }
-            None => "dead",
-        }
+        let has_more = self.record.job.is_launcher() || waits || self.allocs.iter().any(undecided);
+        self.allocs.iter().all(|alloc| alloc.has_ended()) && (self.record.stopped || !has_more)
     }
 }
 

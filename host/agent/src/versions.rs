@@ -28,7 +28,7 @@ pub struct Submitted {
 }
 
 /// What submitting a job would do.
-pub struct Outlook {
+pub struct SubmitPreview {
     pub before: Option<Arc<JobRecord>>,
     pub job: Arc<Job>,
     pub groups: BTreeMap<GroupName, Updates>,
@@ -103,7 +103,8 @@ fn next_record(
     let (holders, now) = (entry.holders(), SystemTime::now());
     let mut record = JobRecord::first(job, changes, now);
     if let Some(before) = entry.record.load_full() {
-        let has_failed = |alloc: &Arc<Allocation>| alloc.state().word() == "failed";
+        let has_failed =
+            |alloc: &Arc<Allocation>| alloc.has_ended() && alloc.state().failure.is_some();
         let has_finished = !holders.is_empty() && holders.iter().all(|it| it.has_ended());
         let is_in_order =
             !has_finished && !holders.iter().any(has_failed) && !entry.pending.lock().is_stuck;
@@ -157,7 +158,7 @@ fn check(node: &Node, entry: &Entry, record: &JobRecord) -> Result<()> {
     Ok(())
 }
 
-pub fn outlook(planner: &Planner, job: Arc<Job>) -> Result<Outlook> {
+pub fn outlook(planner: &Planner, job: Arc<Job>) -> Result<SubmitPreview> {
     let (node, key) = (&planner.node, job.header.key());
     let entry = planner.table.0.lock().get(&key).cloned();
     let entry = entry.unwrap_or_else(|| Arc::new(Entry::new(key)));
@@ -167,7 +168,7 @@ pub fn outlook(planner: &Planner, job: Arc<Job>) -> Result<Outlook> {
         groups.entry(alloc.placement().group().name.clone()).or_default().ignore += 1;
     }
     let Some(record) = next_record(node, &entry, job.clone(), Vec::new()) else {
-        return Ok(Outlook { before, job, groups });
+        return Ok(SubmitPreview { before, job, groups });
     };
     check(node, &entry, &record)?;
 
@@ -191,5 +192,5 @@ pub fn outlook(planner: &Planner, job: Arc<Job>) -> Result<Outlook> {
     for (name, why) in survey.unplaced {
         groups.entry(name).or_default().unplaced = Some(why);
     }
-    Ok(Outlook { before, job, groups })
+    Ok(SubmitPreview { before, job, groups })
 }

@@ -17,7 +17,7 @@ impl Agent {
     }
 
     /// Like [`Agent::allocation`], with the last lines of each failing task's stderr.
-    pub async fn inspect_allocation(&self, id: &str) -> Result<api::Allocation> {
+    pub async fn explain_allocation(&self, id: &str) -> Result<api::Allocation> {
         let mut alloc = self.allocation(id)?;
         self.explain(std::slice::from_mut(&mut alloc)).await;
         Ok(alloc)
@@ -31,7 +31,12 @@ impl Agent {
     }
 
     /// Sends a signal such as `SIGHUP` to one task, or with an empty `task` to all that run.
-    pub async fn signal(&self, allocation: &str, task: &str, signal: &str) -> Result<()> {
+    pub async fn signal_allocation(
+        &self,
+        allocation: &str,
+        task: &str,
+        signal: &str,
+    ) -> Result<()> {
         let number = signal::parse(signal).map_err(|why| ErrorKind::Invalid.because(why))?;
         let (alloc, task) = self.target(allocation, task)?;
         alloc.signal(task.as_deref(), number).await.map_err(|why| ErrorKind::Refused.because(why))
@@ -39,7 +44,7 @@ impl Agent {
 
     /// Begins to restart one task, or with an empty `task` all that run. It does not count against
     /// their restart policy.
-    pub fn restart(&self, allocation: &str, task: &str) -> Result<()> {
+    pub fn restart_allocation(&self, allocation: &str, task: &str) -> Result<()> {
         let (alloc, task) = self.target(allocation, task)?;
         alloc.restart(task.as_deref()).map_err(|why| ErrorKind::Refused.because(why))
     }

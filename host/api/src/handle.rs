@@ -65,11 +65,7 @@ impl Agent {
         self.check_ready()?;
         let removed = match &self.shared.placer {
             Placer::Own(agent) => agent.collector.collect_now(images_unused_for).await,
-            Placer::Cluster(member) => {
-                let piton_cluster::Collected { allocs, plugins, layers, failures } =
-                    member.collect_now(images_unused_for).await;
-                piton_agent::Collected { allocs, plugins, layers, failures, ..Default::default() }
-            }
+            Placer::Cluster(member) => member.collect_now(images_unused_for).await,
         };
         if let [first, others @ ..] = &removed.failures[..] {
             let more = if others.is_empty() {

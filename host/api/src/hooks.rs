@@ -57,7 +57,7 @@ impl Agent {
     }
 
     /// What hooks share within an allocation and its tasks.
-    pub fn hook_resources(&self, allocation: &str) -> Result<Resources> {
+    pub fn allocation_resources(&self, allocation: &str) -> Result<Resources> {
         Ok(status::hooks::resources(&self.alloc(allocation)?.scope().resources.snapshot()))
     }
 

@@ -1,4 +1,4 @@
-//! What `piton run` needs of the agent in its own process, beyond the library's API.
+//! What the command line needs of the agent in its own process, beyond the library's API.
 
 use std::time::Duration;
 
@@ -38,6 +38,23 @@ impl Internal<'_> {
         stream: LogStream,
     ) -> Result<Updates<Result<Vec<u8>>>> {
         self.0.output(alloc, task, LogOptions { stream, follow: true, reading: Reading::Consuming })
+    }
+
+    /// Calls `act` each time that nothing has changed for a while, from now until the shutdown.
+    pub fn whenever_quiet(&self, quiet_for: Duration, act: fn()) {
+        let mut changes = self.0.node().bus.changes();
+        self.0.node().spawn(async move {
+            loop {
+                // It sleeps through a burst, and is not woken by each change in it.
+                tokio::time::sleep(quiet_for).await;
+                if !changes.has_changed().unwrap_or(false) {
+                    act();
+                }
+                if changes.changed().await.is_err() {
+                    return;
+                }
+            }
+        });
     }
 
     pub async fn collect(&self, images_unused_for: Duration) -> Result<()> {

@@ -110,7 +110,7 @@ impl Agent {
 
     /// Like [`Agent::job`], with the last lines of failing tasks' stderr. A unique prefix will do,
     /// and a purged job is found until its allocations are released.
-    pub async fn inspect_job(&self, id: &str) -> Result<Job> {
+    pub async fn explain_job(&self, id: &str) -> Result<Job> {
         let mut job = self.find_job(id)?;
         self.explain(&mut job.allocations).await;
         Ok(job)

@@ -6,8 +6,6 @@ use std::{fmt, io};
 use futures::{StreamExt, TryStreamExt, stream};
 use piton_driver::LogStream;
 use piton_driver::logs::{self, Piece, Position, Reading};
-use piton_lifecycle::{AllocPhase, Allocation, TaskPhase};
-use piton_spec::id::TaskName;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -126,9 +124,10 @@ impl Agent {
                 io::ErrorKind::InvalidInput => ErrorKind::Invalid.because(error),
                 _ => Error::of(error),
             });
-        let mut changes = self.node().bus.changes();
         let ending = stream::once(async move {
-            while follow && !has_ended(&alloc, &task) && changes.changed().await.is_ok() {}
+            if follow {
+                alloc.until_task_has_ended(&task).await;
+            }
             until.cancel();
         });
         // An error is the last item, though the task may go on.
@@ -167,10 +166,4 @@ fn chunk((piece, position): (Piece, Position)) -> LogChunk {
         Piece::Data(data) => LogChunk { data: data.into(), position, gap: false },
         Piece::Gap => LogChunk { data: Vec::new(), position, gap: true },
     }
-}
-
-fn has_ended(alloc: &Allocation, task: &TaskName) -> bool {
-    let state = alloc.state();
-    state.phase >= AllocPhase::Ended
-        || state.tasks.get(task).is_none_or(|it| it.phase == TaskPhase::Dead)
 }

@@ -154,7 +154,7 @@ fn an_embedders_interface_takes_a_grant() {
 }
 
 #[test]
-fn an_embedders_function_that_misfits_or_panics_fails_only_the_call() {
+fn an_embedders_function_of_another_type_or_that_panics_fails_only_the_call() {
     in_private_mounts_async(async || {
         let dir = tempfile::tempdir().unwrap();
         let log = || Interface::new(LOG);

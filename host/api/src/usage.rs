@@ -54,7 +54,9 @@ async fn usage_of(alloc: &Allocation) -> Vec<TaskUsage> {
     let (placement, mut all) = (alloc.placement(), Vec::new());
     for spec in &placement.group().tasks {
         let state = alloc.state().task(&spec.name);
-        if state.phase.word() == "dead" || state.started.is_none() && state.restarts == 0 {
+        if state.phase == piton_lifecycle::TaskPhase::Dead
+            || state.started.is_none() && state.restarts == 0
+        {
             continue;
         }
         let stats = match alloc.process(Some(&spec.name)) {

@@ -56,9 +56,7 @@ pub enum Language {
     Python,
     #[value(alias = "javascript")]
     Js,
-    #[value(alias = "typescript")]
     Ts,
-    #[value(alias = "golang")]
     Go,
     C,
     #[value(skip)]

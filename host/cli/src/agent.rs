@@ -3,12 +3,17 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
 
+use piton_api::Internal;
 use piton_spec::config::LogLevel;
 
 use crate::failure::{Failure, Outcome};
 use crate::host::{Args, Host, Signals};
 use crate::run::owner;
+
+/// An agent that is idle for this long lets go of the code that its earlier work has mapped.
+const QUIET_FOR: Duration = Duration::from_secs(3);
 
 pub fn run(args: Args, json: bool) -> Outcome {
     let host = Host::prepare(args, "piton", LogLevel::Info, json)?;
@@ -30,6 +35,11 @@ async fn serve(host: &Host) -> Outcome {
     if let Err(error) = tell_systemd("READY=1") {
         tracing::warn!(%error, "cannot tell systemd that the agent is ready");
     }
+    Internal(&agent).whenever_quiet(QUIET_FOR, || {
+        if let Err(error) = piton_os::release_program_pages() {
+            tracing::debug!(%error, "cannot release the program's pages");
+        }
+    });
     let reloads = async {
         loop {
             hangups.next().await;

@@ -129,7 +129,7 @@ async fn test(args: TestArgs, options: &Options) -> Outcome {
     let tester = Tester::new()?;
     let verdicts = tokio::select! {
         verdicts = run_cases(&tester, &cases.value, args.bench.unwrap_or(0), options) => verdicts,
-        // So that the temporary directory is removed.
+        // An interrupt is caught, so that the temporary directory is removed.
         Ok(()) = tokio::signal::ctrl_c() => Err(Failure::Exit(exit::of_task(128 + libc::SIGINT))),
     };
     let verdicts = verdicts?;

@@ -48,7 +48,8 @@ pub async fn run(args: Args, options: &Options) -> Outcome {
 fn in_full(event: &Event) -> String {
     let subject = subject(&[&event.job_id, units::short(&event.alloc_id), &event.task]);
     let time = units::time(event.time);
-    out::line(&format!("{}  {time}  {subject}  {}: {}", event.number, event.r#type, event.message))
+    let what = described(&event.r#type, &event.message);
+    out::line(&format!("{}  {time}  {subject}  {what}", event.number))
 }
 
 /// One line of a command's progress.
@@ -56,7 +57,11 @@ pub fn in_brief(Event { job_id, alloc_id, task, r#type, message, .. }: &Event) -
     let owner = if alloc_id.is_empty() { job_id } else { units::short(alloc_id) };
     // The rest, such as a hook's backtrace, is in `alloc status`.
     let message = message.lines().next().unwrap_or_default();
-    out::line(&format!("  {}  {type}: {message}", subject(&[owner, task])))
+    out::line(&format!("  {}  {}", subject(&[owner, task]), described(r#type, message)))
+}
+
+fn described(kind: &str, message: &str) -> String {
+    if message.is_empty() { kind.into() } else { format!("{kind}: {message}") }
 }
 
 fn subject(parts: &[&str]) -> String {

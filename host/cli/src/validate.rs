@@ -23,11 +23,7 @@ pub async fn job(
         return with_hooks(config::load(path).await?.value, file.text, true).await;
     }
     match options.connect().await {
-        Ok(mut client) => match client.validate_job(file.request).await {
-            // An agent of an earlier release has no hook that owns a block.
-            Err(status) if status.code() == tonic::Code::Unimplemented => {}
-            reply => return Ok(reply?.into_inner()),
-        },
+        Ok(mut client) => return Ok(client.validate_job(file.request).await?.into_inner()),
         Err(Failure::Usage(why)) => return Err(Failure::Usage(why)),
         Err(_) => {}
     }

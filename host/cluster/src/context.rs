@@ -10,6 +10,10 @@ use tokio::sync::{Notify, watch};
 use crate::roster::Roster;
 use crate::rpc::Servers;
 
+/// The shortest time to the next heartbeat that servers give by default.
+pub const USUAL_TTL: Duration = Duration::from_secs(10);
+const USUAL_GRACE: Duration = Duration::from_secs(10);
+
 pub struct Context {
     pub node: Arc<Node>,
     pub config: ClusterConfig,
@@ -25,13 +29,15 @@ pub struct Context {
 pub struct Standing {
     /// When the latest heartbeat that was answered was sent.
     pub heard: Option<Duration>,
-    /// The same, of those that followed a report of every allocation in their spell.
-    pub heard_in_full: Option<Duration>,
+    /// The same, of those that followed a report of every allocation in their contact.
+    pub heard_after_report: Option<Duration>,
     pub ttl: Duration,
+    /// The least `ttl` so far, since servers lengthen each one at random.
+    pub shortest_ttl: Option<Duration>,
     /// Counts the unbroken runs of heartbeats. In between, servers may have given the node up.
-    pub spell: u64,
-    /// The latest spell in which every allocation was reported.
-    pub reported_spell: u64,
+    pub contact: u64,
+    /// The latest contact in which every allocation was reported.
+    pub reported_contact: u64,
     /// Whether the leader's list has been followed since the agent started.
     pub is_synced: bool,
 }
@@ -47,14 +53,34 @@ impl Context {
 
     /// Waits after failed calls, but no longer than until the servers answer again.
     pub async fn pause(&self, failures: &mut u32) {
-        let (spell, delay) = (self.standing().spell, piton_os::sync::backoff(*failures));
+        let (contact, delay) = (self.standing().contact, piton_os::sync::backoff(*failures));
         *failures = failures.saturating_add(1);
-        _ = tokio::time::timeout(delay, self.until(|it| it.spell != spell)).await;
+        _ = tokio::time::timeout(delay, self.until(|it| it.contact != contact)).await;
     }
 
     /// How long after a heartbeat a writer may run. The rest of the servers' patience is for its
     /// death and for unmounting.
     pub fn lease_time(&self) -> Duration {
-        self.config.down_after / 4 * 3
+        down_after(self.config.down_after, self.standing().shortest_ttl) / 4 * 3
+    }
+}
+
+/// A short `ttl` shows that the servers lack their defaults. Unless the config has been told, their
+/// grace is then taken to be nothing.
+fn down_after(configured: Option<Duration>, ttl: Option<Duration>) -> Duration {
+    configured.or(ttl.filter(|ttl| *ttl < USUAL_TTL)).unwrap_or(USUAL_TTL + USUAL_GRACE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn servers_with_a_short_ttl_shorten_the_default_lease() {
+        let seconds = |configured: Option<u64>, ttl: Option<u64>| {
+            down_after(configured.map(Duration::from_secs), ttl.map(Duration::from_secs)).as_secs()
+        };
+        assert_eq!([None, Some(10), Some(4)].map(|ttl| seconds(None, ttl)), [20, 20, 4]);
+        assert_eq!(seconds(Some(20), Some(4)), 20);
     }
 }

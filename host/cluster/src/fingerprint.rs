@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs, UdpSocket};
-use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use piton_lifecycle::Node;
+use piton_runtime::cni;
 use piton_spec::config::{ClusterConfig, CniConfig};
 use piton_spec::job::Vars;
 use piton_spec::{interfaces, signal};
@@ -35,7 +35,8 @@ pub fn own_address(config: &ClusterConfig) -> IpAddr {
 
 /// All that stays the same while the agent runs.
 pub async fn machine(node: &Node, config: &ClusterConfig) -> Value {
-    let (facts, cni) = (&node.facts, cni_versions(&node.config.cni).await);
+    let facts = &node.facts;
+    let cni = cni_versions(&node.config.cni).await;
     let number = |name| facts.get(name).and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
     let signals: Vec<_> = (1..32).map(signal::name).collect();
     let mut attributes = facts.under("attr.");
@@ -45,6 +46,7 @@ pub async fn machine(node: &Node, config: &ClusterConfig) -> Value {
         cni.iter()
             .map(|(plugin, version)| (format!("plugins.cni.version.{plugin}"), version.clone())),
     );
+    // The facts have these too, but the operator's word is the last.
     attributes.extend(config.attributes.clone());
 
     let drivers = facts.under("attr.driver.").into_keys().filter(|name| !name.contains('.'));
@@ -92,11 +94,9 @@ fn networks(node: &Node, has_bridge_plugins: bool) -> (Vec<Value>, Vec<Value>) {
     if piton_os::network::may_administer() {
         let usual =
             ["none"].into_iter().chain(has_bridge_plugins.then_some("bridge")).map(String::from);
-        modes.extend(
-            usual
-                .chain(cni_networks(&node.config.cni.config_dir))
-                .map(|mode| json!({ "Mode": mode })),
-        );
+        let files = cni::networks(&node.config.cni.config_dir).flatten();
+        let configured = files.map(|file| format!("cni/{}", file.name));
+        modes.extend(usual.chain(configured).map(|mode| json!({ "Mode": mode })));
     }
     let named = node
         .config
@@ -110,17 +110,10 @@ fn networks(node: &Node, has_bridge_plugins: bool) -> (Vec<Value>, Vec<Value>) {
     (modes, addresses.collect())
 }
 
-fn cni_networks(dir: &Path) -> impl Iterator<Item = String> {
-    std::fs::read_dir(dir).into_iter().flatten().flatten().filter_map(|entry| {
-        let text = piton_parser::SourceFile::read(&entry.path()).ok()?.text;
-        Some(format!("cni/{}", serde_json::from_str::<Value>(&text).ok()?["name"].as_str()?))
-    })
-}
-
 /// Not every build of a plugin knows its own version, so each gives the latest of CNI that it speaks.
-async fn cni_versions(cni: &CniConfig) -> Vars {
+async fn cni_versions(config: &CniConfig) -> Vars {
     let ask = async |plugin: &str| {
-        let program = cni.path.iter().map(|dir| dir.join(plugin)).find(|it| it.is_file())?;
+        let program = cni::find_program(plugin, &config.path)?;
         let mut command = tokio::process::Command::new(program);
         command.env_clear().env("CNI_COMMAND", "VERSION").stdin(Stdio::null()).kill_on_drop(true);
         let output = tokio::time::timeout(PLUGIN_TIMEOUT, command.output()).await.ok()?.ok()?;

@@ -30,7 +30,8 @@ pub async fn run(cx: Arc<Context>, held: Arc<Held>) {
             tokio::select! { biased; () = alloc.until_ending() => {} () = until_it_may_start(&cx, &held, &lease) => {} }
         }
     }
-    if placement.is_fenced && lease.time_left().is_none() {
+    let has_lease = placement.is_fenced && lease.time_left().is_some();
+    if placement.is_fenced && !has_lease {
         // It was stopped before it had a lease, so not even a poststop task may write.
         alloc.force();
     }
@@ -38,7 +39,7 @@ pub async fn run(cx: Arc<Context>, held: Arc<Held>) {
     tokio::select! {
         biased;
         () = alloc.reached(AllocPhase::Ended) => {}
-        () = keep_lease(&cx, &held, &lease), if placement.is_fenced && lease.time_left().is_some() => alloc.fail(FENCED.into()),
+        () = keep_lease(&cx, &held, &lease), if has_lease => alloc.fail(FENCED.into()),
         never = stop_when_cut_off(&cx, &held) => never,
     }
 }
@@ -52,16 +53,19 @@ async fn until_it_may_start(cx: &Context, held: &Held, lease: &Lease) {
             let show = || wait.show(format!("allocation {} has yet to stop", id.short()));
             match cx.roster.get(id) {
                 Some(it) if it.alloc.has_ended() => {}
-                Some(it) => (show(), it.alloc.reached(AllocPhase::Ended).await).1,
+                Some(it) => {
+                    show();
+                    it.alloc.reached(AllocPhase::Ended).await;
+                }
                 None => until_it_ends_elsewhere(cx, id, show).await,
             }
         }
     }
     if follows_a_reboot(alloc) && !cx.standing().is_synced {
         wait.show("the servers have yet to confirm that it is still to run".into());
-        let patience =
+        let longest_wait =
             if is_single_writer(placement.group()) { Duration::MAX } else { REBOOT_TIMEOUT };
-        _ = timeout(patience, cx.until(|it| it.is_synced)).await;
+        _ = timeout(longest_wait, cx.until(|it| it.is_synced)).await;
     }
     if placement.is_fenced {
         // Heartbeats come more often from now on.
@@ -125,7 +129,8 @@ async fn until_it_ends_elsewhere(cx: &Context, id: &AllocId, show: impl Fn()) {
 /// Servers go on counting `lost_after` until they have heard of the allocation itself.
 fn end_of_lease(cx: &Context, held: &Held) -> Duration {
     let (standing, lost_after) = (cx.standing(), held.assignment.lock().lost_after);
-    let since = standing.heard.max(standing.heard_in_full.map(|it| it.saturating_add(lost_after)));
+    let since =
+        standing.heard.max(standing.heard_after_report.map(|it| it.saturating_add(lost_after)));
     since.map_or(Duration::ZERO, |it| it.saturating_add(cx.lease_time()))
 }
 
@@ -135,7 +140,7 @@ async fn keep_lease(cx: &Context, held: &Held, lease: &Lease) {
     while let Some(left) = lease.time_left().filter(|it| !it.is_zero()) {
         let end = end_of_lease(cx, held);
         // What an earlier agent granted stands until this one knows as much.
-        let is_news = cx.standing().heard_in_full.is_some() || end > Lease::now() + left;
+        let is_news = cx.standing().heard_after_report.is_some() || end > Lease::now() + left;
         if is_news && let Err(error) = lease.renew(end) {
             tracing::warn!(%error, "cannot renew a lease");
         }

@@ -11,15 +11,13 @@ use piton_volumes::Role;
 use serde_json::{Value, json};
 
 use crate::assignment::{duration, list};
-use crate::context::Context;
+use crate::context::{Context, USUAL_TTL};
 use crate::fingerprint;
 use crate::rpc::RpcError;
 
 const TESTED_VERSIONS: [&str; 2] = ["1.9.7", "1.11.3"];
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
-/// The shortest that servers give by default.
-const USUAL_TTL: Duration = Duration::from_secs(10);
 
 const DENIED: &str = "Permission denied";
 
@@ -96,9 +94,8 @@ fn fix(cx: &Context, error: &RpcError) -> &'static str {
 }
 
 async fn register(cx: &Context, node: &Value) -> Result<(), RpcError> {
-    let call = || {
-        cx.servers.call("Node.Register", json!({ "Node": node })).timeout(cx.config.down_after / 4)
-    };
+    let call =
+        || cx.servers.call("Node.Register", json!({ "Node": node })).timeout(cx.lease_time() / 3);
     // Servers refuse the secret of a node that they do not know.
     let reply = match call().send().await {
         Err(error) if error.says(DENIED) => {
@@ -123,18 +120,19 @@ async fn beat(cx: &Context, follows_a_failure: bool) -> Result<(), RpcError> {
     let call = cx
         .servers
         .call("Node.UpdateStatus", json!({ "NodeID": cx.servers.node_id(), "Status": "ready" }));
-    let reply: Value = call.timeout(cx.config.down_after / 4).send().await?;
+    let reply: Value = call.timeout(cx.lease_time() / 3).send().await?;
     note(cx, &reply);
-    let is_new_spell =
+    let is_new_contact =
         follows_a_failure || before.heard.is_none_or(|heard| Lease::now() > heard + before.ttl);
     cx.standing.send_modify(|it| {
-        it.spell += u64::from(is_new_spell);
+        it.contact += u64::from(is_new_contact);
         it.heard = Some(sent);
-        it.heard_in_full =
-            if before.reported_spell == it.spell { Some(sent) } else { it.heard_in_full };
+        it.heard_after_report =
+            if before.reported_contact == it.contact { Some(sent) } else { it.heard_after_report };
         it.ttl = duration(&reply["HeartbeatTTL"]).unwrap_or(USUAL_TTL);
+        it.shortest_ttl = Some(it.shortest_ttl.map_or(it.ttl, |least| least.min(it.ttl)));
     });
-    if is_new_spell {
+    if is_new_contact {
         tracing::info!(node = cx.servers.node_id(), "the servers hear the node");
     }
     Ok(())
@@ -148,20 +146,12 @@ fn note(cx: &Context, reply: &Value) {
     cx.servers.learn(addresses.map(Into::into).collect());
 }
 
-/// Warns of servers that differ from what the node assumes, once for each spell.
+/// Warns of servers whose version is not tested, once for each contact.
 pub async fn check_servers(cx: Arc<Context>) {
-    let mut spell = 0;
+    let mut contact = 0;
     loop {
-        cx.until(|it| it.spell != spell).await;
-        spell = cx.standing().spell;
-        if cx.config.fencing
-            && cx.standing().ttl < USUAL_TTL
-            && cx.config.down_after == piton_spec::config::ClusterConfig::DOWN_AFTER
-        {
-            tracing::warn!(
-                "the servers have a short min_heartbeat_ttl, so fencing would come too late; set `down_after` to that plus heartbeat_grace"
-            );
-        }
+        cx.until(|it| it.contact != contact).await;
+        contact = cx.standing().contact;
         match cx.servers.call("Status.Members", json!({})).send::<Value>().await {
             Ok(reply) => {
                 let versions =

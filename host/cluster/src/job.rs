@@ -84,10 +84,7 @@ pub fn place(
             .port(port)
             .ok_or_else(|| format!("the servers chose no port for {:?}", port.label))?;
         placement.ports.insert(port.label.clone(), number);
-        // A router may forward another address to this machine.
-        let address = address.filter(|it| {
-            it.is_loopback() || interfaces::list().iter().any(|own| own.address == *it)
-        });
+        let address = address.filter(interfaces::is_own);
         placement.addresses.extend(address.map(|it| (port.label.clone(), it)));
     }
     let placement = placement.resolve(group, &node.facts, &node.config.node)?;

@@ -30,5 +30,4 @@ mod roster;
 mod rpc;
 mod sync;
 
-pub use gc::Collected;
 pub use member::Member;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use piton_lifecycle::{Allocation, Error, Node, Options, Placer, Result};
+use piton_lifecycle::{Allocation, Collected, Error, Node, Options, PlacerSetup, Result};
 use piton_os::sync::{blocking, uninterrupted};
 use piton_spec::config::ClusterConfig;
 use piton_spec::secret::Secret;
@@ -19,9 +19,8 @@ use crate::assignment::{Assignment, Sent};
 use crate::claims::Claims;
 use crate::context::Context;
 use crate::directory::{Followed, is_copy};
-use crate::gc::{self, Collected};
 use crate::rpc::{Servers, Stream};
-use crate::{calls, fingerprint, guard, heartbeat, registrations, report, sync};
+use crate::{calls, fingerprint, gc, guard, heartbeat, registrations, report, sync};
 
 /// Marks a data directory as a cluster's.
 #[derive(Serialize, Deserialize)]
@@ -64,7 +63,7 @@ impl Member {
             servers: servers.clone(),
             timeout: options.config.csi.call_timeout.saturating_mul(2),
         };
-        let placer = Placer {
+        let placer = PlacerSetup {
             other: Some("Nomad"),
             is_managed: false,
             claims: Arc::new(DelegatedClaims(claims)),

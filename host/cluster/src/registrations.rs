@@ -9,19 +9,29 @@ use serde_json::{Value, json};
 use crate::context::Context;
 use crate::rpc::RpcError;
 
+/// What the servers may have of this node's services, by id.
+type Sent = BTreeMap<String, SentService>;
+
+struct SentService {
+    service: Value,
+    /// Whether they are known to have it.
+    is_confirmed: bool,
+}
+
 pub async fn run(cx: Arc<Context>) {
-    let (mut told, mut spell, mut failures) = (BTreeMap::new(), 0, 0);
+    let mut sent = Sent::new();
+    let (mut contact, mut failures) = (0, 0);
     cx.until(|it| it.heard.is_some()).await;
     loop {
         let changed = cx.node.hooks.services().node_resources.next_change();
         // Servers remove the services of a node that they count as down.
-        if std::mem::replace(&mut spell, cx.standing().spell) != spell {
-            told.values_mut().for_each(|it: &mut Value| it["Port"] = Value::Null);
+        if std::mem::replace(&mut contact, cx.standing().contact) != contact {
+            sent.values_mut().for_each(|it| it.is_confirmed = false);
         }
-        match tell(&cx, &mut told).await {
+        match send_changes(&cx, &mut sent).await {
             Ok(()) => {
                 failures = 0;
-                tokio::select! { () = changed => {} () = cx.until(|it| it.spell != spell) => {} }
+                tokio::select! { () = changed => {} () = cx.until(|it| it.contact != contact) => {} }
             }
             Err(error) => {
                 if failures == 0 {
@@ -33,7 +43,7 @@ pub async fn run(cx: Arc<Context>) {
     }
 }
 
-async fn tell(cx: &Context, told: &mut BTreeMap<String, Value>) -> Result<(), RpcError> {
+async fn send_changes(cx: &Context, sent: &mut Sent) -> Result<(), RpcError> {
     let all = registrations(&cx.node.hooks.services().node_resources.snapshot());
     let own = all
         .into_iter()
@@ -49,29 +59,26 @@ async fn tell(cx: &Context, told: &mut BTreeMap<String, Value>) -> Result<(), Rp
         })
         .collect();
 
-    for (id, service) in told.clone().into_iter().filter(|(id, _)| !wanted.contains_key(id)) {
+    for id in Vec::from_iter(sent.keys().filter(|id| !wanted.contains_key(*id)).cloned()) {
+        let namespace = sent[&id].service["Namespace"].as_str().unwrap_or_default().to_owned();
         let call = cx.servers.call("ServiceRegistration.DeleteByID", json!({ "ID": id }));
-        match call
-            .namespace(service["Namespace"].as_str().unwrap_or_default())
-            .send::<Value>()
-            .await
-        {
+        match call.namespace(&namespace).send::<Value>().await {
             Err(error) if !error.says("not found") => return Err(error),
-            _ => told.remove(&id),
+            _ => sent.remove(&id),
         };
     }
-    let new: Vec<_> =
-        wanted.iter().filter(|(id, it)| told.get(*id) != Some(it)).map(|(_, it)| it).collect();
-    if !new.is_empty() {
-        // If the answer is lost, they may have to be deleted all the same.
-        told.extend(new.iter().map(|it| {
-            (it["ID"].as_str().unwrap_or_default().into(), json!({ "Namespace": it["Namespace"] }))
-        }));
-        cx.servers
-            .call("ServiceRegistration.Upsert", json!({ "Services": new }))
-            .send::<Value>()
-            .await?;
+    let mut new = Vec::new();
+    for (id, service) in wanted {
+        if !sent.get(&id).is_some_and(|it| it.is_confirmed && it.service == service) {
+            new.push(service.clone());
+            // It is noted first, since it may have to be deleted even if the answer is lost.
+            sent.insert(id, SentService { service, is_confirmed: false });
+        }
     }
-    *told = wanted;
+    if !new.is_empty() {
+        let call = cx.servers.call("ServiceRegistration.Upsert", json!({ "Services": new }));
+        call.send::<Value>().await?;
+        sent.values_mut().for_each(|it| it.is_confirmed = true);
+    }
     Ok(())
 }

@@ -66,24 +66,24 @@ struct Updates<'a> {
 
 pub async fn run(cx: Arc<Context>) {
     let (mut changes, mut standings) = (cx.node.bus.changes(), cx.standing.subscribe());
-    let (mut told, mut failures) = (BTreeMap::new(), 0);
+    let (mut reported, mut failures) = (BTreeMap::new(), 0);
     cx.until(|it| it.heard.is_some()).await;
     loop {
         changes.mark_unchanged();
         let standing = *standings.borrow_and_update();
-        let is_new_spell = standing.reported_spell != standing.spell;
-        if is_new_spell {
-            told.clear();
+        let is_new_contact = standing.reported_contact != standing.contact;
+        if is_new_contact {
+            reported.clear();
         }
-        if let Err(error) = tell(&cx, &mut told).await {
+        if let Err(error) = send_changes(&cx, &mut reported).await {
             tracing::debug!(%error, "cannot report allocations for now");
             cx.pause(&mut failures).await;
             continue;
         }
         failures = 0;
-        if is_new_spell {
+        if is_new_contact {
             // Servers make a node ready at the heartbeat after its report.
-            cx.standing.send_modify(|it| it.reported_spell = standing.spell);
+            cx.standing.send_modify(|it| it.reported_contact = standing.contact);
             cx.beat_now.notify_one();
         }
         tokio::select! { _ = changes.changed() => {} _ = standings.changed() => {} }
@@ -91,8 +91,8 @@ pub async fn run(cx: Arc<Context>) {
     }
 }
 
-/// `told` has a digest of what the servers last heard of each allocation.
-async fn tell(cx: &Context, told: &mut BTreeMap<AllocId, u64>) -> Result<(), RpcError> {
+/// `reported` has a digest of what the servers last heard of each allocation.
+async fn send_changes(cx: &Context, reported: &mut BTreeMap<AllocId, u64>) -> Result<(), RpcError> {
     let mut open = cx.roster.all();
     open.retain(|it| {
         !it.is_reported.load(Ordering::SeqCst) && !it.has_vanished.load(Ordering::SeqCst)
@@ -108,7 +108,8 @@ async fn tell(cx: &Context, told: &mut BTreeMap<AllocId, u64>) -> Result<(), Rpc
         digest.write(&codec::encode(&update));
         (digest.finish(), update)
     });
-    let news: Vec<_> = digested.filter(|(digest, it)| told.get(&it.id) != Some(digest)).collect();
+    let news: Vec<_> =
+        digested.filter(|(digest, it)| reported.get(&it.id) != Some(digest)).collect();
     if news.iter().any(|(_, it)| is_final(it.client_status)) {
         // What the servers have heard the end of must not run again after a crash. But a full disk
         // must not keep them from replacing it.
@@ -118,7 +119,7 @@ async fn tell(cx: &Context, told: &mut BTreeMap<AllocId, u64>) -> Result<(), Rpc
         let updates = Updates { all: chunk.iter().map(|(_, it)| it).collect() };
         cx.servers.call("Node.UpdateAlloc", updates).send::<Value>().await?;
         for (digest, Update { id, client_status, .. }) in chunk {
-            told.insert(id.clone(), *digest);
+            reported.insert(id.clone(), *digest);
             if is_final(client_status) {
                 cx.roster.declined.lock().remove(id);
                 cx.roster.get(id).inspect(|held| held.is_reported.store(true, Ordering::SeqCst));
@@ -126,7 +127,7 @@ async fn tell(cx: &Context, told: &mut BTreeMap<AllocId, u64>) -> Result<(), Rpc
         }
     }
     let open = std::collections::BTreeSet::from_iter(open.iter().map(|it| it.alloc.id()));
-    told.retain(|id, _| open.contains(id));
+    reported.retain(|id, _| open.contains(id));
     Ok(())
 }
 

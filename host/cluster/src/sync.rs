@@ -115,7 +115,7 @@ async fn round(
 
 struct Intake<'a> {
     cx: &'a Arc<Context>,
-    /// So that a group's allocations share one reading of it.
+    /// Each group is read once, however many allocations it has.
     reviews: BTreeMap<String, Result<Reviewed, String>>,
 }
 

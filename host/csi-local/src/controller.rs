@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::id::{Id, Kind};
 use crate::node::usage;
 use crate::request::{Access, Ownership, missing, required, size_within};
-use crate::store::{Purpose, Record, Survive, read_json, sync, write_json};
+use crate::store::{Durability, Purpose, Record, read_json, sync, write_json};
 
 /// Outlasts a reboot, like a disk that stays plugged in. It is a file of its own so that
 /// detaching works on a full disk.
@@ -78,7 +78,7 @@ impl Plugin {
     /// A volume with a maximum gets all of it, since what it does not use takes no space.
     fn capacity_for(&self, range: Option<CapacityRange>, floor_bytes: i64) -> Result<i64> {
         let needed = size_within(range, floor_bytes)?;
-        let [VolumeUsage { total, .. }, _inodes] = usage(&self.store.shelf(Kind::Volume))?;
+        let [VolumeUsage { total, .. }, _inodes] = usage(&self.store.dir_of(Kind::Volume))?;
         // Some file systems report no size.
         let total = if total == 0 { i64::MAX } else { total };
         if needed > total.max(floor_bytes) {
@@ -142,7 +142,7 @@ impl Plugin {
             None => {
                 let attachment =
                     Attachment { node_id: request.node_id, read_only: request.readonly };
-                write_json(&self.attachment_file(&id), &attachment, Survive::PowerLoss)?;
+                write_json(&self.attachment_file(&id), &attachment, Durability::PowerLoss)?;
             }
         }
         Ok(ControllerPublishVolumeResponse::default())
@@ -203,7 +203,7 @@ impl Plugin {
     }
 
     pub fn get_capacity(&self, request: GetCapacityRequest) -> Result<GetCapacityResponse> {
-        let [bytes, _inodes] = usage(&self.store.shelf(Kind::Volume))?;
+        let [bytes, _inodes] = usage(&self.store.dir_of(Kind::Volume))?;
         let servable = Access::check_all(&request.volume_capabilities).is_ok();
         let available_capacity = if servable { bytes.available } else { 0 };
         Ok(GetCapacityResponse { available_capacity, ..Default::default() })

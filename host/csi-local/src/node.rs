@@ -16,7 +16,7 @@ use crate::freeze::Signature;
 use crate::id::{Id, Kind};
 use crate::mount::{Mounted, bind, is_bound, mounted_on, unbind};
 use crate::request::{Access, absolute_path, required, size_within};
-use crate::store::{Purpose, Record, Survive, read_json, write_json};
+use crate::store::{Durability, Purpose, Record, read_json, write_json};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Role {
@@ -222,7 +222,7 @@ impl Plugin {
                 )))
             };
         }
-        write_json(&self.mounts_file(id), &mounts, Survive::Crash)?;
+        write_json(&self.mounts_file(id), &mounts, Durability::Crash)?;
         match fs::create_dir(path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             result => result.context(format_args!("create {path:?}"))?,

@@ -105,7 +105,8 @@ impl Store {
         let store = Self { root: std::path::absolute(root).context("find the root directory")? };
         fs::create_dir_all(root).context(format_args!("create {root:?}"))?;
         // Volumes are open to all by default; these parents keep the machine's other users out.
-        for dir in Kind::ALL.map(|kind| store.shelf(kind)).into_iter().chain([root.join(SCRATCH)]) {
+        for dir in Kind::ALL.map(|kind| store.dir_of(kind)).into_iter().chain([root.join(SCRATCH)])
+        {
             if !dir.is_dir() {
                 let made = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
                 made.context(format_args!("create {dir:?}"))?;
@@ -117,12 +118,12 @@ impl Store {
     }
 
     /// The directory of all volumes, or of all snapshots.
-    pub fn shelf(&self, kind: Kind) -> PathBuf {
+    pub fn dir_of(&self, kind: Kind) -> PathBuf {
         self.root.join(format!("{}s", kind.noun()))
     }
 
     pub fn dir(&self, id: &Id) -> PathBuf {
-        self.shelf(id.kind).join(id.as_str())
+        self.dir_of(id.kind).join(id.as_str())
     }
 
     pub fn data(&self, id: &Id) -> Data {
@@ -190,7 +191,7 @@ impl Store {
 
     /// The one that has this name, among those whose ids look like `like`.
     pub fn find_named(&self, like: &Id, name: &str) -> Result<Option<(Id, Record)>> {
-        let ids = ids_in(&self.shelf(like.kind), like.kind)?;
+        let ids = ids_in(&self.dir_of(like.kind), like.kind)?;
         for id in ids.into_iter().filter(|id| id.label() == like.label()) {
             if let Some(record) = self.find(&id)?.filter(|record| record.name == name) {
                 return Ok(Some((id, record)));
@@ -205,7 +206,7 @@ impl Store {
     }
 
     pub fn update(&self, id: &Id, record: &Record) -> Result<()> {
-        Ok(write_json(&self.dir(id).join(RECORD), record, Survive::PowerLoss)?)
+        Ok(write_json(&self.dir(id).join(RECORD), record, Durability::PowerLoss)?)
     }
 
     /// Adds a volume or snapshot, once `fill` has made its data in a directory and synced it.
@@ -220,9 +221,9 @@ impl Store {
         let build = || {
             fs::create_dir(&scratch).context(format_args!("create {scratch:?}"))?;
             fill(&scratch)?;
-            write_json(&scratch.join(RECORD), record, Survive::PowerLoss)?;
+            write_json(&scratch.join(RECORD), record, Durability::PowerLoss)?;
             fs::rename(&scratch, self.dir(id)).context(format_args!("add {:?}", self.dir(id)))?;
-            Ok(sync(&self.shelf(id.kind))?)
+            Ok(sync(&self.dir_of(id.kind))?)
         };
         // If the clean-up fails too, the next attempt or the next start repeats it.
         build().inspect_err(|_| drop(remove_tree(&scratch)))
@@ -234,7 +235,7 @@ impl Store {
         let (dir, scratch) = (self.dir(id), self.scratch(id));
         remove_tree(&scratch)?;
         if_found(fs::rename(&dir, &scratch)).context(format_args!("remove {dir:?}"))?;
-        sync(&self.shelf(id.kind))?;
+        sync(&self.dir_of(id.kind))?;
         Ok(remove_tree(&scratch)?)
     }
 
@@ -264,7 +265,7 @@ impl Store {
         if !token.is_empty() && Id::parse(kind, token).is_none() {
             return Err(Error::Token(token.to_owned()));
         }
-        let mut ids = ids_in(&self.shelf(kind), kind)?;
+        let mut ids = ids_in(&self.dir_of(kind), kind)?;
         ids.retain(|id| id.as_str() > token);
         ids.sort_unstable();
         let (mut entries, mut last) = (Vec::new(), token);
@@ -297,16 +298,16 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
 
 /// What a write has to outlast.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Survive {
+pub enum Durability {
     Crash,
     PowerLoss,
 }
 
 /// Replaces a file in one step. The caller holds the lock of the directory's id.
-pub fn write_json(path: &Path, value: &impl Serialize, survive: Survive) -> io::Result<()> {
+pub fn write_json(path: &Path, value: &impl Serialize, survive: Durability) -> io::Result<()> {
     let write = || {
         let draft = Draft::new(path)?.with(&serde_json::to_vec(value)?)?;
-        if survive == Survive::Crash { draft.finish_unsynced() } else { draft.finish() }
+        if survive == Durability::Crash { draft.finish_unsynced() } else { draft.finish() }
     };
     write().context(format_args!("write {path:?}"))
 }

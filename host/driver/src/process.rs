@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use piton_os::sync::blocking;
 use rustix::process::Signal;
 use tokio::sync::{OnceCell, watch};
+use tokio::time::timeout;
 
 use crate::cgroup::Cgroup;
 use crate::connections::{self, Permit};
@@ -130,10 +131,19 @@ impl TaskProcess for Supervised {
         if self.exit.initialized() {
             return Ok(());
         }
-        let request = Request::Signal(signal);
-        let asked = tokio::time::timeout(SUPERVISOR_TIMEOUT, self.run.ask(&request, &[])).await;
-        // A supervisor that is only slow still passes it on, and a task may take a second one amiss.
-        if asked.map_or(signal == libc::SIGKILL, |answer| !matches!(answer, Ok(Some(_)))) {
+        let is_left_to_us = match timeout(SUPERVISOR_TIMEOUT, connections::for_request()).await {
+            // So many runs are being asked at once that the request was never sent.
+            Err(_) => true,
+            Ok(turn) => {
+                let request = Request::Signal(signal);
+                match timeout(SUPERVISOR_TIMEOUT, self.run.ask_in_turn(turn, &request, &[])).await {
+                    Ok(answer) => !matches!(answer, Ok(Some(_))),
+                    // A slow supervisor still passes it on, and a task may take a second one amiss.
+                    Err(_) => signal == libc::SIGKILL,
+                }
+            }
+        };
+        if is_left_to_us {
             // SAFETY: it is only sent, so it does no harm if libc reserves it.
             self.started.task.signal(unsafe { Signal::from_raw_unchecked(signal) });
         }

@@ -11,7 +11,9 @@ use std::time::Duration;
 use piton_os::sync::blocking;
 use piton_os::{self as os, Context};
 use rustix::process::Signal;
+use tokio::sync::Semaphore;
 
+use crate::connections::Permit;
 use crate::record::{Begun, Outcome, Part, Prepared, Record, Started};
 use crate::strays::{self, Census};
 use crate::wire::{AsyncChannel, Channel, PROTOCOL, Reply, Request};
@@ -59,8 +61,17 @@ impl RunDir {
         request: &Request,
         fds: &[BorrowedFd<'_>],
     ) -> io::Result<Option<(Reply, AsyncChannel)>> {
+        self.ask_in_turn(connections::for_request().await, request, fds).await
+    }
+
+    /// As [`RunDir::ask`], for a caller that has waited for its turn itself.
+    pub async fn ask_in_turn(
+        &self,
+        _turn: Option<Permit>,
+        request: &Request,
+        fds: &[BorrowedFd<'_>],
+    ) -> io::Result<Option<(Reply, AsyncChannel)>> {
         let exchange = async {
-            let _turn = connections::for_request().await;
             let channel = AsyncChannel::new(Channel(os::connect_to_supervisor(&self.dir)?))?;
             channel.send(request, fds).await?;
             io::Result::Ok(channel.reply().await?.map(|reply| (reply, channel)))
@@ -139,8 +150,16 @@ impl RunDir {
 
     /// Ends a run that cannot be reached through its files.
     pub async fn end_strays(&self) -> io::Result<()> {
+        // A census reads every process. In a mass stop, most runs end while they wait for theirs.
+        static COUNTING: Semaphore = Semaphore::const_new(1);
+        let turn = COUNTING.acquire().await;
+        let census = blocking(move || {
+            let _turn = turn;
+            Census::take()
+        });
+        let census = census.await?;
         let dir = self.dir.clone();
-        blocking(move || Census::take()?.end(&dir)).await
+        blocking(move || census.end(&dir)).await
     }
 
     pub fn read<P: Part>(&self) -> io::Result<Option<P>> {

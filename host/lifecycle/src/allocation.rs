@@ -16,7 +16,7 @@ use piton_runtime::{
     AllocScope, DebtStatus, Pause, Point, Restart, SavedResources, TaskScope, repeat_until_settled,
     tick,
 };
-use piton_spec::id::{AllocId, VolumeKey};
+use piton_spec::id::{AllocId, TaskName, VolumeKey};
 use piton_spec::signal;
 use piton_spec::units::format_duration;
 use piton_spec::update::UpdatePolicy;
@@ -39,6 +39,7 @@ use crate::{env, health, launch};
 
 /// How long a stopped allocation is prepared again for the sake of its poststop tasks.
 const POSTSTOP_TIMEOUT: Duration = Duration::from_secs(300);
+const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Allocation {
     pub(crate) context: Context,
@@ -69,10 +70,7 @@ impl Allocation {
             });
             // Only a job that an earlier release stored can fail here.
             let env = env.unwrap_or_else(|why| {
-                context.update(|state| {
-                    state.forced = true;
-                    state.failure.get_or_insert(why);
-                });
+                context.update(|state| state.fail_at_once(why));
                 Default::default()
             });
             TaskRun::new(&context, spec, env, None)
@@ -132,10 +130,7 @@ impl Allocation {
     /// Has its tasks killed at once, and counts it as failed.
     pub fn fail(&self, why: String) {
         if !self.has_ended() {
-            self.context.update(|state| {
-                state.forced = true;
-                state.failure.get_or_insert(why);
-            });
+            self.context.update(|state| state.fail_at_once(why));
         }
     }
 
@@ -229,11 +224,19 @@ impl Allocation {
     /// Tells hooks, once, that a released allocation is about to be destroyed.
     pub async fn announce_destruction(&self) {
         let mut was_announced = true;
-        self.context
-            .update_unsaved(|it| was_announced = std::mem::replace(&mut it.is_doomed, true));
+        self.context.update_unsaved(|it| {
+            was_announced = std::mem::replace(&mut it.is_being_destroyed, true)
+        });
         if !was_announced {
             self.call(Point::Destroy).await;
         }
+    }
+
+    /// Waits briefly for the hooks that still run in the background, since they may want its files.
+    /// If one goes on, or has left a debt, the allocation stays until the next collection.
+    pub async fn is_free_to_destroy(&self) -> bool {
+        let idle = tokio::time::timeout(BACKGROUND_TIMEOUT, self.scope().background.idle());
+        idle.await.is_ok() && self.debts().is_empty()
     }
 
     /// Removes its directories, and then its records in one commit with the placer's `batch`.
@@ -296,6 +299,15 @@ impl Allocation {
 
     pub async fn until_ending(&self) {
         self.context.until_ending().await;
+    }
+
+    /// Resolves once the task will not run again.
+    pub async fn until_task_has_ended(&self, name: &TaskName) {
+        let has_ended = |state: &AllocState| {
+            state.phase >= AllocPhase::Ended
+                || state.tasks.get(name).is_none_or(|task| task.phase == TaskPhase::Dead)
+        };
+        self.context.until(has_ended).await;
     }
 
     pub async fn reached(&self, phase: AllocPhase) {
@@ -408,7 +420,7 @@ impl Allocation {
     }
 }
 
-/// Its life.
+/// The order of its points, from its placement to its release.
 impl Allocation {
     async fn live(&self, ended: &(impl Fn() + Sync)) {
         loop {
@@ -424,7 +436,7 @@ impl Allocation {
                 ended();
             }
             // The placer of a managed allocation may order another run after all.
-            let is_final = |state: &AllocState| !state.is_managed || state.is_doomed;
+            let is_final = |state: &AllocState| !state.is_managed || state.is_being_destroyed;
             self.context.until(|state| is_final(state) || state.stop.is_none()).await;
             if is_final(&self.state()) {
                 return;
@@ -597,7 +609,7 @@ impl Allocation {
     async fn release(&self) {
         debug_assert!(self.state().tasks.values().all(|task| task.phase == TaskPhase::Dead));
         // Wait for the steps in flight before judging what is claimed: otherwise a claim that is
-        // still being saved would outlive the release.
+        // still being made would outlive the release.
         self.context.steps().close().await;
         let (services, needs_postrun) =
             (self.node().hooks.services(), self.state().phase < AllocPhase::CleanedUp);
@@ -608,7 +620,7 @@ impl Allocation {
         }
         self.scope().wakes.clear();
         services.wake_book.forget(self.id());
-        services.debts.call_in(self.id(), None);
+        services.debts.make_due(self.id(), None);
         if needs_postrun {
             self.call(Point::Postrun).await;
         }

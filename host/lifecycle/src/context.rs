@@ -47,6 +47,7 @@ impl Context {
         });
         let placement = live.placement.load_full();
         let scope = Arc::new(AllocScope {
+            job_text: Default::default(),
             index: placement.index,
             generation: placement.generation,
             dir: placement

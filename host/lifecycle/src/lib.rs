@@ -34,9 +34,9 @@ mod task_run;
 
 pub use allocation::Allocation;
 pub use error::{Error, Result, StartFailure};
-pub use gc::collect_hooks_and_images;
+pub use gc::{Collected, collect_hooks_and_images, collect_shared, gc_cutoff};
 pub use managed::{Conclusion, Managed, ManagedRun, RunOrder};
-pub use node::{Node, Options, Parts, Placer};
+pub use node::{Node, Options, Parts, PlacerSetup};
 pub use piton_volumes::LocalClaims;
 pub use placement::{Lineage, Placement, SharedGroup};
 pub use policy::{preview as check_placement, unserved as unserved_block};

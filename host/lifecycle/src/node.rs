@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -40,8 +40,8 @@ pub struct Options {
     pub interfaces: Vec<Extension>,
 }
 
-/// Whose allocations a node runs.
-pub struct Placer<T> {
+/// What a node must know of the placer whose allocations it runs.
+pub struct PlacerSetup<T> {
     /// The owner of the jobs and their claims, unless that is Piton itself.
     pub other: Option<&'static str>,
     /// Whether it orders each run of each task.
@@ -122,13 +122,14 @@ impl Node {
     /// collecting images would take them from under that work.
     pub async fn open<T: Send + 'static>(
         options: Options,
-        placer: Placer<T>,
+        placer: PlacerSetup<T>,
     ) -> Result<(Arc<Self>, Vec<SavedAllocation>, T)> {
         let Options { data_dir, config, cache_dir, interfaces } = options;
         refuse_borrowed_privileges()?;
-        let Placer { other: other_placer, is_managed, claims, take, owns, others } = placer;
-        let engine = Arc::new(Engine::new(&interfaces)?);
-        let (data_dir, lock, saved, own, store) = blocking(move || -> Result<_> {
+        let PlacerSetup { other: other_placer, is_managed, claims, take, owns, others } = placer;
+        // The engine is made while the state is read, so that a restart is shorter.
+        let making = std::thread::Builder::new().spawn(move || Engine::new(&interfaces))?;
+        let (data_dir, lock, saved, own, store, engine) = blocking(move || -> Result<_> {
             let (data_dir, lock) = DataDir::lock(&data_dir)?;
             let file = data_dir.state_file();
             let mut contents = Contents::read(&file)?;
@@ -142,13 +143,14 @@ impl Node {
                 let dir = data_dir.root().display();
                 return Err(Error::Refused(format!("{dir} holds {others}")));
             }
+            let engine = making.join().unwrap_or_else(|panic| resume_unwind(panic))?;
             data_dir.secure()?;
             if let Some(migration) = &contents.migration {
                 Store::migrate(&file, migration)?;
             }
             // The writer shares the lock, since it outlasts an agent that is merely dropped.
             let store = Store::open_holding(&file, lock.try_clone()?)?;
-            Ok((data_dir, lock, saved, own, store))
+            Ok((data_dir, lock, saved, own, store, Arc::new(engine)))
         })
         .await?;
         let mut parts = Parts {

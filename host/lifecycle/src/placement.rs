@@ -54,6 +54,7 @@ impl SharedGroup {
             datacenters: job.datacenters.clone(),
             priority: job.priority,
             constraints: job.constraints.clone(),
+            sensitive: job.sensitive.clone(),
             ..Job::minimal(job.header.clone(), vec![group.clone()])
         });
         Arc::new(Self { key: uuid::Uuid::new_v4().to_string(), job, verdict: OnceLock::new() })

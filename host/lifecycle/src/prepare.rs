@@ -46,7 +46,7 @@ pub async fn prepare(
 ) -> Result<Prepared, StartFailure> {
     let site = Site { node, job: &task.spec.job, dir: &task.alloc.dir, provided };
     // The image, the command or a path may be expanded from a secret variable.
-    let secrets = outputs.secrets();
+    let secrets = secrets_of(task, &outputs);
     let built = build(site, task, run_dir, outputs).await;
     built.map_err(|it| StartFailure { cause: redact(&it.cause, &secrets), ..it })
 }
@@ -58,7 +58,7 @@ async fn build(
     outputs: Outputs,
 ) -> Result<Prepared, StartFailure> {
     let Site { node, dir, provided, .. } = site;
-    let secrets = outputs.secrets();
+    let secrets = secrets_of(task, &outputs);
     let env = env_with(node, task, &outputs)?;
     let spec = match provided {
         Some(_) => Task::clone(&task.spec),
@@ -115,6 +115,10 @@ async fn build(
     Ok(Prepared { launch, facts, _image: image, secrets })
 }
 
+fn secrets_of(task: &TaskScope, outputs: &Outputs) -> Vec<Secret> {
+    [outputs.secrets(), task.spec.job.sensitive.clone()].concat()
+}
+
 fn env_with(node: &Node, task: &TaskScope, outputs: &Outputs) -> Result<Vars, StartFailure> {
     let of_hooks =
         outputs.env.iter().map(|(name, (_, value))| (name.clone(), value.expose().to_owned()));
@@ -130,7 +134,7 @@ pub async fn user_in_image(
 ) -> Result<User, StartFailure> {
     let (site, secrets) = (
         Site { node, job: &task.spec.job, dir: &task.alloc.dir, provided: None },
-        outputs.secrets(),
+        secrets_of(task, &outputs),
     );
     let user = async {
         let env = env_with(node, task, &outputs)?;

@@ -76,7 +76,7 @@ pub struct AllocState {
     pub is_ready: bool,
     /// Whether `destroy` has been called since this agent started.
     #[serde(skip)]
-    pub is_doomed: bool,
+    pub is_being_destroyed: bool,
 }
 
 /// It goes back to `Preparing` only if `prerun` fails after a reboot, or if a managed allocation
@@ -320,6 +320,12 @@ impl AllocState {
         } else {
             self.failure.get_or_insert(failure.cause);
         }
+    }
+
+    /// Has its tasks killed without a grace period. An earlier failure stays the one that is shown.
+    pub(crate) fn fail_at_once(&mut self, why: String) {
+        self.forced = true;
+        self.failure.get_or_insert(why);
     }
 
     pub(crate) fn fail_task(&mut self, name: &TaskName, why: String) {

@@ -231,7 +231,7 @@ impl TaskRun {
         let (alloc, name) = (&self.scope.alloc, Some(&self.task.name));
         self.scope.wakes.clear();
         alloc.resources.remove(name, |key, _| health::reporter(key).is_some()).await;
-        self.node().debts().call_in(&alloc.id, name);
+        self.node().debts().make_due(&alloc.id, name);
     }
 
     fn started(&self, process: Process) {

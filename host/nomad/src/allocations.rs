@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use piton_lifecycle::{
-    LocalClaims, ManagedRun, Node, Options, Placement, Placer, SavedAllocation, SharedGroup,
+    LocalClaims, ManagedRun, Node, Options, Placement, PlacerSetup, SavedAllocation, SharedGroup,
     StartFailure, collect_hooks_and_images,
 };
 use piton_os::sync::blocking;
@@ -39,7 +39,7 @@ impl Allocations {
             let why = "the driver's config file has a `cluster` block; remove it, since Nomad's client is the node";
             return Err(piton_lifecycle::Error::Invalid(why.into()));
         }
-        let placer = Placer {
+        let placer = PlacerSetup {
             other: Some("Nomad"),
             is_managed: true,
             claims: Arc::new(LocalClaims),

@@ -5,6 +5,7 @@ mod epoch;
 mod helper;
 mod mounts;
 pub mod network;
+mod pages;
 mod remove;
 mod rootless;
 mod runs;
@@ -24,6 +25,7 @@ pub use mounts::{
     MountEntry, clear_mount_attributes, is_mount_point, make_shared, mount_table, mount_table_of,
     propagates, set_mount_attributes, undo_make_shared,
 };
+pub use pages::release_program_pages;
 pub use remove::remove_tree;
 pub use rootless::{IdMap, RootlessError, create_user_namespace, enter_namespace_of_runs};
 pub use runs::{connect_to_supervisor, listen_for_supervisor, supervisors};

@@ -8,6 +8,7 @@ use piton_spec::id::Namespace;
 use piton_spec::job::{Group, Job, Task};
 use piton_spec::patch::Operation;
 use piton_spec::placed::{Block, PlacedBlock};
+use piton_spec::secret::Secret;
 use serde_json::{Map, Value};
 
 use crate::error::{Diagnostic, FileError, Problem};
@@ -32,6 +33,7 @@ pub struct JobText {
     warnings: Vec<String>,
     /// Each setting whose expression failed, by its place.
     failures: Vec<(usize, Problem)>,
+    sensitive: Vec<Secret>,
 }
 
 impl JobText {
@@ -48,7 +50,7 @@ impl JobText {
         file: &SourceFile,
         inputs: &JobInputs,
     ) -> Result<(Self, BTreeMap<String, String>), FileError> {
-        let parse::Evaluated { file, items, warnings, failures, files } =
+        let parse::Evaluated { file, items, warnings, failures, files, sensitive } =
             parse::evaluate_job(file, inputs)?;
         Ok((
             Self {
@@ -57,6 +59,7 @@ impl JobText {
                 namespace: inputs.namespace.clone(),
                 warnings,
                 failures,
+                sensitive,
             },
             files,
         ))
@@ -70,8 +73,8 @@ impl JobText {
     }
 
     pub(crate) fn of(file: SourceFile, job: Item) -> Self {
-        let (namespace, warnings, failures) = Default::default();
-        Self { file: file.into(), items: vec![job], namespace, warnings, failures }
+        let (namespace, warnings, failures, sensitive) = Default::default();
+        Self { file: file.into(), items: vec![job], namespace, warnings, failures, sensitive }
     }
 
     /// Blocks.
@@ -91,7 +94,7 @@ impl JobText {
         let job = parse::read_job(self.items.clone(), &self.namespace, &tally);
         let (problems, mut warnings) = tally.into_remarks(&self.file);
         warnings.extend(self.warnings.clone());
-        match job {
+        match job.map(|job| Job { sensitive: self.sensitive.clone(), ..job }) {
             Some(job) => Ok(JobDraft { job: job.into(), problems, warnings, text: self, owned }),
             None => FileError::check(problems).and(Err(parse::block::unreadable(&self.file))),
         }

@@ -30,7 +30,7 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// So that a file full of mistakes still gets a readable answer.
+/// No more are shown, so that a file full of mistakes still gets a readable answer.
 pub const MAX_PROBLEMS: usize = 20;
 
 /// Why a file was refused. Each problem displays on a line, as `file:line:column: cause; fix`.

@@ -7,6 +7,8 @@ use serde_json::json;
 pub struct Builtin {
     pub name: &'static str,
     pub component: &'static [u8],
+    /// Its SHA-256 in hex, which spares each start of the agent reading the whole component.
+    pub digest: &'static str,
 }
 
 macro_rules! builtins {
@@ -14,6 +16,7 @@ macro_rules! builtins {
         &[$(Builtin {
             name: $name,
             component: include_bytes!(concat!("../../components/", $name, ".wasm")),
+            digest: include_str!(concat!("../../components/", $name, ".sha256")).trim_ascii(),
         }),*]
     };
 }
@@ -94,4 +97,16 @@ pub fn defaults() -> Vec<HookSpec> {
         })
     };
     grants.into_iter().filter_map(block).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use sha2::{Digest, Sha256};
+
+    #[test]
+    fn each_digest_is_its_components() {
+        for hook in super::BUILTINS {
+            assert_eq!(hook.digest, hex::encode(Sha256::digest(hook.component)), "{}", hook.name);
+        }
+    }
 }

@@ -17,6 +17,10 @@ pub async fn keep(call: &mut HookCall, cause: &str) {
     let Some(alloc) = call.subject().alloc().filter(|_| !call.services.is_offline).cloned() else {
         return;
     };
+    for secret in &alloc.live.job().sensitive {
+        // With more secrets than can be hidden, there is no capture.
+        let Ok(()) = call.hide(secret.expose()) else { return };
+    }
     let Recording { entries, is_cut, .. } = call.tape.take_recording();
     let mut inputs = Inputs {
         hook: hook_block(call),

@@ -48,9 +48,11 @@ fn compiler_main(_: Vec<String>) -> i32 {
     }
 }
 
-/// Loads a component's machine code from the cache, compiling it first if need be.
+/// Loads a component's machine code from the cache, compiling it first if need be. Only that
+/// waits for its turn at the `compiler`.
 pub async fn load(
     engine: &Engine,
+    compiler: &tokio::sync::Mutex<()>,
     cache_dir: &Path,
     digest: &str,
     component: &Bytes,
@@ -65,6 +67,7 @@ pub async fn load(
     if let Ok(component) = cached().await {
         return Ok(component);
     }
+    let _turn = compiler.lock().await;
     match compile_to(&path, component).await {
         Ok(()) => cached().await,
         // The disk may be full, and the agent must still start.

@@ -9,7 +9,8 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, Semaphore};
 use wasmtime::component::{Component, Linker};
 use wasmtime::{Enabled, InstanceAllocationStrategy, PoolingAllocationConfig, Store};
 
@@ -31,8 +32,10 @@ pub struct Engine {
     pub(crate) extensions: Vec<Extension>,
     /// The pool's slots. A call waits for one here, instead of failing to instantiate.
     pub(crate) slots: Semaphore,
-    /// By digest. It stays locked during a compile, since one compiler uses every core.
-    components: tokio::sync::Mutex<BTreeMap<String, Component>>,
+    /// By digest.
+    components: Mutex<BTreeMap<String, Arc<OnceCell<Component>>>>,
+    /// Held during a compile, since one compiler uses every core.
+    compiler: tokio::sync::Mutex<()>,
     clock: Arc<Clock>,
     clock_thread: Option<Thread>,
 }
@@ -84,6 +87,7 @@ impl Engine {
             extensions: interfaces.into(),
             slots: Semaphore::new(MAX_CALLS as usize),
             components: Default::default(),
+            compiler: Default::default(),
             clock: Arc::default(),
             clock_thread: None,
         })
@@ -95,16 +99,13 @@ impl Engine {
         digest: &str,
         bytes: &Bytes,
     ) -> wasmtime::Result<Component> {
-        let mut components = self.components.lock().await;
-        if !components.contains_key(digest) {
-            let component = compile::load(self.linker.engine(), cache_dir, digest, bytes).await?;
-            components.insert(digest.into(), component);
-        }
-        Ok(components[digest].clone())
+        let cell = self.components.lock().entry(digest.into()).or_default().clone();
+        let load = || compile::load(self.linker.engine(), &self.compiler, cache_dir, digest, bytes);
+        cell.get_or_try_init(load).await.cloned()
     }
 
-    pub(crate) async fn forget_components_except(&self, digests: &BTreeSet<&str>) {
-        self.components.lock().await.retain(|digest, _| digests.contains(&**digest));
+    pub(crate) fn forget_components_except(&self, digests: &BTreeSet<&str>) {
+        self.components.lock().retain(|digest, _| digests.contains(&**digest));
     }
 
     pub(crate) fn store(&self, call: HookCall) -> Store<HookCall> {

@@ -98,7 +98,7 @@ impl Hook {
     /// A config has to be checked as it is loaded, which takes the compiled hook.
     pub(crate) fn can_compile_later(&self) -> bool {
         let is_only_listed = self.services.is_offline && self.definition.has_default_grants;
-        (self.description.manifest.only_with_blocks || is_only_listed) && !self.has_config()
+        (self.description.manifest.is_conditional() || is_only_listed) && !self.has_config()
     }
 
     fn has_config(&self) -> bool {
@@ -162,10 +162,9 @@ impl Hook {
     }
 
     pub(crate) fn applies(&self, point: Point, subject: &Subject) -> bool {
-        // One with a config is compiled anyway, and may have to keep up what that names.
-        let is_its_node = matches!(subject, Subject::Node) && self.has_config();
+        // The node has no job, so neither `select` nor `only_with` has a say.
         self.has(point)
-            && (is_its_node
+            && (matches!(subject, Subject::Node)
                 || select::matches(&self.definition, &self.description.manifest, subject))
     }
 

@@ -145,7 +145,7 @@ impl Ledger {
     }
 
     /// Makes due the debts that waited for this task's exit or, with none, all of the allocation's.
-    pub fn call_in(&self, alloc: &AllocId, task: Option<&TaskName>) {
+    pub fn make_due(&self, alloc: &AllocId, task: Option<&TaskName>) {
         let mut books = self.books.lock();
         for open in books.get_mut(&Some(alloc.clone())).into_iter().flat_map(BTreeMap::values_mut) {
             let is_meant = task.is_none_or(|task| open.debt.due == Due::TaskExit(task.clone()));

@@ -14,7 +14,7 @@ use piton_spec::id::HookName;
 use piton_spec::manifest::Manifest;
 use sha2::{Digest, Sha256};
 
-use crate::builtin::{self, BUILTINS};
+use crate::builtin::{self, BUILTINS, Builtin};
 use crate::call::Services;
 use crate::capability::grant_syntax;
 use crate::code::Code;
@@ -62,8 +62,11 @@ impl Loader {
         let bytes = bytes.map_err(refuse)?;
         let (description, replaced) = describe_as(&spec.name, &bytes).map_err(refuse)?;
         let manifests = [&description.manifest, &replaced];
-        let definition =
-            Definition::new(spec, source, hex::encode(Sha256::digest(&bytes)), &manifests);
+        let digest = match source {
+            Source::Builtin(name) => find_builtin(name).map_err(refuse)?.digest.into(),
+            _ => hex::encode(Sha256::digest(&bytes)),
+        };
+        let definition = Definition::new(spec, source, digest, &manifests);
         Ok(Candidate { definition, description, bytes })
     }
 
@@ -136,8 +139,11 @@ pub fn manifest_of(source: &Source) -> Option<Manifest> {
 }
 
 pub fn builtin(name: &str) -> Result<Bytes, String> {
-    let found = BUILTINS.iter().find(|builtin| builtin.name == name);
-    found.map(|builtin| Bytes::from_static(builtin.component)).ok_or_else(|| {
+    Ok(Bytes::from_static(find_builtin(name)?.component))
+}
+
+fn find_builtin(name: &str) -> Result<&'static Builtin, String> {
+    BUILTINS.iter().find(|builtin| builtin.name == name).ok_or_else(|| {
         let names: Vec<_> = BUILTINS.iter().map(|builtin| builtin.name).collect();
         format!("no such hook ships with Piton; use one of {}", names.join(", "))
     })

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use piton_spec::hook::OnFailure;
 use piton_spec::secret::Secrets;
-use piton_volumes::{Credentials, SecretsRequest, VolumeError};
+use piton_volumes::{Credentials, SecretsRequest, VolumeError, or_poll};
 
 use crate::answer::Answer;
 use crate::attempt::{FailureKind, attempt, report};
@@ -34,7 +34,7 @@ impl Nested for NestedPoints {
                     }
                     Answer::Retry { reason, wakes, .. } => {
                         let why = format!("{}: {reason}", hook.name());
-                        return Err(VolumeError::Busy(why, wakes.into_iter().next()));
+                        return Err(VolumeError::Busy(why, wakes.into_iter().next().map(or_poll)));
                     }
                     Answer::Failed(fault) => report(services, &hook, &request, fault),
                 };

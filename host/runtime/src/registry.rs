@@ -227,7 +227,7 @@ impl Registry {
         if stored != *before {
             self.store.commit(Batch::of(&stored)).await.map_err(LoadError::engine)?;
         }
-        self.loader.engine.forget_components_except(&new.digests()).await;
+        self.loader.engine.forget_components_except(&new.digests());
         self.installed.store(Arc::new(new));
         self.swapped.notify_waiters();
         Ok(())

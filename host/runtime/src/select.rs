@@ -2,7 +2,7 @@
 
 use piton_spec::hook::Select;
 use piton_spec::job::{Group, Job, Task};
-use piton_spec::manifest::Manifest;
+use piton_spec::manifest::{Manifest, StorageBlock};
 use piton_spec::placed::PlacedBlock;
 use wildmatch::WildMatch;
 
@@ -19,7 +19,7 @@ pub fn matches(hook: &Definition, manifest: &Manifest, subject: &Subject) -> boo
     if subject.job().is_some_and(|job| is_agents_own(&job) && !is_wanted_by(hook, &job)) {
         return false;
     }
-    if *select == Select::default() && !manifest.only_with_blocks {
+    if *select == Select::default() && !manifest.is_conditional() {
         return true;
     }
     let of_volume = |namespace: &str, plugin: &str, volume: &str| {
@@ -38,12 +38,21 @@ pub fn matches(hook: &Definition, manifest: &Manifest, subject: &Subject) -> boo
     };
     let Some(job) = subject.job() else {
         // The node and an operator's own commands have no job to judge.
-        return is_its_volume && !manifest.only_with_blocks;
+        let is_about_a_volume = matches!(subject, Subject::VolumeCall(..))
+            && manifest.storage_blocks().any(|it| it == StorageBlock::Volume);
+        return is_its_volume && (is_about_a_volume || !manifest.is_conditional());
     };
     let only = subject.task().map(|task| &*task.spec);
+    // The job that stands in for ownerless claims has no task to select.
     is_its_volume
-        && job_matches(select, &job, only)
-        && (!manifest.only_with_blocks || !own_blocks(manifest, &job, only).is_empty())
+        && (*select == Select::default() || job_matches(select, &job, only))
+        && (!manifest.is_conditional() || has_use_for(manifest, &job, only))
+}
+
+fn has_use_for(manifest: &Manifest, job: &Job, only: Option<&Task>) -> bool {
+    let appears = |block: StorageBlock| job.groups.iter().any(|it| block.applies_to(it, only));
+    let is_named = |placed: &PlacedBlock| manifest.only_with.iter().any(|it| it == placed.name());
+    manifest.storage_blocks().any(appears) || own_blocks(manifest, job, only).iter().any(is_named)
 }
 
 fn is_agents_own(job: &Job) -> bool {

@@ -90,7 +90,7 @@ pub struct ClusterConfig {
     pub introduction_token_file: Option<PathBuf>,
     pub fencing: bool,
     /// The servers' `min_heartbeat_ttl` plus their `heartbeat_grace`, which they do not report.
-    pub down_after: Duration,
+    pub down_after: Option<Duration>,
     /// Advertised beside those that the node finds by itself.
     pub attributes: Vars,
     pub reserved_cpu_mhz: u32,
@@ -98,9 +98,6 @@ pub struct ClusterConfig {
 }
 
 impl ClusterConfig {
-    /// With Nomad's own defaults.
-    pub const DOWN_AFTER: Duration = Duration::from_secs(20);
-
     /// The client whose protocol a node speaks. Servers choose their calls by it.
     pub const NOMAD_VERSION: &str = "1.11.3";
 

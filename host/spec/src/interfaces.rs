@@ -13,6 +13,11 @@ pub struct Interface {
     pub prefix: u32,
 }
 
+/// Whether a port can be published there. A router may forward another address to this machine.
+pub fn is_own(address: &IpAddr) -> bool {
+    address.is_loopback() || list().iter().any(|own| own.address == *address)
+}
+
 /// Those of the calling thread's network namespace that are up, IPv4 first.
 pub fn list() -> Vec<Interface> {
     let (mut first, mut found) = (std::ptr::null_mut(), Vec::new());

@@ -32,13 +32,25 @@ pub struct Job {
     pub periodic: Option<Periodic>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parameterized: Option<Parameterized>,
+    /// The values of its file's sensitive variables, which nothing that shows the job may show.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sensitive: Vec<crate::secret::Secret>,
 }
 
 impl Job {
     /// These groups, with nothing said of where or when they run.
     pub fn minimal(header: JobHeader, groups: Vec<Group>) -> Self {
-        let (datacenters, constraints, periodic, parameterized) = Default::default();
-        Self { header, datacenters, priority: 50, constraints, groups, periodic, parameterized }
+        let (datacenters, constraints, periodic, parameterized, sensitive) = Default::default();
+        Self {
+            header,
+            datacenters,
+            priority: 50,
+            constraints,
+            groups,
+            periodic,
+            parameterized,
+            sensitive,
+        }
     }
 
     /// Whether it only launches child jobs.

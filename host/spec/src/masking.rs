@@ -1,11 +1,12 @@
-//! Hides the text in a job that looks like a secret. Nothing in a job file marks one, so this goes by names.
+//! Hides the text in a job that a variable marks as sensitive, or whose name looks like a secret's.
 
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use crate::secret::REDACTED;
+use crate::job::Job;
+use crate::secret::{REDACTED, Secret, redact};
 
 /// All that stands under these is hidden.
 const CLOSED: [&str; 5] = ["headers", "header", "mount_flags", "password", "payload"];
@@ -36,7 +37,23 @@ fn is_secrets_name(name: &str) -> bool {
         || name.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| WORDS.contains(&word))
 }
 
-/// The value of the setting at this path, as it may be shown.
+/// The value of one of a job's settings, as it may be shown.
+pub fn masked_in(job: &Job, path: &[&str], value: &Value) -> Value {
+    masked(path, &without(&job.sensitive, value))
+}
+
+fn without(secrets: &[Secret], value: &Value) -> Value {
+    match value {
+        Value::String(text) => redact(text, secrets).into(),
+        Value::Array(items) => items.iter().map(|item| without(secrets, item)).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, it)| (name.clone(), without(secrets, it))).collect()
+        }
+        other => other.clone(),
+    }
+}
+
+/// The value of the setting at this path, as far as names tell what to hide.
 pub fn masked(path: &[&str], value: &Value) -> Value {
     let is_closed = path.iter().any(|name| CLOSED.contains(name));
     match value {

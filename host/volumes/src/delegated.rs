@@ -17,7 +17,7 @@ use crate::owner::ClaimOwner;
 use crate::record::Presence::{Absent, Present};
 use crate::record::{ClaimRequest, Phase, Usage, Volume};
 use crate::rules::{self, Denied, Step};
-use crate::{Caller, Catalog, Result, VolumeError};
+use crate::{Caller, Catalog, Result, VolumeError, or_poll};
 
 /// What a note names until the servers have said more.
 const UNKNOWN_PLUGIN: &str = "(unknown)";
@@ -83,7 +83,7 @@ impl<A: Authority> ClaimOwner for DelegatedClaims<A> {
             if let Err(Denied::NotYet(why) | Denied::Never(why)) =
                 rules::has_room(&volume, &usage, read_only)
             {
-                return Err(VolumeError::Busy(why, Some(freed)));
+                return Err(VolumeError::Busy(why, Some(or_poll(freed))));
             }
             locked.save(|volume| volume.add_claim(node, ClaimRequest { usage, ..request })).await?;
         }
@@ -91,7 +91,7 @@ impl<A: Authority> ClaimOwner for DelegatedClaims<A> {
             Ok(granted) => granted,
             Err(NotGranted::Refused(why)) if is_new => {
                 locked.note(|volume| volume.remove_claim(&alloc))?;
-                return Err(VolumeError::Busy(why, Some(freed)));
+                return Err(VolumeError::Busy(why, Some(or_poll(freed))));
             }
             Err(NotGranted::Refused(why) | NotGranted::Uncertain(why)) => {
                 return Err(VolumeError::Busy(why, None));

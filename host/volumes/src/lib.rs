@@ -60,6 +60,16 @@ pub use tonic::Code;
 /// Resolves when whatever was in the way may be gone.
 pub type Wake = std::pin::Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
+/// Resolves after the pause between two looks at an obstacle whose end nothing announces.
+pub fn poll_again() -> Wake {
+    Box::pin(tokio::time::sleep(std::time::Duration::from_secs(2)))
+}
+
+/// Resolves with `wake`, or else [`poll_again`].
+pub fn or_poll(wake: Wake) -> Wake {
+    Box::pin(async { _ = futures::future::select(wake, poll_again()).await })
+}
+
 #[derive(thiserror::Error)]
 pub enum VolumeError {
     /// Not allowed, and waiting will not change that.
@@ -67,7 +77,8 @@ pub enum VolumeError {
     Refused(String),
     #[error("{0}")]
     NotFound(String),
-    /// Not possible yet. Nothing was tried.
+    /// Not possible yet. Nothing was tried. Its wake may be the only thing that ends the wait, so
+    /// an obstacle that can go unannounced gets [`or_poll`]. Without one, use [`poll_again`].
     #[error("{0}")]
     Busy(String, Option<Wake>),
     /// The message names the call, and has its secrets hidden.

@@ -8,7 +8,7 @@ use piton_spec::secret::Secrets;
 
 use crate::client::{Client, MAX_KEPT_REPLY_BYTES, Rpc};
 use crate::plugin::{Instance, Role};
-use crate::{Caller, Catalog, Result, SecretsRequest, Volume, VolumeError};
+use crate::{Caller, Catalog, Result, SecretsRequest, Volume, VolumeError, or_poll};
 
 pub struct Link {
     pub instance: Instance,
@@ -32,7 +32,7 @@ impl Catalog {
             }
             Err(cause) => {
                 let why = format!("the {role} of plugin {plugin} does not answer: {cause}");
-                Err(VolumeError::Busy(why, Some(wake)))
+                Err(VolumeError::Busy(why, Some(or_poll(wake))))
             }
         }
     }

@@ -16,7 +16,7 @@ use crate::link::Link;
 use crate::plugin::Role;
 use crate::record::{Claim, NodeUse, Volume};
 use crate::rules::{self, Step};
-use crate::{Caller, Result, VolumeError};
+use crate::{Caller, Result, VolumeError, or_poll};
 
 impl Catalog {
     /// Takes a volume's lock for a hook. It never waits, since the hook's instance would too.
@@ -28,7 +28,8 @@ impl Catalog {
             return Err(VolumeError::Busy(missing(key).to_string(), Some(created)));
         };
         let busy = |why: String, ended: &Arc<Notify>| {
-            VolumeError::Busy(why, Some(Box::pin(ended.clone().notified_owned())))
+            // The waiter that is woken may never get as far as this lock, and then wakes no other.
+            VolumeError::Busy(why, Some(or_poll(Box::pin(ended.clone().notified_owned()))))
         };
         let plugin = &volume.spec.plugin_id;
         let gates = self.plugins.gates(plugin);
@@ -102,7 +103,7 @@ impl Locked {
     }
 
     /// Changes the record without waiting for the disk. That suits the outcome of a call, since
-    /// the disk already says "uncertain", which stays true.
+    /// the disk already says "uncertain", which stays true. It also suits a new claim.
     pub(super) fn note(&self, change: impl FnOnce(&mut Volume)) -> Result<()> {
         if let Some(volume) = self.changed_copy(change)? {
             let volume = self.stamped(volume);

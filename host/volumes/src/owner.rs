@@ -68,11 +68,11 @@ impl ClaimOwner for LocalClaims {
             }
         })?;
         locked.catalog.waits.lock().end(&request.alloc);
-        locked
-            .save(|volume| {
-                volume.add_claim(&locked.catalog.node, ClaimRequest { usage, ..request })
-            })
-            .await
+        // It reaches the disk with the "uncertain" that comes before its first effect. A crash
+        // before then loses a claim on which nothing rests.
+        locked.note(|volume| {
+            volume.add_claim(&locked.catalog.node, ClaimRequest { usage, ..request })
+        })
     }
 
     async fn attach(

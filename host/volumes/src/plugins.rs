@@ -53,9 +53,8 @@ impl Plugins {
     /// Says which plugins the current jobs run. Each is listed from now on, registered or not.
     pub fn expect(&self, expected: BTreeMap<PluginId, Expected>) {
         let new: Vec<_> = expected.keys().filter(|id| self.get(id).is_none()).cloned().collect();
-        let has_failure = expected.values().any(|it| it.failure.is_some());
-        self.expected.store(Arc::new(expected));
-        if has_failure {
+        let expected = Arc::new(expected);
+        if self.expected.swap(expected.clone()) != expected {
             self.changed.notify_waiters();
         }
         new.iter().for_each(|id| self.change(id, |_| ()));

@@ -15,7 +15,7 @@ use crate::record::Volume;
 use crate::requests::{current_capability, volume_id};
 use crate::rules::{self, Needs, Step};
 use crate::waits::Lack;
-use crate::{Caller, Result, VolumeError};
+use crate::{Caller, Result, VolumeError, or_poll};
 
 impl Locked {
     pub fn needs_attach(&self) -> Result<bool> {
@@ -142,7 +142,7 @@ impl Locked {
             let mut waits = self.catalog.waits.lock();
             waits.note(alloc, (self.key.clone(), Lack::Place { limit }), &volumes);
             if !waits.must_give_way(alloc, &volumes, node) {
-                return Err(VolumeError::Busy(why, Some(freed)));
+                return Err(VolumeError::Busy(why, Some(or_poll(freed))));
             }
             waits.end(alloc);
             return Err(VolumeError::Refused(format!(

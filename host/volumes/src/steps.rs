@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 pub struct Steps {
     /// The words of a plugin that could not keep what the tasks wrote.
     pub data_loss: OnceLock<String>,
-    /// Shared by the claims that are being saved.
+    /// Shared by the claims that are being made.
     pub claiming: RwLock<()>,
     /// Ends the wait of a step that has not reached its plugin.
     pub unwanted: CancellationToken,

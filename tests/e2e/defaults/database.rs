@@ -1,22 +1,7 @@
 //! PostgreSQL as an `exec` task on a bundled volume.
 
-use std::path::PathBuf;
-
 use super::*;
-use crate::harness::{in_checkout, needs_root, skip, wait_until};
-
-/// Where Debian's packages are: installed, or unpacked by `scripts/test`.
-fn root_of_postgres() -> Option<PathBuf> {
-    let has_server = |root: &PathBuf| {
-        let versions = std::fs::read_dir(root.join("usr/lib/postgresql")).into_iter().flatten();
-        versions.flatten().any(|version| version.path().join("bin/initdb").exists())
-    };
-    let root = [in_checkout("target/tools/postgres"), "/".into()].into_iter().find(has_server);
-    if root.is_none() {
-        skip("this test needs Debian's postgresql");
-    }
-    root
-}
+use crate::harness::{needs_root, root_of_postgres, wait_until};
 
 /// Starts a server that listens only on a socket, and then runs a script.
 fn with_server(id: &str, volume: &str, script: &str) -> Job {

@@ -4,9 +4,8 @@ use crate::harness::{Machine, in_checkout};
 
 #[test]
 fn installing_the_unit_again_keeps_the_config() {
-    let page = std::fs::read_to_string(in_checkout("docs/operations.md")).unwrap();
-    let commands = page.lines().filter_map(|line| line.trim().strip_prefix("sudo "));
-    let script: Vec<_> = commands.filter(|line| line.contains("/etc/piton")).collect();
+    let page = std::fs::read_to_string(in_checkout("docs/first-deployment.md")).unwrap();
+    let script: Vec<_> = page.lines().filter(|line| line.contains("/etc/piton")).collect();
     let (machine, script) = (Machine::new(), script.join("\n").replace("/etc/piton", "etc/piton"));
 
     machine.sh(&script);

@@ -8,9 +8,7 @@ fn an_agent_starts_on_a_noexec_disk_and_with_damaged_machine_code() {
     machine.sh("mkdir plain closed; mount -t tmpfs -o noexec,nodev,nosuid,mode=711 tmpfs closed");
     machine.write("job.hcl", Job::batch("job", "echo ran").hcl());
     // One small hook is enough, and has to be compiled here.
-    let off = ["csi", "plugin-supervisor", "template"]
-        .map(|it| format!("hook {it:?} {{ enabled = false }}\n"));
-    machine.write("agent.hcl", off.concat());
+    machine.write("agent.hcl", "hook \"policy\" {}");
     let run = |dir: &str| {
         let mut run =
             machine.piton(&["run", "--config", "agent.hcl", "--data-dir", dir, "job.hcl"]);

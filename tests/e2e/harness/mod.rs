@@ -25,7 +25,7 @@ pub use piton_testing::namespace::skip;
 pub use servers::{VAULT_TOKEN, server, vault};
 
 /// How long a test waits for something that should happen at once. Only failures take this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Looks until `look` gives `Ok`. If it never does, the test fails with the last `Err`.
 #[track_caller]
@@ -34,7 +34,7 @@ pub fn eventually<T, E: Debug>(mut look: impl FnMut() -> Result<T, E>) -> T {
     loop {
         match look() {
             Ok(found) => return found,
-            Err(seen) if start.elapsed() > PATIENCE => {
+            Err(seen) if start.elapsed() > WAIT_TIMEOUT => {
                 panic!("it never happened; last seen: {seen:#?}")
             }
             Err(_) => std::thread::sleep(pause),
@@ -101,4 +101,17 @@ pub fn probe(name: &str, rest: &str, actions: serde_json::Value) -> String {
     let source = in_checkout("tests/fixtures/probe.wasm");
     let config = actions.to_string().replace("${", "$${");
     format!("hook {name:?} {{\nsource = {source:?}\nconfig = {config}\n{rest}\n}}\n")
+}
+
+/// Where Debian's PostgreSQL is: installed, or unpacked by `scripts/test`.
+pub fn root_of_postgres() -> Option<PathBuf> {
+    let has_server = |root: &PathBuf| {
+        let versions = std::fs::read_dir(root.join("usr/lib/postgresql")).into_iter().flatten();
+        versions.flatten().any(|version| version.path().join("bin/initdb").exists())
+    };
+    let root = [in_checkout("target/tools/postgres"), "/".into()].into_iter().find(has_server);
+    if root.is_none() {
+        skip("this test needs Debian's postgresql");
+    }
+    root
 }

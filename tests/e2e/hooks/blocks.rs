@@ -78,9 +78,9 @@ fn a_manifest_is_read_without_compiling_and_a_lazy_hook_is_compiled_only_for_its
     agent.restart_within("exec PITON --cache-dir cache");
     let compiled = || agent.machine.sh("ls cache/*.cwasm | wc -l");
     run(&agent, &Job::batch("plain", "true"), "complete");
-    assert_eq!((compiled(), &agent.json(&["hook", "list"])[0]["Calls"]), ("3\n".into(), &json!(0)));
+    assert_eq!((compiled(), &agent.json(&["hook", "list"])[0]["Calls"]), ("0\n".into(), &json!(0)));
     submit(&agent, &Job::batch("b", "true").in_group("snapshot {}")).fails_with(&["no CSI volume"]);
-    assert_eq!(compiled(), "4\n");
+    assert_eq!(compiled(), "1\n");
 }
 
 #[test]

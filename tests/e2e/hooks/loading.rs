@@ -175,3 +175,19 @@ fn a_misspelt_shipped_hook_gets_a_suggestion() {
 
     agent.cli(&["hook", "reload"]).fails_with(&["did you mean", "template"]);
 }
+
+#[test]
+fn only_the_hooks_that_a_job_needs_are_compiled() {
+    let machine = Machine::new();
+    machine.write("agent.hcl", "host_volume \"v\" { path = \"/usr\" }");
+    let compiled_after = |job: Job| {
+        machine.write("job.hcl", job.hcl());
+        let dirs = ["--data-dir", "data", "--cache-dir", "cache"];
+        Ran::of(machine.piton(&["run", "--config", "agent.hcl", "job.hcl"]).args(dirs)).ok();
+        machine.sh("ls cache 2>/dev/null | grep -c cwasm$ || true")
+    };
+    let job = || Job::batch("job", "true");
+    assert_eq!(compiled_after(job()), "0\n");
+    // That is `csi`, for the group's volume. No task mounts it, and none is a plugin.
+    assert_eq!(compiled_after(job().in_group("volume \"v\" { source = \"v\" }")), "1\n");
+}

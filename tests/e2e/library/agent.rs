@@ -244,14 +244,16 @@ fn a_running_task_can_be_entered_signalled_restarted_and_measured() {
         let (usage, metrics) = (agent.usage().await, agent.metrics().await);
 
         let mut events = agent.events();
-        agent.signal(&id, "t", "SIGCONT").await.unwrap();
-        agent.restart(&id, "").unwrap();
+        agent.signal_allocation(&id, "t", "SIGCONT").await.unwrap();
+        agent.restart_allocation(&id, "").unwrap();
         let mut seen = Vec::new();
         while seen.last().is_none_or(|it| it != "Started") {
             seen.push(events.next().await.unwrap().r#type);
         }
         agent.force_stop_job("j").await.unwrap();
         agent.wait_for_job("j").await.unwrap();
+        agent.force_purge_job("j").await.unwrap();
+        assert!(agent.jobs().is_empty());
         let collected = agent.collect_garbage().await.unwrap();
         agent.shutdown().await;
 

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::fleet::{Fleet, IDLE, RAW_EXEC, task};
-use crate::harness::{Agent, Ran, eventually, wait_until};
+use crate::harness::{Agent, Ran, eventually, in_checkout, wait_until};
 use crate::nomad::cluster::get;
 
 #[test]
@@ -230,4 +230,38 @@ fn nonsense_from_a_server_harms_nothing() {
     }
     agent.cli(&["job", "status"]).ok();
     assert!(!agent.log().contains("panic"), "{}", agent.log());
+}
+
+const NODES_FIXTURE: &str = "tests/fixtures/node-state-v2.tar.gz";
+
+#[test]
+fn a_nodes_state_of_format_2_opens_whole() {
+    let Some(mut fleet) = Fleet::empty() else { return };
+    fleet.machine.sh(&format!("tar --no-same-owner -xpzf {:?}", in_checkout(NODES_FIXTURE)));
+    // There is no server, so all that it knows comes from its directory.
+    fleet.start_node("a", "", "");
+    let logs = || fleet.piton("a", &["alloc", "logs", "--job", "kept"]).stdout;
+    wait_until(logs, |log| log == "run\nrun\n");
+}
+
+/// Run it once for each new format, under a new name. The fixtures of released formats never change.
+#[test]
+#[ignore = "it writes the fixture"]
+fn write_the_nodes_state_fixture() {
+    let mut fleet = Fleet::with_server().unwrap();
+    fleet.add_node("a", "", "");
+    fleet.submit(
+        "kept",
+        &format!("group \"g\" {{\n{}}}", task("t", &format!("echo run; {IDLE}"), "")),
+    );
+    wait_until(
+        || fleet.piton("a", &["alloc", "logs", "--job", "kept"]).stdout,
+        |log| log == "run\n",
+    );
+    fleet.end("a", Signal::TERM);
+    fleet.machine.reboot();
+    fleet.machine.sh(&format!(
+        "tar --numeric-owner --exclude=a/data/hooks -czf {:?} a/data",
+        in_checkout(NODES_FIXTURE)
+    ));
 }

@@ -112,6 +112,33 @@ fn no_view_of_a_version_shows_a_secret() {
 }
 
 #[test]
+fn a_sensitive_variable_is_hidden_under_any_name_and_reaches_the_task() {
+    let agent = Agent::start("");
+    let job = |value: &str| {
+        let job = Job::batch("web", "echo $GREETING").in_job("meta { note = var.words[0] }");
+        let job = job.in_task("env { GREETING = \"hello ${var.words[0]}\" }").hcl();
+        format!("variable \"words\" {{\ndefault = [{value:?}]\nsensitive = true\n}}\n{job}")
+    };
+    let alloc = agent.run_job(&job("hunter2"), "complete");
+    assert_eq!(agent.logs(&alloc), "hello hunter2\n");
+    let plan = agent.with_file(&["job", "plan"], &job("hunter3")).stdout;
+    assert!(plan.contains("hello <redacted>"), "{plan}");
+    agent.submit(&job("hunter3"));
+    let commands = [&["history", "-p"][..], &["inspect"], &["status", "--json"]];
+    let mut shown = commands.map(|it| agent.cli(&[&["job"], it, &["web"]].concat()).ok()).concat();
+    shown += &agent.cli(&["alloc", "status", "--json", alloc.id()]).ok();
+    let missing =
+        job("").replace("/bin/sh", "/bin/${var.words[0]}").replace("default = [\"\"]", "");
+    let refused = agent.with_file(
+        &["job", "run", "--wait", "-var", "words=hunter${4}"],
+        &missing.replace("words[0]", "words"),
+    );
+    assert!(refused.stderr.contains("/bin/<redacted>"), "{refused:#?}");
+    shown += &(refused.stderr + &agent.cli(&["job", "inspect", "web"]).ok() + &agent.log());
+    assert!(!(shown.clone() + &plan).contains("hunter"), "{shown}{plan}");
+}
+
+#[test]
 fn a_revert_is_judged_like_a_submission() {
     let agent = Agent::start("");
     deploy(&agent, &web(0, 1, "").raw().hcl()).ok();

@@ -37,7 +37,7 @@ use piton_testing::csi_wire as wire;
 use rules::When;
 pub use serve::DEVICE_FILE;
 
-use crate::harness::PATIENCE;
+use crate::harness::WAIT_TIMEOUT;
 
 const SOCKET: &str = "script.sock";
 
@@ -215,7 +215,7 @@ impl Script {
     /// Waits for the releases that are under way, then asserts the same.
     #[track_caller]
     pub fn wait_until_clean(&self) {
-        drop(self.shared.wait(PATIENCE, |state| state.model.leftovers().is_empty()));
+        drop(self.shared.wait(WAIT_TIMEOUT, |state| state.model.leftovers().is_empty()));
         self.assert_clean();
     }
 }
@@ -249,7 +249,7 @@ impl Shared {
     }
 
     fn expect<T>(&self, what: &str, look: impl Fn(&State) -> Option<T>) -> T {
-        let state = self.wait(PATIENCE, |state| look(state).is_some());
+        let state = self.wait(WAIT_TIMEOUT, |state| look(state).is_some());
         look(&state).unwrap_or_else(|| {
             let violations = state.model.violations();
             panic!("gave up waiting for {what}; violations: {violations:#?}\n{}", state.history())

@@ -8,7 +8,7 @@ use super::rig::{PLUGIN, Rig};
 use super::*;
 use crate::harness::wait_until;
 
-const HOPELESS: [(Code, &str); 6] = [
+const FATAL_CODES: [(Code, &str); 6] = [
     (InvalidArgument, "correct the volume's parameters"),
     (AlreadyExists, "ask for the modes"),
     (PermissionDenied, "the rights"),
@@ -36,8 +36,8 @@ fn fail_each(rig: &Rig, kinds: &[Kind], codes: impl Iterator<Item = Code>) -> Ve
 fn a_setup_fails_with_the_fix_where_the_request_must_change_and_is_undone() {
     let rig = Rig::start("", |_| ());
     for kind in [Attach, Stage, Publish] {
-        let jobs = fail_each(&rig, &[kind], HOPELESS.iter().map(|it| it.0));
-        for ((id, _), (_, fix)) in jobs.iter().zip(HOPELESS) {
+        let jobs = fail_each(&rig, &[kind], FATAL_CODES.iter().map(|it| it.0));
+        for ((id, _), (_, fix)) in jobs.iter().zip(FATAL_CODES) {
             let alloc = rig.wait_for_alloc(id, "failed");
             assert!(alloc.has_event(&["scripted", fix]), "{alloc:#?}");
             assert_eq!(rig.calls(kind).iter().filter(|call| call.is_for(id)).count(), 1, "{id}");
@@ -50,7 +50,7 @@ fn a_setup_fails_with_the_fix_where_the_request_must_change_and_is_undone() {
 #[test]
 fn a_setup_is_retried_after_every_other_code() {
     let rig = Rig::start("", |_| ());
-    let codes = every_code().filter(|code| HOPELESS.iter().all(|it| it.0 != *code));
+    let codes = every_code().filter(|code| FATAL_CODES.iter().all(|it| it.0 != *code));
     for (id, code) in fail_each(&rig, &CYCLE[..3], codes) {
         let alloc = rig.wait_for_alloc(&id, "complete");
         assert!(

@@ -1,5 +1,6 @@
 //! A full disk, state files that cannot be used, and a state directory of an earlier version.
 
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use super::rig::{PLUGIN, Rig};
@@ -94,15 +95,62 @@ fn a_data_directory_in_which_the_nomad_driver_has_work_is_refused_and_untouched(
     assert!(std::fs::read(rig.data("state.redb")).unwrap() == before);
 }
 
-const FIXTURE: &str = "tests/fixtures/state-v1.tar.gz";
-
 #[test]
 fn a_state_directory_of_format_1_opens_whole() {
-    let machine = Machine::new();
-    machine.sh(&format!("tar --no-same-owner -xpzf {:?}", in_checkout(FIXTURE)));
-    let rig = Rig::bare(machine, "");
-
+    let rig = open_fixture(1, "");
     assert_eq!(rig.ids("job"), ["done", "piton-csi-local", "stopped", "writer"]);
+    assert_first_formats_records(&rig);
+    rig.finish();
+}
+
+#[test]
+fn a_state_directory_of_format_2_opens_whole() {
+    let rig = open_fixture(2, OF_FORMAT_2);
+    let jobs = ["done", "nightly", "piton-csi-local", "stopped", "web", "writer"];
+    assert_eq!(rig.ids("job"), jobs);
+    assert_first_formats_records(&rig);
+
+    assert_eq!(rig.json(&["var", "get", "nomad/jobs/web"])["Items"]["word"], "kept");
+    rig.wait_for_log(&rig.wait_for_alloc("web", "running"), "kept\nkept\n");
+    let history = rig.cli(&["job", "history", "-p", "web"]).ok();
+    assert!(history.contains("meta.round") && !history.contains("hunter"), "{history}");
+    assert_eq!(rig.json(&["job", "deployments", "--latest", "web"])["Status"], "successful");
+    assert_eq!(rig.json(&["service", "info", "web"])[0]["ServiceName"], "web");
+    assert_eq!(rig.json(&["job", "status", "nightly"])["Periodic"], true);
+    assert!(rig.cli(&["debt", "list"]).ok().contains("notify"));
+    assert!(
+        rig.cli(&["volume", "snapshot", "restore", "snap", "restored"]).ok().contains("restored")
+    );
+    let first = rig.machine.sh(&format!(
+        "{:?} events --address unix://$PWD/data/piton.sock --after 0 --json >events & until [ -s events ]; do sleep 0.05; done; kill $!; head -1 events",
+        crate::harness::binary()
+    ));
+    assert!(first.contains("\"Number\":1,") || first.contains("\"Number\":1}"), "{first}");
+    rig.finish();
+}
+
+/// Its webhook is down, so its notices stay owed.
+const OF_FORMAT_2: &str = r#"
+node { name = "fixture" }
+hook "notify" {
+  select { job = "done" }
+  cleanup_wait = "0s"
+  grant { http = ["127.0.0.1:1"] }
+  config = { url = "http://127.0.0.1:1/", events = ["task_exited"] }
+}"#;
+
+fn fixture(format: u32) -> PathBuf {
+    in_checkout(&format!("tests/fixtures/state-v{format}.tar.gz"))
+}
+
+fn open_fixture(format: u32, config: &str) -> Rig {
+    let machine = Machine::new();
+    machine.sh(&format!("tar --no-same-owner -xpzf {:?}", fixture(format)));
+    Rig::bare(machine, config)
+}
+
+#[track_caller]
+fn assert_first_formats_records(rig: &Rig) {
     assert_eq!(rig.logs(&rig.wait_for_alloc("done", "complete")), "finished\n");
     assert_eq!(rig.json(&["job", "status", "stopped"])["Stop"], true);
     assert_eq!(rig.ids("plugin"), ["local"]);
@@ -113,17 +161,16 @@ fn a_state_directory_of_format_1_opens_whole() {
     // Its first run, and now its second, which finds the line that the first one wrote.
     rig.wait_for_log(&writer, "run\nrun\nrun\n");
     assert_eq!(rig.json(&["volume", "snapshot", "list", "--plugin", "local"])[0]["IsReady"], true);
-    rig.finish();
 }
 
-/// Run it once for each new format, under a new name. The fixtures of released formats never change.
+/// Run it once for each new format, with its number. The fixtures of released formats never change.
 #[test]
 #[ignore = "it writes the fixture"]
 fn write_the_state_fixture() {
     let machine = Machine::new();
     // Without cgroups, no run's record names a path outside the machine's directory.
     machine.sh("mount -t tmpfs -o ro tmpfs /sys/fs/cgroup");
-    let mut rig = Rig::bare(machine, "node { name = \"fixture\" }");
+    let mut rig = Rig::bare(machine, OF_FORMAT_2);
     let volume = volume_file(
         "data",
         "local",
@@ -138,11 +185,21 @@ fn write_the_state_fixture() {
     let writer = rig.run(&Job::service("writer", &script).volume("data", SINGLE));
     rig.wait_for_log(&writer, "run\n");
     rig.cli(&["volume", "snapshot", "create", "data", "snap"]).ok();
+    rig.cli(&["var", "put", "nomad/jobs/web", "word=kept"]).ok();
+    for round in 0..2 {
+        let text = r#"{{ with nomadVar \"nomad/jobs/web\" }}{{ .word }}{{ end }}\n"#;
+        let web = Job::service("web", &format!("cat /local/word; {IDLE}"))
+            .in_job(&format!("meta {{\nround = {round}\nnote = var.note\n}}"))
+            .in_group("update { min_healthy_time = \"100ms\" }\nservice { name = \"web\" }")
+            .in_task(&format!("template {{\ndestination = \"local/word\"\ndata = \"{text}\"\n}}"));
+        let note = "variable \"note\" {\ndefault = \"hunter2\"\nsensitive = true\n}";
+        rig.with_file(&["job", "run"], &format!("{note}\n{}", web.hcl())).ok();
+    }
+    rig.submit(
+        &Job::batch("nightly", "true").in_job("periodic { crons = [\"0 0 29 2 *\"] }").hcl(),
+    );
     rig.terminate();
     rig.reboot();
     // The components are the shipped ones, which every build brings along.
-    rig.machine.sh(&format!(
-        "tar --numeric-owner --exclude=data/hooks -czf {:?} data",
-        in_checkout(FIXTURE)
-    ));
+    rig.machine.sh(&format!("tar --numeric-owner --exclude=data/hooks -czf {:?} data", fixture(2)));
 }

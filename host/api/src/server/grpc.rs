@@ -90,7 +90,7 @@ impl agent_server::Agent for Agent {
 
     async fn get_job(&self, request: Request<Ref>) -> Reply<Job> {
         let Ref { namespace, id } = request.into_inner();
-        reply(self.in_namespace(&namespace).inspect_job(&id).await)
+        reply(self.in_namespace(&namespace).explain_job(&id).await)
     }
 
     async fn watch_job(&self, request: Request<Ref>) -> Reply<Replies<Job>> {
@@ -177,11 +177,11 @@ impl agent_server::Agent for Agent {
     }
 
     async fn get_allocation(&self, request: Request<AllocationRef>) -> Reply<Allocation> {
-        reply(self.inspect_allocation(&request.get_ref().id).await)
+        reply(self.explain_allocation(&request.get_ref().id).await)
     }
 
     async fn get_resources(&self, request: Request<AllocationRef>) -> Reply<Resources> {
-        reply(self.hook_resources(&request.get_ref().id))
+        reply(self.allocation_resources(&request.get_ref().id))
     }
 
     async fn get_trace(&self, request: Request<AllocationRef>) -> Reply<Trace> {
@@ -216,12 +216,12 @@ impl agent_server::Agent for Agent {
 
     async fn signal(&self, request: Request<SignalRequest>) -> Reply<Empty> {
         let SignalRequest { alloc_id, task, signal } = request.into_inner();
-        done(self.signal(&alloc_id, &task, &signal).await)
+        done(self.signal_allocation(&alloc_id, &task, &signal).await)
     }
 
     async fn restart(&self, request: Request<RestartRequest>) -> Reply<Empty> {
         let RestartRequest { alloc_id, task } = request.into_inner();
-        done(self.restart(&alloc_id, &task))
+        done(self.restart_allocation(&alloc_id, &task))
     }
 
     async fn create_volume(&self, request: Request<VolumeRequest>) -> Reply<VolumeResponse> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use piton_parser::with_nomads_names;
 use piton_runtime::document;
 use piton_spec::job::{Container, Job, Task};
-use piton_spec::masking::masked;
+use piton_spec::masking::masked_in;
 use piton_spec::units::format_duration;
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use crate::proto::api;
 
 /// As JSON, under the names of Nomad's API.
 pub fn shown(job: &Job) -> Value {
-    with_nomads_names(masked(&[], &whole(job)))
+    with_nomads_names(masked_in(job, &[], &whole(job)))
 }
 
 /// Its document, with the settings that hooks are not given.
@@ -111,8 +111,10 @@ pub fn diff(before: Option<&Job>, after: &Job) -> Vec<api::FieldDiff> {
     let paths = std::collections::BTreeSet::from_iter(old.keys().chain(new.keys()));
     let changed = paths.into_iter().filter(|path| old.get(*path) != new.get(*path)).map(|path| {
         let names: Vec<_> = path.iter().map(String::as_str).collect();
-        let [old, new] =
-            [&old, &new].map(|it| it.get(path).map(|it| masked(&names, it).to_string()));
+        let shown = |job: &Job, value: &Value| masked_in(job, &names, value);
+        // A version may hold a value that only the other marks as sensitive.
+        let shown = |value| shown(after, &shown(before.unwrap_or(after), value)).to_string();
+        let [old, new] = [&old, &new].map(|it| it.get(path).map(shown));
         let kind = if old.is_none() {
             "Added"
         } else if new.is_none() {

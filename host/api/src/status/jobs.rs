@@ -8,8 +8,8 @@ use piton_agent::JobView;
 use piton_lifecycle::{AllocPhase, Allocation, Placement, TaskPhase, TaskState};
 use piton_runtime::health::{self, Report};
 use piton_spec::id::TaskName;
-use piton_spec::job::{Group, JobHeader, Task, Vars};
-use piton_spec::masking::masked;
+use piton_spec::job::{Group, Job, JobHeader, Task, Vars};
+use piton_spec::masking::masked_in;
 
 use super::{count, deployments, hooks, text, time};
 use crate::proto::api;
@@ -31,7 +31,7 @@ pub fn job(view: &JobView) -> api::Job {
             tasks: group
                 .tasks
                 .iter()
-                .map(|it| (it.name.to_string(), task_spec(&record.job.header, group, it)))
+                .map(|it| (it.name.to_string(), task_spec(&record.job, group, it)))
                 .collect(),
             unplaced: text(view.pending.unplaced.get(&group.name)),
             ..Default::default()
@@ -53,7 +53,7 @@ pub fn job(view: &JobView) -> api::Job {
     api::Job {
         stop: record.stopped,
         allocations,
-        meta: shown_meta(&job.header.meta),
+        meta: shown_meta(job, &job.header.meta),
         periodic: job.periodic.is_some(),
         parameterized_job: job.parameterized.is_some(),
         next_launch_time: time(schedule.and_then(|it| it.next(SystemTime::now()).ok()?)),
@@ -98,7 +98,7 @@ pub fn allocation(alloc: &Allocation, job: Option<&JobView>) -> api::Allocation 
         let status = task(spec, state.tasks.get(&spec.name)?, waiting_for);
         Some((
             spec.name.to_string(),
-            api::TaskState { task: Some(task_spec(header, group, spec)), ..status },
+            api::TaskState { task: Some(task_spec(&placement.job, group, spec)), ..status },
         ))
     });
     let mut reports = health::reports(&alloc.scope().resources.snapshot());
@@ -189,20 +189,21 @@ fn task(spec: &Task, state: &TaskState, waiting_for: String) -> api::TaskState {
     }
 }
 
-fn task_spec(header: &JobHeader, group: &Group, task: &Task) -> api::Task {
+fn task_spec(job: &Job, group: &Group, task: &Task) -> api::Task {
     let resources = api::TaskResources {
         cpu: task.resources.cpu_mhz,
         cores: task.resources.cores.unwrap_or(0),
         memory_mb: task.resources.memory_mb,
         memory_max_mb: task.resources.memory_max_mb.unwrap_or(0),
     };
-    let meta = shown_meta([&header.meta, &group.meta, &task.meta].into_iter().flatten());
+    let meta = shown_meta(job, [&job.header.meta, &group.meta, &task.meta].into_iter().flatten());
     api::Task { driver: task.driver.to_string(), meta, resources: Some(resources) }
 }
 
 /// Of several values for one key, the last wins.
-fn shown_meta<'a>(meta: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vars {
-    let shown =
-        |key, value: &str| text(masked(&[key], &value.replace("$${", "${").into()).as_str());
+fn shown_meta<'a>(job: &Job, meta: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vars {
+    let shown = |key, value: &str| {
+        text(masked_in(job, &[key], &value.replace("$${", "${").into()).as_str())
+    };
     meta.into_iter().map(|(key, value)| (key.clone(), shown(key, value))).collect()
 }

@@ -133,7 +133,7 @@ fn owe(node: &Node, allocation: &Allocation, name: &str, data: &Value) -> Result
 
 /// Makes every debt due, and makes one attempt at each.
 async fn settle_all(node: &Node, allocation: &Allocation) -> Answer {
-    node.debts().call_in(&allocation.scope.id, None);
+    node.debts().make_due(&allocation.scope.id, None);
     for status in node.debts().all() {
         _ = settle(&node.dispatcher, &status.debt).await;
     }

@@ -1,5 +1,6 @@
 //! Holds what came of a call against what its case expects.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use piton_lifecycle::Node;
@@ -105,9 +106,11 @@ pub fn differences(
         check("debts", json!(BTreeSet::from_iter(names)), json!(owed));
     }
     let Outputs { env, mounts, launch } = seen.staged.0.lock().outputs.clone();
-    let documents = json!({
-        "job": document::job(&allocation.draft.job),
-        "launch": document::launch(&seen.task, &launch.unwrap_or_default()),
+    let documents = LazyCell::new(|| {
+        json!({
+            "job": document::job(&allocation.draft.job),
+            "launch": document::launch(&seen.task, &launch.unwrap_or_default()),
+        })
     });
     for (path, expected) in &expect.documents {
         let actual = documents.pointer(&format!("/{}", path.replace('/', "~1").replace('.', "/")));

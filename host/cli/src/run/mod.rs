@@ -23,7 +23,7 @@ use super::out::{self, Stream};
 use super::page::Page;
 use super::{units, waterfall};
 
-/// So that the next run need not pull them again.
+/// Unused images stay this long, so that the next run need not pull them again.
 const KEEP_IMAGES_FOR: Duration = Duration::from_hours(30 * 24);
 
 #[derive(clap::Args)]

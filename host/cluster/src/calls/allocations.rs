@@ -19,7 +19,9 @@ pub async fn signal(cx: &Context, request: &Request) -> Outcome<Value> {
 
 pub fn restart(cx: &Context, request: &Request) -> Outcome<Value> {
     let alloc = &request.held(cx)?.alloc;
-    if request.all_tasks && alloc.state().tasks.values().any(|it| it.phase.word() == "dead") {
+    if request.all_tasks
+        && alloc.state().tasks.values().any(|it| it.phase == piton_lifecycle::TaskPhase::Dead)
+    {
         return Err("Piton does not run a finished task again; leave out -all-tasks, or use `nomad alloc stop`".into());
     }
     alloc.restart(request.task())?;

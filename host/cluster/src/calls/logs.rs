@@ -1,7 +1,5 @@
 //! `nomad alloc logs`.
 
-use std::path::Path;
-
 use futures::{StreamExt, TryStreamExt};
 use piton_driver::LogStream;
 use piton_driver::logs::{self, Piece, Position, Reading};
@@ -13,18 +11,17 @@ use crate::context::Context;
 
 pub async fn send(cx: &Context, request: &Request, frames: &mut Frames) -> Outcome<()> {
     let alloc = request.held(cx)?.alloc.clone();
-    let (task, dir, _held) = (
-        alloc.task(request.task())?.spec.name.clone(),
-        alloc.scope().dir.logs(),
-        alloc.hold_logs(),
-    );
+    let task = alloc.task(request.task())?.spec.name.clone();
+    let dir = alloc.scope().dir.logs();
+    let _held = alloc.hold_logs();
     let stream = match &*request.log_type {
         "stdout" => LogStream::Stdout,
         "stderr" => LogStream::Stderr,
         other => return Err(format!("{other:?} is not a log; use stdout or stderr").into()),
     };
     let name = format!("{task}.{}.", request.log_type);
-    let reading = position(&dir, &name, request).map_or(Reading::Whole, Reading::From);
+    let files = logs::files(&dir, &task, stream).unwrap_or_default();
+    let reading = position(files, request).map_or(Reading::Whole, Reading::From);
 
     let until = CancellationToken::new();
     let parts = logs::follow(&dir, &task, stream, reading, until.clone())
@@ -40,9 +37,9 @@ pub async fn send(cx: &Context, request: &Request, frames: &mut Frames) -> Outco
         })
         .boxed();
     let ending = async {
-        let mut changes = cx.node.bus.changes();
-        let has_ended = || alloc.state().task(&task).phase.word() == "dead";
-        while request.follow && !has_ended() && changes.changed().await.is_ok() {}
+        if request.follow {
+            alloc.until_task_has_ended(&task).await;
+        }
         until.cancel();
         std::future::pending().await
     };
@@ -50,16 +47,7 @@ pub async fn send(cx: &Context, request: &Request, frames: &mut Frames) -> Outco
 }
 
 /// Nomad counts bytes across all the files that are kept.
-fn position(dir: &Path, name: &str, request: &Request) -> Option<Position> {
-    let file = |entry: std::fs::DirEntry| {
-        Some((
-            entry.file_name().to_str()?.strip_prefix(name)?.parse().ok()?,
-            entry.metadata().ok()?.len(),
-        ))
-    };
-    let mut files: Vec<(u64, u64)> =
-        std::fs::read_dir(dir).ok()?.flatten().filter_map(file).collect();
-    files.sort_unstable();
+fn position(mut files: Vec<(u64, u64)>, request: &Request) -> Option<Position> {
     let mut left =
         request.start(files.iter().fold(0, |sum, (_, length)| length.saturating_add(sum)));
     for (index, length) in &files {

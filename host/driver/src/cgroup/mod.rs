@@ -59,7 +59,7 @@ pub enum Cgroup {
 }
 
 /// Open files through which a new process gets into a cgroup.
-pub struct Entrance {
+pub struct JoinFiles {
     members: Vec<File>,
     unified_dir: Option<File>,
 }
@@ -94,19 +94,19 @@ impl Cgroup {
         }
     }
 
-    pub fn create(&self, limits: &Limits) -> io::Result<Entrance> {
+    pub fn create(&self, limits: &Limits) -> io::Result<JoinFiles> {
         // In version 1, a thread that moves only itself is spared a lock that takes milliseconds.
         let list = if matches!(self, Self::V1 { .. }) { "tasks" } else { "cgroup.procs" };
-        let mut entrance = Entrance { members: Vec::new(), unified_dir: None };
+        let mut join_files = JoinFiles { members: Vec::new(), unified_dir: None };
         for dir in self.dirs() {
             create_dir(dir).context(format_args!("create the cgroup {dir:?}"))?;
-            entrance.members.push(File::options().write(true).open(dir.join(list))?);
+            join_files.members.push(File::options().write(true).open(dir.join(list))?);
         }
         if let Self::V2 { dir, controllers } = self {
             // While there is no run, systemd takes back from the top what it does not need itself.
             let above: Vec<_> = dir.ancestors().skip(1).take(2).collect();
             above.iter().rev().try_for_each(|parent| enable(parent, controllers))?;
-            entrance.unified_dir = Some(File::open(dir)?);
+            join_files.unified_dir = Some(File::open(dir)?);
         }
         for (file, value) in settings::for_limits(self, limits) {
             // Swap accounting and CPU quotas are options of the kernel's.
@@ -117,7 +117,7 @@ impl Cgroup {
         {
             dir.parent().map(protect_children).transpose()?;
         }
-        Ok(entrance)
+        Ok(join_files)
     }
 
     pub fn ran_out_of_memory(&self) -> bool {
@@ -173,7 +173,7 @@ impl Cgroup {
     }
 }
 
-impl Entrance {
+impl JoinFiles {
     /// Like `fork`, with the child born in the cgroup. `None` if this machine cannot do that.
     pub fn fork_inside(&self) -> Option<Option<Pid>> {
         sys::fork_into(self.unified_dir.as_ref()?.as_fd()).ok()

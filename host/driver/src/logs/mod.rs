@@ -23,6 +23,16 @@ pub enum LogStream {
     Stderr,
 }
 
+/// The number and the length of each file that is kept, oldest first.
+pub fn files(dir: &Path, name: &str, stream: LogStream) -> io::Result<Vec<(u64, u64)>> {
+    let series = Series::open(dir, name, stream)?;
+    let mut files = Vec::new();
+    for index in series.indexes()? {
+        files.extend(series.file(index, OFlags::RDONLY)?.map(|(_, length)| (index, length)));
+    }
+    Ok(files)
+}
+
 /// The files of one stream.
 struct Series {
     dir: OwnedFd,

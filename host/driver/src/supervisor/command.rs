@@ -14,7 +14,7 @@ use rustix::stdio;
 use super::capabilities::Granted;
 use super::program;
 use super::user::User;
-use crate::cgroup::Entrance;
+use crate::cgroup::JoinFiles;
 use crate::sandbox::{self, Sandbox, Shield};
 use crate::wire::Channel;
 use crate::{Launch, Output, Privileges, StartError, WindowSize, rlimit, sys};
@@ -25,7 +25,7 @@ const OPEN_FILES: u64 = 1024;
 pub struct Surroundings<'a> {
     pub launch: &'a Launch,
     pub ids: IdMap,
-    pub cgroup: Option<Entrance>,
+    pub cgroup: Option<JoinFiles>,
     pub network: Option<BorrowedFd<'a>>,
     pub sandbox: Option<Sandbox<'a>>,
     /// `None` for a task on the host, which keeps whatever its user has.
@@ -48,7 +48,7 @@ impl Surroundings<'_> {
         stdio: Stdio,
         report: &Channel,
     ) -> Result<Pid, StartError> {
-        let direct = self.cgroup.as_ref().and_then(Entrance::fork_inside);
+        let direct = self.cgroup.as_ref().and_then(JoinFiles::fork_inside);
         let to_join = self.cgroup.as_ref().filter(|_| direct.is_none());
         match direct.map_or_else(sys::fork, Ok).context("create a process")? {
             Some(pid) => Ok(pid),
@@ -64,7 +64,7 @@ impl Surroundings<'_> {
         program: &str,
         argv: &[String],
         stdio: &Stdio,
-        cgroup: Option<&Entrance>,
+        cgroup: Option<&JoinFiles>,
         report: &Channel,
     ) -> Result<Infallible, StartError> {
         let supervisor = process::getppid();
@@ -129,7 +129,7 @@ impl Surroundings<'_> {
     fn enter(
         &self,
         stdio: &Stdio,
-        cgroup: Option<&Entrance>,
+        cgroup: Option<&JoinFiles>,
         report: &Channel,
     ) -> Result<(), StartError> {
         if let Some(score) = self.launch.oom_score_adj {
@@ -139,7 +139,7 @@ impl Surroundings<'_> {
         // The task can see this process already, and must not reach the host through it.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(io::Error::from)?;
         process::setsid().map_err(io::Error::from)?;
-        cgroup.map(Entrance::join).transpose()?;
+        cgroup.map(JoinFiles::join).transpose()?;
         self.network.map(sandbox::join_network).transpose()?;
         self.sandbox.as_ref().map(Sandbox::enter).transpose()?;
         let is_confined = self
@@ -148,7 +148,7 @@ impl Surroundings<'_> {
             .as_ref()
             .is_some_and(|it| !matches!(it.privileges, Privileges::Full));
         // As in Docker. Programs find a version 1 cgroup by its mount alone.
-        if is_confined && self.cgroup.as_ref().is_some_and(Entrance::is_unified) {
+        if is_confined && self.cgroup.as_ref().is_some_and(JoinFiles::is_unified) {
             sandbox::hide_outer_cgroups()?;
         }
         if let Stdio::Files(files) = stdio {

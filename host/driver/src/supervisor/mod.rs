@@ -128,7 +128,7 @@ fn supervise(
     let network = network.transpose()?;
     let network = network.as_ref().map(AsFd::as_fd);
     let limits = cgroup.as_ref().zip(launch.limits.as_ref());
-    let entrance = limits.map(|(cgroup, limits)| cgroup.create(limits)).transpose()?;
+    let join_files = limits.map(|(cgroup, limits)| cgroup.create(limits)).transpose()?;
     let cgroup = limits.map(|(cgroup, _)| cgroup);
     let plan = launch.isolation.as_ref().map(|isolation| Plan {
         launch,
@@ -152,8 +152,15 @@ fn supervise(
     sandbox.iter_mut().filter(|it| it.init.is_some()).try_for_each(Sandbox::finish)?;
     let init = sandbox.as_ref().and_then(|sandbox| sandbox.init).map(ProcessId::of);
     let Inherited { ids, shield, .. } = inherited;
-    let mut surroundings =
-        Surroundings { launch, ids: *ids, cgroup: entrance, network, sandbox, privileges, shield };
+    let mut surroundings = Surroundings {
+        launch,
+        ids: *ids,
+        cgroup: join_files,
+        network,
+        sandbox,
+        privileges,
+        shield,
+    };
 
     if launch.fence.as_ref().is_some_and(|fence| fence.lease.has_run_out()) {
         return Err(StartError::System("its lease on its volumes has run out".into()));

@@ -75,8 +75,8 @@ impl Server {
     pub fn serve(&mut self, task: Pid, started: &Started, around: &Surroundings) -> WaitStatus {
         let mut next_look = Duration::ZERO;
         loop {
-            if Lease::now() >= next_look
-                && let Some(fence) = &around.launch.fence
+            if let Some(fence) = &around.launch.fence
+                && Lease::now() >= next_look
             {
                 let left = fence.lease.time_left().unwrap_or_default();
                 if left.is_zero() {

@@ -1,5 +1,7 @@
 //! Starting, signalling and ending tasks.
 
+use futures::FutureExt;
+
 use super::*;
 
 #[test]
@@ -23,6 +25,20 @@ fn a_task_reports_its_output_and_exit_code() {
                 assert!(!launch.run_dir.exists());
             }
         }
+    });
+}
+
+#[test]
+fn a_task_gets_its_signal_while_every_turn_to_ask_a_supervisor_is_taken() {
+    scenario(async || {
+        let bench = Bench::new();
+        let process = bench.start_until_output(&bench.raw("echo up; exec sleep 600")).await;
+        let next_turn = || tokio::task::unconstrained(connections::for_request()).now_or_never();
+        let turns: Vec<_> = std::iter::from_fn(next_turn).collect();
+        process.signal(libc::SIGTERM).await.unwrap();
+        drop(turns);
+        let exit = process.terminate(libc::SIGCONT, std::time::Duration::from_secs(10)).await;
+        assert_eq!(exit.signal, Some(libc::SIGTERM));
     });
 }
 

@@ -173,8 +173,14 @@ impl World {
             other_placer: None,
             is_managed: false,
         };
-        let assemble = Node::assemble(parts, Saved::take(&mut contents).unwrap());
-        let (node, saved) = self.finish(assemble, Self::serve_disk).unwrap();
+        let saved = Saved::take(&mut contents).unwrap();
+        let assemble = async move {
+            let (node, saved) = Node::assemble(parts, saved).await.unwrap();
+            // A compile takes real time, so none may be left for the middle of a schedule.
+            node.hooks.check_all().await.unwrap();
+            (node, saved)
+        };
+        let (node, saved) = self.finish(assemble, Self::serve_disk);
         self.agent.as_mut().unwrap().node = Some(node);
         self.expect_plugins();
         let mut saved: BTreeMap<_, _> =

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use hcl_edit::expr::{Expression, ForExpr, ObjectKey};
+use piton_spec::secret::Secret;
 use serde_json::Value;
 
 use super::budget::{Budget, NODE_BYTES};
@@ -20,6 +21,8 @@ pub struct Evaluator<'a> {
     pub files: Files<'a>,
     /// Each setting of a job whose expression failed, by the setting's place.
     pub failures: Vec<(usize, Problem)>,
+    /// The text in the variables that are marked as sensitive.
+    pub sensitive: Vec<Secret>,
     /// Whether a name that nothing defines is left as `${name}`, for when the task starts.
     pub(super) keeps_references: bool,
     pub(super) variables: BTreeMap<String, Variable>,
@@ -51,6 +54,7 @@ impl<'a> Evaluator<'a> {
         Self {
             files: Files::default(),
             failures: Vec::new(),
+            sensitive: Vec::new(),
             keeps_references: false,
             variables: BTreeMap::new(),
             locals: BTreeMap::new(),

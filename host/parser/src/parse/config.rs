@@ -11,7 +11,7 @@ use piton_spec::interfaces::HostNetwork;
 use super::block::{Block, read_file};
 use super::checked::{path, period, resolve, size};
 use super::convert::Strings;
-use super::{hook, membership};
+use super::{cluster, hook};
 use crate::error::{FileError, Result, refuse};
 use crate::{Parsed, SourceFile, lang};
 
@@ -47,7 +47,7 @@ fn config(block: &mut Block, base_dir: &Path, grants: &[GrantSyntax]) -> Result<
         log_format: block.get("log_format")?,
         metrics_address: block.get("metrics_address")?,
         hooks: block.labelled("hook", |name, block| hook::read(name, block, base_dir, grants))?,
-        cluster: block.one("cluster", |block| membership::read(block, base_dir))?,
+        cluster: block.one("cluster", |block| cluster::read(block, base_dir))?,
         ..Config::default()
     };
     // In a cluster, whoever may submit a job is not thereby this machine's operator.

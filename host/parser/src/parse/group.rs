@@ -10,8 +10,8 @@ use piton_spec::update::UpdatePolicy;
 
 use super::block::Block;
 use super::checked::MAX_MB;
-use super::cluster::{self, NO_SECRET_BLOCK, ONE_NODE};
 use super::convert::Invalid;
+use super::ignored::{self, NO_SECRET_BLOCK, ONE_NODE};
 use super::network::Network;
 use super::task::{self, Surroundings};
 use super::{constraint, mounts, owned, retry, update};
@@ -36,7 +36,7 @@ pub fn read(name: GroupName, block: &mut Block, job: &Inherited) -> Result<Group
         &["disconnect", "max_client_disconnect", "stop_after_client_disconnect"],
         "there is no server to lose",
     );
-    cluster::blocks(block)?;
+    ignored::blocks(block)?;
 
     let mut group = Group { blocks, ..Group::minimal(name, kind, Vec::new()) };
     group.count = block.number("count", 0..=MAX_ALLOCATIONS)?.unwrap_or(group.count);

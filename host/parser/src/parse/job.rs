@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use piton_spec::blocks::Level;
 use piton_spec::id::{JobId, Namespace};
 use piton_spec::job::{Job, JobHeader, JobKind, ReschedulePolicy};
+use piton_spec::secret::Secret;
 use piton_spec::weight;
 
 use super::block::{Block, read_items};
-use super::cluster::{NO_SECRET_BLOCK, ONE_NODE};
 use super::group::{self, Inherited, MAX_ALLOCATIONS};
+use super::ignored::{NO_SECRET_BLOCK, ONE_NODE};
 use super::tally::{MAX_WARNINGS, Tally};
 use super::{constraint, launcher, meta_blocks, nomad_json, owned, retry, update, verbatim};
 use crate::SourceFile;
@@ -52,6 +53,7 @@ pub struct Evaluated {
     pub failures: Vec<(usize, Problem)>,
     /// What `file()` read.
     pub files: BTreeMap<String, String>,
+    pub sensitive: Vec<Secret>,
 }
 
 pub fn evaluate_job(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, FileError> {
@@ -80,8 +82,8 @@ fn evaluate(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, FileErro
                 "leave out -var and -var-file",
             ));
         }
-        let (warnings, failures, files) = Default::default();
-        return Ok(Evaluated { file, items, warnings, failures, files });
+        let (warnings, failures, files, sensitive) = Default::default();
+        return Ok(Evaluated { file, items, warnings, failures, files, sensitive });
     }
     let body = lang::parse(&file.text).map_err(located)?;
     if body.get_blocks("job").next().is_none() && body.has_attribute("plugin_id") {
@@ -99,6 +101,7 @@ fn evaluate(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, FileErro
         warnings,
         failures: evaluator.failures,
         files: evaluator.files.used,
+        sensitive: evaluator.sensitive,
     })
 }
 
@@ -213,7 +216,14 @@ fn job(block: &mut Block, namespace: &Namespace) -> Result<Job> {
         );
     }
     let datacenters = datacenters.unwrap_or_else(|| vec!["*".into()]);
-    let job = Job { header, datacenters, priority, constraints, groups, periodic, parameterized };
+    let job = Job {
+        datacenters,
+        priority,
+        constraints,
+        periodic,
+        parameterized,
+        ..Job::minimal(header, groups)
+    };
     weight::check(&job).map_err(|(cause, fix)| Problem::new(block.at, cause, fix))?;
     Ok(job)
 }

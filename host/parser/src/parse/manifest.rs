@@ -4,7 +4,7 @@ use std::path::Path;
 
 use piton_spec::blocks::{BlockKind, Level, is_parsers};
 use piton_spec::hook::GrantSyntax;
-use piton_spec::manifest::Manifest;
+use piton_spec::manifest::{Manifest, StorageBlock};
 
 use super::block::{Block, read_file};
 use super::checked::{period, size};
@@ -36,15 +36,18 @@ fn manifest(block: &mut Block, grants: &[GrantSyntax]) -> Result<Manifest> {
         memory_bytes: size(block, "memory")?,
         wants: wants.unwrap_or_default(),
         blocks: block.labelled("block", kinds)?.concat(),
-        only_with_blocks: block.or_default("only_with_blocks")?,
+        only_with: block.or_default("only_with")?,
     };
     block.finish()?;
-    if manifest.only_with_blocks && manifest.blocks.is_empty() {
-        let at = block.place("only_with_blocks");
+    let is_known = |name: &&String| {
+        name.parse::<StorageBlock>().is_ok() || manifest.blocks.iter().any(|it| it.name == **name)
+    };
+    if let Some(name) = manifest.only_with.iter().find(|name| !is_known(name)) {
+        let shown = quoted(name);
         refuse!(
-            at,
-            "the hook owns no block, so it would never be called",
-            "add one, or remove this"
+            block.place("only_with"),
+            "the hook does not own the block {shown}",
+            "name one that it owns, or volume, volume_mount or csi_plugin"
         );
     }
     Ok(manifest)
@@ -73,4 +76,26 @@ fn kinds(name: String, block: &mut Block) -> Result<Vec<BlockKind>> {
         refuse!(at, "Piton itself reads {shown} in a {level} block", "choose another name");
     }
     Ok(levels.into_iter().map(|level| BlockKind { name: name.clone(), level }).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_with_names_an_own_block_or_one_about_storage() {
+        let read = |names: &str| {
+            let text = format!(
+                "name = \"a\"\nblock \"own\" {{ levels = [\"task\"] }}\nonly_with = {names}"
+            );
+            parse_manifest(&SourceFile::new("manifest.hcl", &text), &[])
+        };
+        let manifest = read(r#"["own", "csi_plugin"]"#).unwrap();
+        assert_eq!(Vec::from_iter(manifest.storage_blocks()), [StorageBlock::CsiPlugin]);
+        let error = read(r#"["service"]"#).unwrap_err().to_string();
+        assert!(
+            error.starts_with(r#"manifest.hcl:3:1: the hook does not own the block "service""#),
+            "{error}"
+        );
+    }
 }

@@ -13,8 +13,8 @@ use piton_spec::volume::{AttachmentMode, Capability, MountOptions};
 
 use super::block::Block;
 use super::checked::destination;
-use super::cluster::ONE_NODE;
 use super::convert::Invalid;
+use super::ignored::ONE_NODE;
 use super::volume::{capability, mount_options};
 use crate::error::{Problem, Result, quoted, refuse, suggest};
 

@@ -11,8 +11,8 @@ use piton_spec::job::{
 
 use super::block::Block;
 use super::checked::MAX_MB;
-use super::cluster::{self, NO_SECRET_BLOCK};
 use super::convert::Signal;
+use super::ignored::{self, NO_SECRET_BLOCK};
 use super::network::{Network, TaskPorts};
 use super::{constraint, driver, mounts, owned, retry, template};
 use crate::error::{Problem, Result, object, refuse};
@@ -35,8 +35,8 @@ pub fn read(name: TaskName, block: &mut Block, around: &mut Surroundings) -> Res
     block.unsupported(&["secret"], NO_SECRET_BLOCK)?;
     block.unsupported(&["schedule", "kind"], "remove it")?;
     block.ignore(&["action"], "run its command with `piton alloc exec`");
-    block.each("identity", cluster::identity)?;
-    cluster::blocks(block)?;
+    block.each("identity", ignored::identity)?;
+    ignored::blocks(block)?;
 
     let known_driver = driver::kind(block)?;
     // The rest of a task with another driver is checked as a container's would be.

@@ -4,7 +4,7 @@ use piton_spec::job::JobKind;
 use piton_spec::update::UpdatePolicy;
 
 use super::block::Block;
-use super::cluster::ONE_NODE;
+use super::ignored::ONE_NODE;
 use crate::error::{Problem, Result};
 
 /// The most that `max_parallel` or `canary` can matter for.

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use wasmtime::component::Linker;
 
-use super::gate::{Barred, Gate, HOSTS, OWN_PORTS, Passage};
+use super::gate::{Denied, Gate, HOSTS, OWN_PORTS, Route};
 use super::{Capability, bindings, http};
 use crate::call::{HookCall, Reply};
 use crate::grant::Grant;
@@ -49,16 +49,16 @@ async fn probe(call: &mut HookCall, host: String, port: u16, timeout_ms: u32) ->
     let deadline = Instant::now() + Duration::from_millis(timeout_ms.into());
     let late = |_| Error::Recoverable(format!("no answer within {timeout_ms} ms"));
     let (gate, is_stubbed) = (Gate::of(call), call.tape.is_stubbed("connections.probe"));
-    let passage =
+    let route =
         match timeout_at(deadline, gate.pass(&host, port, is_stubbed)).await.map_err(late)? {
-            Ok(passage) => Ok(passage),
-            Err(Barred::Unresolved(error)) => Err(error),
-            Err(Barred::Refused(why)) => return call.refuse(why),
+            Ok(route) => Ok(route),
+            Err(Denied::Unresolved(error)) => Err(error),
+            Err(Denied::Refused(why)) => return call.refuse(why),
         };
     let connect = async {
-        match passage? {
-            Passage::Named => TcpStream::connect(format!("{host}:{port}")).await,
-            Passage::To(addresses) => TcpStream::connect(&addresses[..]).await,
+        match route? {
+            Route::Named => TcpStream::connect(format!("{host}:{port}")).await,
+            Route::To(addresses) => TcpStream::connect(&addresses[..]).await,
         }
     };
     let connect = async {

@@ -38,7 +38,10 @@ pub fn block(placed: PlacedBlock) -> wit::Block {
 impl wit::Host for HookCall {
     fn job(&mut self) -> Reply<String> {
         let job = self.subject().job().map_or_else(|| self.refuse("this point has no job"), Ok);
-        Ok(job.map(|job| document::job(&job).to_string()))
+        Ok(job.map(|job| {
+            let write = || document::job(&job).to_string();
+            self.subject().alloc().map_or_else(write, |alloc| alloc.job_text.of(&job, write))
+        }))
     }
 
     fn allocation(&mut self) -> Reply<String> {

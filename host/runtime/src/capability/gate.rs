@@ -56,14 +56,14 @@ pub struct Gate {
 }
 
 /// On whose word an address is reached.
-pub enum Passage {
+pub enum Route {
     /// The grant names it.
     Named,
     /// Only these addresses, which are what the host's name resolved to, have been judged.
     To(Vec<SocketAddr>),
 }
 
-pub enum Barred {
+pub enum Denied {
     Refused(String),
     Unresolved(std::io::Error),
 }
@@ -78,16 +78,16 @@ impl Gate {
     }
 
     /// `host` is as a URL has it. No name is looked up for what `is_stubbed`.
-    pub async fn pass(&self, host: &str, port: u16, is_stubbed: bool) -> Result<Passage, Barred> {
+    pub async fn pass(&self, host: &str, port: u16, is_stubbed: bool) -> Result<Route, Denied> {
         let (grants, entries) = (&self.hook.grants, self.entries());
         let is_named = |host: &str| entries.iter().any(|entry| reach::allows(entry, host, port));
         let literal = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
         if is_named(host) {
-            return Ok(Passage::Named);
+            return Ok(Route::Named);
         }
         let own = literal.filter(|address| self.is_own(*address, port));
         if let Some(address) = own.filter(|_| OWN_PORTS.is_in(grants)) {
-            return Ok(Passage::To(vec![(address, port).into()]));
+            return Ok(Route::To(vec![(address, port).into()]));
         }
         let refusal = |host: &str| {
             HOSTS
@@ -96,15 +96,15 @@ impl Gate {
                 .unwrap_or_default()
         };
         if !entries.iter().any(|entry| reach::host_for(entry, port) == Some(ANY_HOST)) {
-            return Err(Barred::Refused(
+            return Err(Denied::Refused(
                 own.and_then(|_| OWN_PORTS.check(grants).err()).unwrap_or_else(|| refusal(host)),
             ));
         }
         if is_stubbed && literal.is_none() {
-            return Ok(Passage::To(Vec::new()));
+            return Ok(Route::To(Vec::new()));
         }
         let addresses: Vec<_> =
-            lookup_host(format!("{host}:{port}")).await.map_err(Barred::Unresolved)?.collect();
+            lookup_host(format!("{host}:{port}")).await.map_err(Denied::Unresolved)?.collect();
         let is_off_hosts_network =
             self.alloc.as_ref().is_some_and(|it| it.group().is_off_hosts_network());
         let objection = |address: &SocketAddr| {
@@ -118,8 +118,8 @@ impl Gate {
         let (passed, refused): (Vec<_>, Vec<_>) =
             addresses.into_iter().partition(|it| objection(it).is_none());
         match refused.first().and_then(objection).filter(|_| passed.is_empty()) {
-            Some(what) => Err(Barred::Refused(format!("{host} is {what}, so {}", refusal(host)))),
-            None => Ok(Passage::To(passed)),
+            Some(what) => Err(Denied::Refused(format!("{host} is {what}, so {}", refusal(host)))),
+            None => Ok(Route::To(passed)),
         }
     }
 

@@ -20,6 +20,7 @@ use wasmtime::component::Linker;
 use super::programs::wit::Output;
 use super::{Capability, bindings, overrides, patches, programs};
 use crate::call::{HookCall, Reply};
+use crate::cni::{self, find_program};
 use crate::grant::Grant;
 use crate::subject::Subject;
 use crate::types::{Error, Pairs};
@@ -111,12 +112,6 @@ fn join(call: &mut HookCall, name: &str) -> Result<(), Error> {
     Ok(())
 }
 
-fn find_program(name: &str, dirs: impl IntoIterator<Item = impl AsRef<Path>>) -> Option<PathBuf> {
-    dirs.into_iter()
-        .map(|dir| dir.as_ref().join(name))
-        .find(|path| !name.contains('/') && path.is_file())
-}
-
 fn find_plugin(call: &HookCall, name: &str) -> Result<PathBuf, Error> {
     let dirs = &call.services.cni.path;
     find_program(name, dirs).ok_or_else(|| {
@@ -125,22 +120,13 @@ fn find_plugin(call: &HookCall, name: &str) -> Result<PathBuf, Error> {
     })
 }
 
-/// As other runtimes do, it takes the first file by name that describes the network.
 fn configuration(dir: &Path, network: &str) -> Result<String, Error> {
-    let mut files: Vec<_> =
-        fs::read_dir(dir).into_iter().flatten().flatten().map(|it| it.path()).collect();
-    files.retain(|path| {
-        path.extension()
-            .is_some_and(|it| ["conflist", "conf", "json"].iter().any(|known| it == *known))
-    });
-    files.sort();
     let mut remark = String::new();
-    for path in files {
-        let text = piton_parser::SourceFile::read(&path).map(|file| file.text).unwrap_or_default();
-        match serde_json::from_str::<serde_json::Value>(&text) {
-            Ok(json) if json["name"] == network => return Ok(text),
+    for file in cni::networks(dir) {
+        match file {
+            Ok(file) if file.name == network => return Ok(file.text),
             Ok(_) => {}
-            Err(error) => remark = format!(" ({} is not JSON: {error})", path.display()),
+            Err(why) => remark = format!(" ({why})"),
         }
     }
     Err(Error::Failed(format!(

@@ -23,7 +23,7 @@ use tokio::sync::oneshot;
 pub use writer::Request;
 use writer::Writer;
 
-/// Raised only together with a step in `migrate`, and a fixture of the old format in `tests/fixtures`.
+/// Raised only together with a step in `migrate`, and a fixture of the new format in `tests/fixtures`.
 const FORMAT_VERSION: u64 = 2;
 
 const FORMAT_TABLE: redb::TableDefinition<&str, u64> = redb::TableDefinition::new("format");

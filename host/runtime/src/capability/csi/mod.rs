@@ -10,7 +10,7 @@ use piton_spec::id::{NodeId, VolumeKey};
 use piton_spec::volume::Capability as VolumeCapability;
 use piton_volumes::{
     Caller, ClaimRequest, ClaimStep, Lane, Locked, Presence, StagedVolume, Usage, Volume,
-    VolumeError,
+    VolumeError, poll_again,
 };
 use wasmtime::component::{Linker, Resource};
 
@@ -110,17 +110,17 @@ pub(super) fn as_step_error(error: &VolumeError) -> StepError {
 
 /// Also reports a refusal, and notes what may end a wait.
 pub(super) fn step_error(call: &mut HookCall, error: VolumeError) -> StepError {
-    let told = as_step_error(&error);
+    let answer = as_step_error(&error);
     match error {
         VolumeError::Refused(why) | VolumeError::NotFound(why) => {
             return StepError::Refused(call.refusal(why));
         }
-        VolumeError::Busy(_, wake) => call.wake_on(wake),
+        VolumeError::Busy(_, wake) => call.wake_on([wake.unwrap_or_else(poll_again)]),
         // The plugin may be restarting, or being replaced by one that works.
         VolumeError::Plugin { .. } => call.wake_on([call.services.catalog.plugins.next_change()]),
-        VolumeError::Store(_) | VolumeError::Io(_) => {}
+        VolumeError::Store(_) | VolumeError::Io(_) => call.wake_on([poll_again()]),
     }
-    told
+    answer
 }
 
 /// The allocation whose steps the call may take, and the hooks that are called inside them.

@@ -18,7 +18,7 @@ use wasmtime_wasi_http::{
 
 pub use self::taped::{cause, joined};
 use super::Capability;
-use super::gate::{Barred, Gate, Passage};
+use super::gate::{Denied, Gate, Route};
 use crate::call::HookCall;
 use crate::tape::Tape;
 
@@ -47,8 +47,16 @@ impl Capability for Http {
     }
 }
 
-/// Made on first use, since loading the certificates takes time and memory.
-type SharedTls = Arc<OnceLock<Result<rustls::ClientConfig, String>>>;
+type Tls = Result<rustls::ClientConfig, String>;
+
+/// Each part is made on first use, since that takes time and memory.
+#[derive(Default)]
+struct Shared {
+    tls: OnceLock<Tls>,
+    /// For plain HTTP to a host whose addresses the gate has not chosen.
+    plain: OnceLock<Result<reqwest::Client, String>>,
+}
+
 type Request = http::Request<WasiBody>;
 type Response = http::Response<WasiBody>;
 type Io = Box<dyn Future<Output = Result<(), Error>> + Send>;
@@ -69,7 +77,7 @@ pub struct Options {
 struct Outgoing {
     gate: Gate,
     tape: Tape,
-    tls: SharedTls,
+    shared: Arc<Shared>,
     options: Options,
     requests: u32,
     refusals: Arc<Mutex<Vec<String>>>,
@@ -101,46 +109,55 @@ impl Outgoing {
             .map_err(|_| Error::HttpRequestUriInvalid)?;
         let (host, port) =
             url.host_str().zip(url.port_or_known_default()).ok_or(Error::HttpRequestUriInvalid)?;
-        let passage = match self.gate.pass(host, port, self.tape.is_stubbed(taped::FUNCTION)).await
-        {
-            Ok(Passage::Named) if self.options.host_header.is_some() => {
+        let route = match self.gate.pass(host, port, self.tape.is_stubbed(taped::FUNCTION)).await {
+            Ok(Route::Named) if self.options.host_header.is_some() => {
                 return self
                     .deny("a host that its grant names is called by that name alone".into());
             }
-            Ok(passage) => Ok(passage),
-            Err(Barred::Unresolved(error)) => Err(Error::InternalError(Some(error.to_string()))),
-            Err(Barred::Refused(why)) => return self.deny(why),
+            Ok(route) => Ok(route),
+            Err(Denied::Unresolved(error)) => Err(Error::InternalError(Some(error.to_string()))),
+            Err(Denied::Refused(why)) => return self.deny(why),
         };
         let (tape, shown) = (self.tape.clone(), url.to_string());
         taped::send(&tape, shown, request, |request| async {
-            self.transmit(url, passage?, request).await
+            self.transmit(url, route?, request).await
         })
         .await
+    }
+
+    /// No client keeps a connection, so that nothing passes from one request to another.
+    async fn client(&self, url: &reqwest::Url, route: Route) -> Result<reqwest::Client, String> {
+        let builder = || {
+            let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+            builder.no_proxy().pool_max_idle_per_host(0)
+        };
+        let build = |builder: reqwest::ClientBuilder, tls: Tls| {
+            builder.tls_backend_preconfigured(tls?).build().map_err(|it| it.to_string())
+        };
+        let unverified = || piton_tls::unverified_client_config().map_err(|it| it.to_string());
+        let builder = match (route, url.domain()) {
+            (Route::To(addresses), Some(name)) => builder().resolve_to_addrs(name, &addresses),
+            _ if url.scheme() == "http" => {
+                return self.shared.plain.get_or_init(|| build(builder(), unverified())).clone();
+            }
+            _ => builder(),
+        };
+        if url.scheme() != "https" || self.options.skips_verification {
+            return build(builder, unverified());
+        }
+        let shared = self.shared.clone();
+        let load = || piton_tls::client_config(true).map_err(|it| it.to_string());
+        build(builder, blocking(move || shared.tls.get_or_init(load).clone()).await)
     }
 
     async fn transmit(
         self,
         url: reqwest::Url,
-        passage: Passage,
+        route: Route,
         request: Request,
     ) -> Result<Response, Error> {
-        let mut client =
-            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
-        if let (Passage::To(addresses), Some(host)) = (passage, url.host_str()) {
-            client = client.resolve_to_addrs(host, &addresses);
-        }
-        let tls = match (url.scheme(), self.options.skips_verification) {
-            ("https", false) => {
-                let load = || piton_tls::client_config(true).map_err(|it| it.to_string());
-                blocking(move || self.tls.get_or_init(load).clone()).await
-            }
-            _ => piton_tls::unverified_client_config().map_err(|it| it.to_string()),
-        };
-        let client = tls.and_then(|tls| {
-            client.tls_backend_preconfigured(tls).build().map_err(|it| it.to_string())
-        });
+        let client = self.client(&url, route).await;
         let client = client.map_err(|cause| Error::InternalError(Some(cause)))?;
-
         let (mut head, body) = request.into_parts();
         if let Some(name) = self.options.host_header {
             head.headers
@@ -199,12 +216,12 @@ fn classify(error: &reqwest::Error) -> Error {
 
 fn prepare(call: &mut HookCall) {
     if call.states.find::<State>().is_none() {
-        let tls = call.services.shared.lock().get::<SharedTls>().clone();
+        let shared = call.services.shared.lock().get::<Arc<Shared>>().clone();
         let (options, refusals) = Default::default();
         let outgoing = Outgoing {
             gate: Gate::of(call),
             tape: call.tape.clone(),
-            tls,
+            shared,
             options,
             requests: 0,
             refusals,
