@@ -76,6 +76,10 @@ class Agent(ABC):
     @abstractmethod
     def create_volume(self, text: str) -> None: ...
 
+    @abstractmethod
+    def put_variable(self, path: str, value: str) -> None:
+        """Stores a variable with the one item `value`."""
+
 
 class Piton(Agent):
     name = "Piton"
@@ -86,7 +90,8 @@ class Piton(Agent):
 
     def command(self) -> list[str]:
         config = self.folder / "agent.hcl"
-        config.write_text(f'metrics_address = "{METRICS}"\ntasks {{ allow_privileged = true }}\n')
+        allowed = "tasks {\nallow_privileged = true\nallow_host_binds = true\n}\n"
+        config.write_text(f'metrics_address = "{METRICS}"\n{allowed}')
         return [str(PITON), "agent", "--config", str(config), "--data-dir", str(self.data_dir)]
 
     def is_ready(self) -> bool:
@@ -111,6 +116,13 @@ class Piton(Agent):
 
     def create_volume(self, text: str) -> None:
         self.cli("volume", "create", self.file(text))
+
+    def put_variable(self, path: str, value: str) -> None:
+        self.cli("var", "put", "--force", path, f"value={value}")
+
+    def is_deployed(self, job: str) -> bool:
+        latest = json.loads(self.cli("job", "deployments", "--latest", "--json", job))
+        return bool(latest["Status"] == "successful")
 
     def commits(self) -> int:
         with urllib.request.urlopen(f"http://{METRICS}/metrics") as reply:
@@ -172,3 +184,6 @@ class Nomad(Agent):
         subprocess.run(
             ["nomad", "volume", "create", self.file(text)], check=True, capture_output=True
         )
+
+    def put_variable(self, path: str, value: str) -> None:
+        self.http("PUT", f"var/{path}", {"Path": path, "Items": {"value": value}})

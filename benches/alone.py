@@ -4,18 +4,18 @@ import json
 import os
 import statistics
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import authoring
 import jobs
 from agents import Piton
 from compare import SETTLE_S, time_to_ring, time_to_usable
-from system import IDLE, Doorbell, cgroups, cpu_s, pss_mib, timed_ms, wait
+from system import IDLE, Doorbell, cgroups, pss_mib, timed_ms, wait
 from tables import Table, shown, summary
 
-CALLS = 2000
-# Long enough to take in a probe of the plugin.
-IDLE_S = 30
+CALLS = 500
+ROUNDS = 5
 
 
 def spawn_us() -> float:
@@ -27,11 +27,18 @@ def spawn_us() -> float:
 
 def added_mib(agent: Piton, hook: Path) -> float:
     """What loading a component adds to an idle agent."""
+    time.sleep(SETTLE_S)
     before = pss_mib()
     with (agent.folder / "agent.hcl").open("a") as config:
         config.write(f'hook "{hook.name}" {{ source = "{hook}/hook.wasm" }}\n')
     agent.cli("hook", "reload")
+    time.sleep(SETTLE_S)
     return pss_mib() - before
+
+
+def call_us(hook: Path) -> float:
+    timed = authoring.hook("test", hook, "--bench", str(CALLS), "--json")
+    return float(json.loads(timed)[0]["MedianNanos"]) / 1000
 
 
 def hook_calls(agent: Piton) -> Table:
@@ -41,31 +48,10 @@ def hook_calls(agent: Piton) -> Table:
         hook = agent.folder / language
         authoring.hook("new", hook, "--lang", language)
         authoring.hook("build", hook)
-        timed = authoring.hook("test", hook, "--bench", str(CALLS), "--json")
-        call_us, baseline_us = json.loads(timed)[0]["MedianNanos"] / 1000, spawn_us()
-        figures = call_us, baseline_us, call_us / baseline_us, added_mib(agent, hook)
+        rounds = [(call_us(hook), spawn_us()) for _ in range(ROUNDS)]
+        call, spawn = (statistics.median(it) for it in zip(*rounds, strict=True))
+        figures = call, spawn, call / spawn, added_mib(agent, hook)
         table.append([language, *map(shown, figures)])
-    return table
-
-
-def commits(agent: Piton) -> Table:
-    """Durable commits from the submission until nothing more is written."""
-    time_to_usable(agent, "plugin")
-    for name in ["one", *(f"many[{index}]" for index in range(100))]:
-        agent.create_volume(jobs.volume(name, "plugin"))
-    table = [["Start of", "Commits", "Per allocation"]]
-    for count, volume in ((1, ""), (100, ""), (1, "one"), (100, "many")):
-        time.sleep(1)
-        before = agent.commits()
-        agent.prepare(jobs.job("job", IDLE, count=count, volume=volume))()
-        wait(lambda count=count: agent.running("job") == count)  # type: ignore[misc]
-        time.sleep(1)
-        made = agent.commits() - before
-        table.append(
-            [f"{count}{' with a volume each' if volume else ''}", str(made), f"{made / count:.2f}"]
-        )
-        agent.stop("job")
-    agent.stop("plugin")
     return table
 
 
@@ -80,32 +66,33 @@ def volumes_with_a_bell(agent: Piton, count: int) -> Doorbell:
     return bell
 
 
-def start_and_stop(agent: Piton, bell: Doorbell, count: int) -> list[float]:
+def start_and_stop(agent: Piton, bell: Doorbell, count: int, has_volumes: bool) -> list[float]:
     """One sample of each column of `scale`."""
+    script = f"echo > {'/data/bell' if has_volumes else bell.path}; {IDLE}"
+    job = jobs.job("job", script, count=count, volume="data" if has_volumes else "")
     time.sleep(SETTLE_S)
     before = pss_mib()
-    job = jobs.job("job", f"echo > /data/bell; {IDLE}", count=count, volume="data")
     start_ms = time_to_ring(agent, job, bell, count)
+    wait(lambda: agent.is_deployed("job"), 2)
     time.sleep(SETTLE_S)
-    memory_mib, cpu_before = pss_mib() - before, cpu_s()
-    time.sleep(IDLE_S)
-    idle_percent = (cpu_s() - cpu_before) / IDLE_S * 100
+    memory_mib = pss_mib() - before
     stop_ms = timed_ms(lambda: agent.stop("job"))
-    return [start_ms / count, memory_mib / count, stop_ms / count, idle_percent]
+    return [start_ms / count, memory_mib / count, stop_ms / count]
 
 
-def scale(agent: Piton, rounds: int) -> Table:
-    """100 and 1,000 `exec` allocations in turn, each with a volume."""
-    bell = volumes_with_a_bell(agent, 1000)
-    samples: dict[int, list[list[float]]] = {100: [], 1000: []}
-    for count in [*samples] * rounds:
-        samples[count].append(start_and_stop(agent, bell, count))
+def scale(agent: Piton, most: int, has_volumes: bool) -> Table:
+    """`raw_exec` allocations, or `exec` ones with a volume each. Only the smallest size is repeated."""
+    bell = volumes_with_a_bell(agent, most if has_volumes else 0)
+    # The first start compiles hooks.
+    start_and_stop(agent, bell, 2, has_volumes)
+    samples: dict[int, list[list[float]]] = defaultdict(list)
+    for count in (100, 100, 100, min(1000, most), most):
+        samples[count].append(start_and_stop(agent, bell, count, has_volumes))
     agent.stop("plugin")
-    each = ["Start, each (ms)", "Memory, each (MiB)", "Stop, each (ms)"]
     rows = [
-        [str(count), *map(summary, zip(*taken, strict=True))] for count, taken in samples.items()
+        [f"{count:,}", *map(summary, zip(*taken, strict=True))] for count, taken in samples.items()
     ]
-    return [["Allocations", *each, "Idle (% of a core)"], *rows]
+    return [["Allocations", "Start, each (ms)", "Memory, each (MiB)", "Stop, each (ms)"], *rows]
 
 
 def churn(agent: Piton) -> Table:

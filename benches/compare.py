@@ -1,5 +1,6 @@
 """The figures that are measured on both agents."""
 
+import socket
 import time
 from collections import defaultdict
 
@@ -9,15 +10,32 @@ from system import IDLE, Doorbell, pss_mib, timed_ms, wait
 
 TASK_MEMORY = "Memory added by each running task (MiB)"
 IDLE_MEMORY = "Idle memory (MiB)"
+USED_MEMORY = "Idle memory after ten jobs (MiB)"
 FIRST_INSTRUCTION = "Submit to first instruction (ms)"
 FIRST_WRITE = "Submit to first write on a CSI volume (ms)"
 PLUGIN = "Submit a plugin until it is usable (ms)"
 HUNDRED = "Start 100 allocations (ms)"
 RECOVERY = "Serve again after kill -9, 100 tasks (ms)"
+BRIDGE = "Submit to first answer on a bridge's port (ms)"
+TEMPLATE = "Change a variable until its file has it (ms)"
 
-FIGURES = [TASK_MEMORY, IDLE_MEMORY, FIRST_INSTRUCTION, FIRST_WRITE, PLUGIN, HUNDRED, RECOVERY]
+FIGURES = [
+    TASK_MEMORY,
+    IDLE_MEMORY,
+    USED_MEMORY,
+    FIRST_INSTRUCTION,
+    FIRST_WRITE,
+    PLUGIN,
+    HUNDRED,
+    RECOVERY,
+    BRIDGE,
+    TEMPLATE,
+]
 STARTS_PER_ROUND = 5
-SETTLE_S = 2
+# Piton counts as idle by then.
+SETTLE_S = 7
+DEPLOYMENT_S = 10
+PORT = 18080
 
 Samples = dict[str, list[float]]
 
@@ -51,6 +69,59 @@ def time_to_recover(agent: Agent, job: str, count: int) -> float:
     return timed_ms(recover)
 
 
+def answers(port: int) -> bool:
+    try:
+        # A packet that meets a network half made is lost, so no attempt may last.
+        with socket.create_connection(("127.0.0.1", port), timeout=0.005) as connection:
+            connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            return connection.recv(4) == b"HTTP"
+    except OSError:
+        return False
+
+
+def time_to_answer(agent: Agent, name: str, port: int) -> float:
+    network = f'network {{\nmode = "bridge"\nport "http" {{\nstatic = {port}\nto = 80\n}}\n}}'
+    submit = agent.prepare(jobs.job(name, "exec /bin/busybox httpd -f", in_group=network))
+
+    def start() -> None:
+        submit()
+        wait(lambda: answers(port), 0.002)
+
+    return timed_ms(start)
+
+
+def times_to_rewrite(agent: Agent, bell: Doorbell) -> list[float]:
+    """The template asks for no pause. Without its `wait` block, Nomad would pause for 5 s."""
+    path = "nomad/jobs/rendering"
+    template = f"""
+template {{
+  destination = "local/value"
+  change_mode = "noop"
+  data        = "{{{{ with nomadVar \\"{path}\\" }}}}{{{{ .value }}}}{{{{ end }}}}"
+  wait {{
+    min = "0s"
+    max = "0s"
+  }}
+}}"""
+    agent.put_variable(path, "first")
+    time_to_ring(
+        agent, jobs.job("rendering", f"echo > {bell.path}; {IDLE}", in_task=template), bell
+    )
+    file = next(agent.data_dir.glob("alloc*/*/task/local/value"))
+
+    def change(value: str) -> float:
+        def rewrite() -> None:
+            agent.put_variable(path, value)
+            wait(lambda: file.read_text() == value, 0.0005)
+
+        time.sleep(0.5)
+        return timed_ms(rewrite)
+
+    times = [change(str(number)) for number in range(STARTS_PER_ROUND)]
+    agent.stop("rendering")
+    return times
+
+
 def one_round(agent: Agent) -> Samples:
     """Measures an agent that has just started on an empty data directory."""
     samples: Samples = defaultdict(list)
@@ -75,11 +146,19 @@ def one_round(agent: Agent) -> Samples:
 
     time.sleep(SETTLE_S)
     before = pss_mib()
+    samples[USED_MEMORY].append(before)
     samples[HUNDRED].append(time_to_ring(agent, jobs.job("many", ring, count=100), bell, 100))
     wait(lambda: agent.running("many") == 100)
+    # By then its deployment has ended.
+    time.sleep(DEPLOYMENT_S)
     time.sleep(SETTLE_S)
     samples[TASK_MEMORY].append((pss_mib() - before) / 100)
     samples[RECOVERY].append(time_to_recover(agent, "many", 100))
     wait(agent.is_ready)
     agent.stop("many")
+
+    for number in range(STARTS_PER_ROUND):
+        samples[BRIDGE].append(time_to_answer(agent, f"bridged-{number}", PORT + number))
+        agent.stop(f"bridged-{number}")
+    samples[TEMPLATE] = times_to_rewrite(agent, bell)
     return samples

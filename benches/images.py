@@ -31,7 +31,8 @@ class Registry:
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
-                file = folder / self.path.rsplit("/", 1)[1]
+                # A client may first ask for `/v2/`, to learn whether this is a registry.
+                file = folder / (self.path.rsplit("/", 1)[1] or os.devnull)
                 self.send_response(200)
                 self.send_header("Content-Type", f"{OCI}.manifest.v1+json")
                 self.send_header("Content-Length", str(file.stat().st_size))
@@ -89,7 +90,10 @@ def images(agent: Piton) -> Table:
     bell, registry = volumes_with_a_bell(agent, 1), Registry(agent.folder / "registry")
 
     def start_ms(image: str) -> float:
-        job = jobs.job("job", f"echo > /data/bell; {IDLE}", volume="data[0]", image=image)
+        config = f"{jobs.HOST_NETWORK}\ninit = true" if image else ""
+        job = jobs.job(
+            "job", f"echo > /data/bell; {IDLE}", volume="data[0]", image=image, config=config
+        )
         took = time_to_ring(agent, job, bell)
         agent.cli("job", "stop", "job")
         return took

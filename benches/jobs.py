@@ -5,6 +5,8 @@ from pathlib import Path
 
 ACCESS = 'access_mode = "single-node-writer"\nattachment_mode = "file-system"'
 
+HOST_NETWORK = 'network_mode = "host"'
+
 
 def job(
     name: str,
@@ -15,11 +17,11 @@ def job(
     volume: str = "",
     image: str = "",
     config: str = "",
+    in_group: str = "",
+    in_task: str = "",
 ) -> str:
     """A shell script under raw_exec or, with a volume at /data, under exec or in an image."""
     driver = "docker" if image else "exec" if volume else "raw_exec"
-    if image:
-        config += '\nnetwork_mode = "host"\ninit = true'
     request = mount = ""
     if volume:
         per_alloc = json.dumps(count > 1)
@@ -31,6 +33,7 @@ job "{name}" {{
   group "group" {{
     count = {count}
     {request}
+    {in_group}
     task "task" {{
       driver = "{driver}"
       config {{
@@ -44,6 +47,7 @@ job "{name}" {{
         memory = 64
       }}
       {mount}
+      {in_task}
     }}
   }}
 }}

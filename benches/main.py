@@ -15,9 +15,12 @@ import alone
 import authoring
 import chart
 import cluster
+import commits
 import compare
 import images
+import runtimes
 import sandbox
+import upkeep
 from agents import CHECKOUT, Agent, Nomad, Piton
 from system import cgroups, wait
 from tables import Table, markdown, summary
@@ -37,7 +40,7 @@ def scratch() -> Iterator[Path]:
         finally:
             subprocess.run(["umount", "--lazy", folder], check=True)
     for cgroup in sorted(cgroups() - before, reverse=True):
-        if "/nomad" in cgroup:
+        if "/nomad" in cgroup or "/libpod" in cgroup:
             with suppress(OSError):
                 os.rmdir(cgroup)
 
@@ -85,14 +88,17 @@ def many_nodes(most: int) -> Table:
 def main() -> None:
     parts: dict[str, Callable[[], Table]] = {
         "compare": lambda: side_by_side(args.rounds),
+        "runtimes": lambda: on_piton(runtimes.side_by_side),
         "cluster": lambda: cluster.side_by_side(fresh, args.rounds),
         "nodes": lambda: many_nodes(args.nodes),
         "hooks": lambda: on_piton(alone.hook_calls),
         "edits": lambda: on_piton(lambda agent: authoring.edits(agent.folder)),
         "images": lambda: on_piton(images.images),
         "sandbox": lambda: on_piton(sandbox.sandbox),
-        "commits": lambda: on_piton(alone.commits),
-        "scale": lambda: on_piton(lambda agent: alone.scale(agent, args.rounds)),
+        "commits": lambda: on_piton(commits.commits),
+        "scale": lambda: on_piton(lambda agent: alone.scale(agent, args.allocations, False)),
+        "volumes": lambda: on_piton(lambda agent: alone.scale(agent, args.allocations, True)),
+        "upkeep": lambda: on_piton(upkeep.upkeep),
         "churn": lambda: on_piton(alone.churn),
     }
     parser = argparse.ArgumentParser(prog="scripts/bench")
@@ -100,9 +106,12 @@ def main() -> None:
         "parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; all by default"
     )
     parser.add_argument(
-        "--rounds", type=int, default=3, help="how often compare, cluster and scale are repeated"
+        "--rounds", type=int, default=3, help="how often compare and cluster are repeated"
     )
     parser.add_argument("--nodes", type=int, default=10_000, help="the most nodes that are started")
+    parser.add_argument(
+        "--allocations", type=int, default=10_000, help="the largest size in scale and volumes"
+    )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")

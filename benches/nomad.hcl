@@ -18,6 +18,7 @@ consul {
 client {
   enabled           = true
   network_interface = "lo"
+  cni_path          = "/opt/cni/bin:/usr/lib/cni"
 
   # So that neither placement nor GC gets in the way of a hundred tasks.
   cpu_total_compute       = 100000

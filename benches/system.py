@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-PATIENCE_S = 600
+WAIT_TIMEOUT_S = 600
 TASK = b"/bin/busybox\0"
 IDLE = "exec /bin/busybox sleep 100000"
 
 
 def wait(holds: Callable[[], bool], every_s: float = 0.02) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + WAIT_TIMEOUT_S
     while not holds():
         if time.monotonic() > deadline:
             raise TimeoutError("the agent never got there")
@@ -72,6 +72,6 @@ class Doorbell:
 
     def wait(self, rings: int = 1) -> None:
         while rings > 0:
-            if not select.select([self.fd], [], [], PATIENCE_S)[0]:
+            if not select.select([self.fd], [], [], WAIT_TIMEOUT_S)[0]:
                 raise TimeoutError("a task never started")
             rings -= len(os.read(self.fd, rings))

@@ -12,6 +12,8 @@ def shown(value: float) -> str:
 
 
 def summary(samples: Sequence[float]) -> str:
+    if len(samples) == 1:
+        return shown(samples[0])
     return f"{shown(statistics.median(samples))} ({shown(min(samples))} to {shown(max(samples))})"
 
 
