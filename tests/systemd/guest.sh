@@ -2,7 +2,7 @@
 # Runs at each boot of the machine that scripts/test-systemd makes.
 set -eE
 trap 'echo "guest: failed at line $LINENO: $BASH_COMMAND"; piton alloc status; journalctl -u piton -n 40 | cat; poweroff -f' ERR
-mkdir -p /var/checks && cd /var/checks
+cd /var/checks
 echo >>boots && sync
 boot=$(wc -l <boots)
 echo
@@ -13,6 +13,10 @@ eventually() {
   for _ in {1..120}; do "$@" && return; sleep 1; done
   false
 }
+
+# Runs the commands of a page of the manual.
+follow() { sed -n '/^```sh$/,/^```$/{/^```/!p}' "docs/$1" | bash -e >out 2>&1 || { cat out && false; }; }
+greets() { curl -sS http://127.0.0.1:8080 2>&1 | grep -q '^Welcome, visitor \([4-9]\|[1-9][0-9]\)'; }
 
 # job ID TYPE SCRIPT [TASK LINES] [VOLUME]
 job() {
@@ -79,6 +83,9 @@ limits() {
 
 case $boot in
 1)
+  follow first-deployment.md
+  grep -q 'Welcome, visitor 3' out
+  ok "a first deployment works as its page says"
   limits
   systemctl daemon-reload
   volume service
@@ -102,6 +109,8 @@ case $boot in
   journalctl -b -1 -u piton >out
   grep -q 'Drained' out
   ok "the shutdown stopped the task in order and released its volume, and it runs again"
+  eventually greets
+  ok "the database has its data"
   sync
   volume batch
   job batch batch 'seq 100000 > /v/file' '' batch >job.hcl
@@ -116,6 +125,10 @@ case $boot in
   piton job status batch >out
   grep -q complete out
   ok "after the power cut, a finished job's data is whole and the service runs again"
+  eventually greets
+  follow backups.md
+  eventually greets
+  ok "backups, restores and an upgrade work as their page says"
   ok "boot 3 passed"
   systemctl poweroff
   ;;
