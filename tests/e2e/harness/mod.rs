@@ -26,20 +26,23 @@ pub use servers::{VAULT_TOKEN, server, vault};
 
 /// How long a test waits for something that should happen at once. Only failures take this long.
 pub const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Looks until `look` gives `Ok`. If it never does, the test fails with the last `Err`.
 #[track_caller]
 pub fn eventually<T, E: Debug>(mut look: impl FnMut() -> Result<T, E>) -> T {
     let (start, mut pause) = (Instant::now(), Duration::from_millis(2));
     loop {
+        let before = Instant::now();
         match look() {
             Ok(found) => return found,
             Err(seen) if start.elapsed() > WAIT_TIMEOUT => {
                 panic!("it never happened; last seen: {seen:#?}")
             }
-            Err(_) => std::thread::sleep(pause),
+            // Most looks run a command, and would take the processor from what they wait for.
+            Err(_) => std::thread::sleep(pause.max(before.elapsed() * 2).min(LONGEST_PAUSE)),
         }
-        pause = (pause * 2).min(Duration::from_millis(100));
+        pause = (pause * 2).min(LONGEST_PAUSE);
     }
 }
 
