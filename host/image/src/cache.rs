@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `layers/<diff id>` | an unpacked layer |
 //! | `layers/<chain id>.stacked` | one that took something from the layers below it |
+//! | `private/<layer's name>` | the repositories that it is private to, one on each line |
 //! | `images/<id>` | an image's config, whose modification time is the image's last use |
 //! | `names/<hash>` | the id that a reference last led to |
 //! | `hooks/<digest>` | manifests and components of hooks |
@@ -27,10 +28,11 @@ use crate::digest::Digest;
 use crate::manifest::ImageFile;
 use crate::overlay::Overlay;
 use crate::process::Defaults;
-use crate::{ImageError, ImageProcess};
+use crate::{ImageError, ImageProcess, origin};
 
 pub struct Cache {
     pub layers: PathBuf,
+    pub private: PathBuf,
     pub images: PathBuf,
     pub names: PathBuf,
     pub hooks: PathBuf,
@@ -63,6 +65,7 @@ impl Cache {
         let dir = std::path::absolute(dir).map_err(ImageError::file("find", dir))?;
         let cache = Self {
             layers: dir.join("layers"),
+            private: dir.join("private"),
             images: dir.join("images"),
             names: dir.join("names"),
             hooks: dir.join("hooks"),
@@ -76,6 +79,7 @@ impl Cache {
             let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
             created.map_err(ImageError::file("create", path))?;
         }
+        origin::begin(&cache).map_err(ImageError::file("create", &cache.private))?;
         sync_dir(&dir)?;
         Ok(cache)
     }

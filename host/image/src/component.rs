@@ -1,5 +1,7 @@
 //! Hooks in a registry, in the Wasm OCI artifact layout.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,11 +11,11 @@ use serde_json::{Value, json};
 use crate::cache::{Cache, read_verified};
 use crate::digest::Digest;
 use crate::images::Login;
-use crate::manifest::{self, Manifest, OCI_MANIFEST};
+use crate::manifest::{self, MAX_DOCUMENT_BYTES, Manifest, OCI_MANIFEST};
 use crate::progress::Progress;
 use crate::reference::{Reference, Version};
 use crate::registry::Timeouts;
-use crate::{ImageError, Images};
+use crate::{ImageError, Images, gc};
 
 const SCHEME: &str = "oci://";
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
@@ -26,6 +28,27 @@ impl Images {
     /// Reads `[oci://]REGISTRY/NAME@sha256:…` from the cache, or else from its registry.
     pub async fn fetch_component(&self, reference: &str) -> Result<Bytes, ImageError> {
         self.fetch(reference).await.map_err(|error| error.about(reference))
+    }
+
+    /// Removes the copies of all components but those with these digests, which are in hex. No
+    /// fetch may be under way.
+    pub async fn collect_components(&self, kept: BTreeSet<String>) -> Result<(), ImageError> {
+        let cache = self.cache().await?;
+        blocking(move || {
+            for (path, file) in gc::list(&cache.hooks)? {
+                let name = path.file_name().unwrap_or_default().to_string_lossy();
+                let is_its_manifest = || -> Result<_, ImageError> {
+                    let manifest = fs::read(&path).map_err(ImageError::file("read", &path))?;
+                    Ok(component_digest(&manifest).is_ok_and(|it| kept.contains(&it.hex())))
+                };
+                let is_small = file.len() <= MAX_DOCUMENT_BYTES;
+                if !(kept.contains(&*name) || is_small && is_its_manifest()?) {
+                    fs::remove_file(&path).map_err(ImageError::file("remove", &path))?;
+                }
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Reads it by a tag too, and keeps nothing. Also returns `oci://REGISTRY/NAME@sha256:…`.

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Weak;
 use std::time::{Duration, SystemTime};
 
-use crate::ImageError;
 use crate::cache::{Cache, Slot, sync_dir};
 use crate::digest::Digest;
+use crate::{ImageError, origin};
 
 /// Returns how many layers went.
 pub fn collect(
@@ -68,6 +68,7 @@ pub fn collect(
         // Otherwise a crash could bring back the name of a half-deleted layer.
         sync_dir(&cache.layers)?;
     }
+    origin::collect(cache).map_err(ImageError::file("tidy", &cache.private))?;
     Ok(trash.len())
 }
 
@@ -77,7 +78,7 @@ fn stored_at(metadata: &Metadata) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
 }
 
-fn list(dir: &Path) -> Result<Vec<(PathBuf, Metadata)>, ImageError> {
+pub fn list(dir: &Path) -> Result<Vec<(PathBuf, Metadata)>, ImageError> {
     let describe = |entry: fs::DirEntry| Ok((entry.path(), entry.metadata()?));
     fs::read_dir(dir)
         .and_then(|entries| entries.map(|entry| entry.and_then(describe)).collect())

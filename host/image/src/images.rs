@@ -18,6 +18,7 @@ use crate::credentials::Credentials;
 use crate::digest::Digest;
 use crate::locks::Locks;
 use crate::manifest::MAX_DOCUMENT_BYTES;
+use crate::origin::Origin;
 use crate::progress::Progress;
 use crate::pull::{LayerSource, Plan, Pull};
 use crate::reference::{Reference, Version};
@@ -158,6 +159,7 @@ impl Images {
         progress: &Progress<'_>,
     ) -> Result<Image, ImageError> {
         let (name, max_layer_bytes) = (source.name(), self.config.max_layer_bytes);
+        let origin = source.origin();
         let registry;
         let plan = match source {
             Source::Archive(file) => file.plan(cache.tmp.clone(), max_layer_bytes).await?,
@@ -174,7 +176,8 @@ impl Images {
                 }
             }
         };
-        Pull { cache, locks: &self.layer_locks, max_layer_bytes, progress }.run(name, plan).await
+        let locks = &self.layer_locks;
+        Pull { cache, origin, locks, max_layer_bytes, progress }.run(name, plan).await
     }
 
     /// `actions` is `pull` or `pull,push`.
@@ -220,6 +223,14 @@ impl Source {
             None => Login::Agent,
         };
         Ok(Self::Registry(Reference::parse(&container.image)?, login))
+    }
+
+    fn origin(&self) -> Origin {
+        let Self::Registry(Reference { registry, repository, .. }, login) = self else {
+            return Origin::default();
+        };
+        let is_private = matches!(login, Login::Task(_));
+        Origin { repository: Some(format!("{registry}/{repository}")), is_private }
     }
 
     /// The key in the cache. It covers the task's credentials, so that a task with other ones, or

@@ -17,6 +17,7 @@ mod helper;
 mod images;
 mod locks;
 mod manifest;
+mod origin;
 mod overlay;
 mod pax;
 mod process;

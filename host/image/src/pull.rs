@@ -9,10 +9,11 @@ use tokio::sync::{OwnedMutexGuard, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::blob::Blob;
-use crate::cache::{Cache, Pin};
+use crate::cache::{Cache, Pin, Slot};
 use crate::digest::Digest;
 use crate::locks::Locks;
 use crate::manifest::{Descriptor, ImageFile};
+use crate::origin::Origin;
 use crate::progress::Progress;
 use crate::registry::Registry;
 use crate::unpack::{Limits, MAX_ENTRIES, Packed};
@@ -34,6 +35,7 @@ pub enum LayerSource<'a> {
 
 pub struct Pull<'a> {
     pub cache: Arc<Cache>,
+    pub origin: Origin,
     pub locks: &'a Locks<()>,
     pub max_layer_bytes: u64,
     pub progress: &'a Progress<'a>,
@@ -65,7 +67,8 @@ impl Pull<'_> {
         pin: &Arc<Pin>,
         sources: Vec<LayerSource<'_>>,
     ) -> Result<(), ImageError> {
-        let missing = pin.slots.iter().filter(|slot| slot.find().is_none());
+        let is_missing = |slot: &Slot| !self.origin.has(&self.cache, slot);
+        let missing = pin.slots.iter().filter(|slot| is_missing(slot));
         let mut locks = BTreeMap::new();
         // In a fixed order, so that two images which share layers cannot deadlock.
         for diff_id in missing.map(|slot| slot.diff_id).collect::<BTreeSet<_>>() {
@@ -75,7 +78,7 @@ impl Pull<'_> {
         let turns = &Semaphore::new(PARALLEL_DOWNLOADS);
         let (mut downloads, mut arrivals) = (Vec::new(), Vec::new());
         for (index, (slot, source)) in pin.slots.iter().zip(sources).enumerate() {
-            let Some(lock) = locks.get(&slot.diff_id).filter(|_| slot.find().is_none()) else {
+            let Some(lock) = locks.get(&slot.diff_id).filter(|_| is_missing(slot)) else {
                 continue;
             };
             let (sender, receiver) = oneshot::channel();
@@ -126,18 +129,23 @@ impl Pull<'_> {
         let cancelled = CancellationToken::new();
         let _cancel_on_drop = cancelled.clone().drop_guard();
         let limits = Limits { bytes: self.max_layer_bytes, entries: MAX_ENTRIES, cancelled };
-        let cache = self.cache.clone();
+        let (cache, origin) = (self.cache.clone(), self.origin.clone());
         decoding(move || {
             let _lock = lock;
             let (below, slot) = (&pin.slots[..index], &pin.slots[index]);
-            if slot.find().is_some() {
+            if origin.has(&cache, slot) {
                 return Ok(());
             }
             let lower = cache.stack(below).ok_or(ImageError::Interrupted)?;
             let scratch = cache.scratch()?;
             let root = scratch.0.join("layer");
             let stacked = packed.unpack(&root, &lower, cache.overlay, &limits)?;
-            cache.publish_layer(&root, if stacked { &slot.stacked } else { &slot.shared })
+            if let Some(stored) = slot.find() {
+                return origin.note(&cache, stored);
+            }
+            let layer = if stacked { &slot.stacked } else { &slot.shared };
+            origin.note(&cache, layer)?;
+            cache.publish_layer(&root, layer)
         })
         .await
     }

@@ -96,7 +96,10 @@ impl Loader {
 
     /// Removes the copies of all other components, and their machine code unless its cache is
     /// shared with other agents.
-    pub(crate) fn remove_files_except(&self, digests: &BTreeSet<&str>) {
+    pub(crate) async fn remove_files_except(
+        &self,
+        digests: &BTreeSet<&str>,
+    ) -> Result<(), LoadError> {
         for file in std::fs::read_dir(&self.components_dir).into_iter().flatten().flatten() {
             let name = file.file_name();
             let digest = name.to_str().and_then(|name| name.get(..64));
@@ -104,6 +107,9 @@ impl Loader {
                 _ = std::fs::remove_file(file.path());
             }
         }
+        let pulled =
+            self.images.collect_components(digests.iter().map(|it| (*it).into()).collect());
+        pulled.await.map_err(LoadError::engine)
     }
 
     fn copy_of(&self, definition: &Definition) -> PathBuf {

@@ -218,8 +218,7 @@ impl Registry {
             .retain(|(hook, until)| *until >= oldest_generation || debtors.contains(hook.name()));
         let kept = Installed { generation: old.generation, current: old.current.clone(), retired };
         self.swap(kept, &old.stored()).await?;
-        self.loader.remove_files_except(&self.installed.load().digests());
-        Ok(())
+        self.loader.remove_files_except(&self.installed.load_full().digests()).await
     }
 
     async fn swap(&self, new: Installed<Arc<Hook>>, before: &Installed) -> Result<(), LoadError> {

@@ -9,7 +9,7 @@ use super::container;
 use crate::harness::{Agent, Job, Machine, Ran, in_checkout, needs_root, volume_file};
 
 #[test]
-fn a_pushed_hook_is_pinned_by_digest_and_loads_offline() {
+fn a_pushed_hook_is_pinned_by_digest_and_loads_offline_until_it_is_removed() {
     let Some(registry) = TestRegistry::start() else { return };
     let (machine, component) = (Machine::new(), in_checkout("tests/fixtures/probe.wasm"));
     let tag = format!("oci://{}/hooks/probe:1", registry.address);
@@ -35,6 +35,13 @@ fn a_pushed_hook_is_pinned_by_digest_and_loads_offline() {
     agent.configure(&block(&pinned));
     agent.resume();
     assert!(agent.run_job(&Job::batch("job", "true").hcl(), "complete").has_event(&["from afar"]));
+
+    let copies = agent.machine.path("data/images/hooks");
+    assert_eq!(std::fs::read_dir(&copies).unwrap().count(), 2);
+    agent.configure("");
+    agent.cli(&["hook", "reload"]).ok();
+    agent.cli(&["system", "gc"]).ok();
+    assert_eq!(std::fs::read_dir(&copies).unwrap().count(), 0);
 }
 
 #[test]

@@ -46,6 +46,58 @@ fn a_private_image_goes_only_to_tasks_with_its_credentials_even_when_cached() {
 }
 
 #[test]
+fn another_image_gets_a_private_layer_only_by_supplying_it() {
+    let Some(private) = TestRegistry::start_private() else { return };
+    let Some(other) = Remote::start() else { return };
+    let (mut node, image) = (Node::new(), image_of(&["secret"]));
+    node.get_as(with_password(&private.push("app:1", &image), PASSWORD)).unwrap();
+    node.restart();
+
+    let (claimant, blob) = (other.push("app:1", &image), layer_digest(&image, 0));
+    other.proxy.rule(move |request| match request.target().ends_with(&blob) {
+        true => Action::Reply(Message::response(404)),
+        false => Action::Pass,
+    });
+    refused(node.get(&claimant), "has no layer");
+    refused(node.get_as(with_password(&claimant, "its own")), "has no layer");
+
+    // Once an archive has supplied it, it is no secret.
+    node.load(&image).unwrap();
+    assert_eq!(contents(&node.get(&claimant).unwrap()), ["secret"]);
+}
+
+#[test]
+fn a_private_layer_is_pulled_once_for_each_repository_whatever_the_login() {
+    let Some(remote) = Remote::start() else { return };
+    let (mut node, image) = (Node::new(), image_of(&["a"]));
+    for (name, password) in [("app:1", "a"), ("app:2", "b"), ("web:1", "c"), ("app:3", "d")] {
+        node.get_as(with_password(&remote.push(name, &image), password)).unwrap();
+    }
+    assert_eq!(remote.proxy.requests(&layer_digest(&image, 0)).len(), 2);
+    assert_eq!([node.count("layers"), node.count("private")], [1, 1]);
+    node.restart();
+    node.collect(&[], Duration::ZERO);
+    node.assert_empty();
+}
+
+#[test]
+fn a_layer_of_an_earlier_release_serves_its_image_and_must_be_supplied_by_a_new_one() {
+    let Some(remote) = Remote::start() else { return };
+    let (mut node, image) = (Node::new(), image_of(&["a"]));
+    let downloads = || remote.proxy.requests(&layer_digest(&image, 0)).len();
+    let app = remote.push("app:1", &image);
+    node.get(&app).unwrap();
+    fs::remove_dir(node.path("images/private")).unwrap();
+    node.restart();
+    node.get(&app).unwrap();
+    assert_eq!(downloads(), 1);
+    for name in ["web:1", "db:1"] {
+        node.get(&remote.push(name, &image)).unwrap();
+    }
+    assert_eq!(downloads(), 2);
+}
+
+#[test]
 fn the_login_in_dockers_config_is_used() {
     let Some(registry) = TestRegistry::start_private() else { return };
     let (node, app) = (Node::new(), registry.push("app:1", &image_of(&["a"])));

@@ -84,7 +84,10 @@ impl Node {
 
     #[track_caller]
     fn assert_empty(&self) {
-        assert_eq!(["layers", "images", "names", "tmp"].map(|it| self.count(it)), [0; 4]);
+        assert_eq!(
+            ["layers", "private", "images", "names", "tmp"].map(|it| self.count(it)),
+            [0; 5]
+        );
     }
 }
 
