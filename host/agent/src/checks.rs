@@ -3,6 +3,7 @@
 use piton_lifecycle::{Node, Placement, SharedGroup, check_placement};
 use piton_spec::id::VolumeKey;
 use piton_spec::job::{Group, Job, Task};
+use piton_spec::wording::redact_quoted;
 
 use crate::{canary, ports};
 
@@ -20,6 +21,10 @@ pub struct Findings<'a> {
 pub fn check<'a>(node: &Node, job: &Job, group: &'a Group) -> Findings<'a> {
     let mut found = Findings::default();
     found.error = find(node, job, group, &mut found).err();
+    let Findings { error, lacks, warnings } = &mut found;
+    for text in error.iter_mut().chain(lacks.iter_mut().map(|(_, why)| why)).chain(warnings) {
+        *text = redact_quoted(text, &job.sensitive);
+    }
     found
 }
 

@@ -1,9 +1,11 @@
 //! The calls about allocations and their tasks.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use piton_lifecycle::Allocation;
 use piton_spec::id::TaskName;
+use piton_spec::secret::Secret;
 use piton_spec::signal;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -72,6 +74,15 @@ impl Agent {
                 _ => error,
             },
         )
+    }
+
+    /// By allocation, for those whose job has any.
+    pub(super) fn sensitive_values(&self) -> BTreeMap<String, Vec<Secret>> {
+        let of = |alloc: Arc<Allocation>| {
+            let values = &alloc.placement().job.sensitive;
+            (!values.is_empty()).then(|| (alloc.id().to_string(), values.clone()))
+        };
+        self.shared.placer.allocs().into_iter().filter_map(of).collect()
     }
 
     pub(super) fn describe(&self, alloc: &Arc<Allocation>) -> api::Allocation {

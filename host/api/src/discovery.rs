@@ -3,7 +3,7 @@
 use piton_runtime::services::{Registration, registrations};
 use piton_runtime::{CommitError, StoredVariable};
 use piton_spec::id::Namespace;
-use piton_spec::secret::{Secret, Secrets};
+use piton_spec::secret::{Secret, Secrets, redact};
 use piton_spec::variable::{Variable, check_path};
 
 use crate::Agent;
@@ -80,7 +80,12 @@ impl Agent {
         all.retain(|it| {
             Namespace::new(&*it.namespace).is_ok_and(|namespace| self.covers(&namespace))
         });
-        all.into_iter().map(service).collect()
+        let sensitive = self.sensitive_values();
+        let shown = |it: Registration| {
+            let sensitive = sensitive.get(&it.allocation).map_or(&[][..], Vec::as_slice);
+            service(it, sensitive)
+        };
+        all.into_iter().map(shown).collect()
     }
 }
 
@@ -97,14 +102,14 @@ fn without_items(namespace: &Namespace, path: String, stored: &StoredVariable) -
     }
 }
 
-fn service(it: Registration) -> api::ServiceRegistration {
+fn service(it: Registration, sensitive: &[Secret]) -> api::ServiceRegistration {
     let worst = ["critical", "warning"]
         .into_iter()
         .find(|status| it.checks.iter().any(|check| check.status == *status));
     let checks = it.checks.into_iter().map(|it| api::ServiceCheck {
-        name: it.name,
+        name: redact(&it.name, sensitive),
         status: it.status,
-        output: it.output,
+        output: redact(&it.output, sensitive),
     });
     api::ServiceRegistration {
         id: it.id,
@@ -113,9 +118,9 @@ fn service(it: Registration) -> api::ServiceRegistration {
         job_id: it.job,
         alloc_id: it.allocation,
         provider: it.provider,
-        address: it.address,
+        address: redact(&it.address, sensitive),
         port: it.port.into(),
-        tags: it.tags,
+        tags: it.tags.iter().map(|tag| redact(tag, sensitive)).collect(),
         status: worst.unwrap_or("passing").into(),
         checks: checks.collect(),
     }

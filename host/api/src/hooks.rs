@@ -58,12 +58,18 @@ impl Agent {
 
     /// What hooks share within an allocation and its tasks.
     pub fn allocation_resources(&self, allocation: &str) -> Result<Resources> {
-        Ok(status::hooks::resources(&self.alloc(allocation)?.scope().resources.snapshot()))
+        let alloc = self.alloc(allocation)?;
+        let (snapshot, placement) = (alloc.scope().resources.snapshot(), alloc.placement());
+        Ok(status::hooks::resources(&snapshot, |_| &placement.job.sensitive))
     }
 
     /// What hooks share among all allocations, leases included.
     pub fn node_resources(&self) -> Resources {
-        status::hooks::resources(&self.node().hooks.services().node_resources.snapshot())
+        let snapshot = self.node().hooks.services().node_resources.snapshot();
+        let sensitive = self.sensitive_values();
+        status::hooks::resources(&snapshot, |holder| {
+            sensitive.get(holder).map_or(&[], Vec::as_slice)
+        })
     }
 
     /// An allocation's hook calls since the agent started, in the order in which they began.

@@ -75,10 +75,12 @@ impl Agent {
             };
             (name.to_string(), updates)
         });
+        let before = outlook.before.as_ref().map(|it| &*it.job);
+        let sensitive = definition::sensitive_in(before.into_iter().chain([&*outlook.job]));
         Ok(JobPlan {
             id: outlook.job.header.id.to_string(),
             current_version: outlook.before.as_ref().map(|it| it.version),
-            diff: definition::diff(outlook.before.as_ref().map(|it| &*it.job), &outlook.job),
+            diff: definition::diff(before, &outlook.job, &sensitive),
             task_groups: groups.collect(),
             warnings,
         })
@@ -96,8 +98,9 @@ impl Agent {
             .job(&key)
             .ok_or_else(|| Error::of(no_such_job(&key)))?;
         let all: Vec<_> = view.history.iter().chain([&view.record]).collect();
+        let sensitive = definition::sensitive_in(all.iter().map(|record| &*record.job));
         let version = |(at, record): (usize, &&std::sync::Arc<JobRecord>)| {
-            let mut shown = definition::shown(&record.job);
+            let mut shown = definition::shown(&record.job, &sensitive);
             shown["Version"] = record.version.into();
             shown["Stable"] = record.is_stable.into();
             shown["Stop"] = record.stopped.into();
@@ -109,7 +112,9 @@ impl Agent {
                 stable: record.is_stable,
                 submit_time: time(record.submitted),
                 definition: shown.to_string(),
-                diff: before.map(|it| definition::diff(Some(it), &record.job)).unwrap_or_default(),
+                diff: before
+                    .map(|it| definition::diff(Some(it), &record.job, &sensitive))
+                    .unwrap_or_default(),
             }
         };
         Ok(all.iter().enumerate().rev().map(version).collect())

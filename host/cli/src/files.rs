@@ -42,7 +42,7 @@ pub fn read(path: &Path) -> Outcome<SourceFile> {
     Ok(SourceFile::read_from("<stdin>".into(), Ok(std::io::stdin()))?)
 }
 
-fn for_sending(SourceFile { name, text }: SourceFile) -> File {
+fn for_sending(SourceFile { name, text, .. }: SourceFile) -> File {
     File { name, text }
 }
 

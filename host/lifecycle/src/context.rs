@@ -47,7 +47,7 @@ impl Context {
         });
         let placement = live.placement.load_full();
         let scope = Arc::new(AllocScope {
-            job_text: Default::default(),
+            job_document: Default::default(),
             index: placement.index,
             generation: placement.generation,
             dir: placement
@@ -61,7 +61,6 @@ impl Context {
             journal: Journal::new(node.bus.clone(), placement.job.header.key(), id.clone(), events),
             background: Default::default(),
             health_changes: Default::default(),
-
             live: live.clone(),
             id,
         });

@@ -28,7 +28,7 @@ pub fn lacking_task(group: &Group, state: &AllocState) -> Option<String> {
 
 /// While it works, the number of restarts that tells this stretch from a later one.
 fn condition(alloc: &Context, check: HealthCheck) -> Result<u64, String> {
-    let mut reports = health::reports(&alloc.scope.resources.snapshot());
+    let mut reports = health::reports(&alloc.scope);
     reports.retain(|report| check == HealthCheck::Checks && !report.lets_deploy);
     let (placement, state) = (alloc.placement(), alloc.state());
     let objection = |Report { hook, reason, .. }: Report| format!("hook \"{hook}\" says: {reason}");

@@ -3,6 +3,7 @@
 use piton_image::Image;
 use piton_spec::interpolate::has_reference;
 use piton_spec::job::Container;
+use piton_spec::wording::redact_quoted;
 
 use crate::node::Node;
 use crate::placement::Placement;
@@ -15,6 +16,12 @@ pub struct Prefetched(Vec<Image>);
 impl Prefetched {
     /// It leaves out an image whose name or login only a hook will supply.
     pub async fn add(&mut self, node: &Node, placement: &Placement) -> Result<(), String> {
+        self.fetch(node, placement)
+            .await
+            .map_err(|why| redact_quoted(&why, &placement.job.sensitive))
+    }
+
+    async fn fetch(&mut self, node: &Node, placement: &Placement) -> Result<(), String> {
         // Fetching an image may read a file of the host's.
         if let Some((_, why)) = policy::preview(node, placement)?.pop() {
             return Err(why);

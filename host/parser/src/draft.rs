@@ -8,7 +8,6 @@ use piton_spec::id::Namespace;
 use piton_spec::job::{Group, Job, Task};
 use piton_spec::patch::Operation;
 use piton_spec::placed::{Block, PlacedBlock};
-use piton_spec::secret::Secret;
 use serde_json::{Map, Value};
 
 use crate::error::{Diagnostic, FileError, Problem};
@@ -33,7 +32,6 @@ pub struct JobText {
     warnings: Vec<String>,
     /// Each setting whose expression failed, by its place.
     failures: Vec<(usize, Problem)>,
-    sensitive: Vec<Secret>,
 }
 
 impl JobText {
@@ -50,7 +48,7 @@ impl JobText {
         file: &SourceFile,
         inputs: &JobInputs,
     ) -> Result<(Self, BTreeMap<String, String>), FileError> {
-        let parse::Evaluated { file, items, warnings, failures, files, sensitive } =
+        let parse::Evaluated { file, items, warnings, failures, files } =
             parse::evaluate_job(file, inputs)?;
         Ok((
             Self {
@@ -59,7 +57,6 @@ impl JobText {
                 namespace: inputs.namespace.clone(),
                 warnings,
                 failures,
-                sensitive,
             },
             files,
         ))
@@ -73,8 +70,8 @@ impl JobText {
     }
 
     pub(crate) fn of(file: SourceFile, job: Item) -> Self {
-        let (namespace, warnings, failures, sensitive) = Default::default();
-        Self { file: file.into(), items: vec![job], namespace, warnings, failures, sensitive }
+        let (namespace, warnings, failures) = Default::default();
+        Self { file: file.into(), items: vec![job], namespace, warnings, failures }
     }
 
     /// Blocks.
@@ -94,7 +91,7 @@ impl JobText {
         let job = parse::read_job(self.items.clone(), &self.namespace, &tally);
         let (problems, mut warnings) = tally.into_remarks(&self.file);
         warnings.extend(self.warnings.clone());
-        match job.map(|job| Job { sensitive: self.sensitive.clone(), ..job }) {
+        match job.map(|job| Job { sensitive: self.file.sensitive.clone(), ..job }) {
             Some(job) => Ok(JobDraft { job: job.into(), problems, warnings, text: self, owned }),
             None => FileError::check(problems).and(Err(parse::block::unreadable(&self.file))),
         }

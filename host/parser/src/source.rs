@@ -4,6 +4,9 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::{fmt, thread};
 
+use piton_spec::secret::Secret;
+use piton_spec::wording::redact_quoted;
+
 use crate::error::{Diagnostic, FileError, Problem};
 
 /// The largest job, volume, variable or config file, and the largest that `file()` reads.
@@ -20,6 +23,8 @@ pub struct SourceFile {
     pub name: String,
     /// HCL or JSON.
     pub text: String,
+    /// The values of a job's sensitive variables, which no remark about the file may quote.
+    pub(crate) sensitive: Vec<Secret>,
 }
 
 /// What a file says, with remarks on the parts that have no effect.
@@ -32,7 +37,7 @@ pub struct Parsed<T> {
 impl SourceFile {
     /// Text that did not come from this machine's disk.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { name: name.into(), text: text.into() }
+        Self { name: name.into(), text: text.into(), sensitive: Vec::new() }
     }
 
     /// Reads a file of at most 1 MiB, in UTF-8 or as its byte order mark says.
@@ -95,6 +100,7 @@ impl SourceFile {
         let before = &self.text[..self.text.floor_char_boundary(at)];
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+        let [cause, fix] = [cause, fix].map(|text| redact_quoted(&text, &self.sensitive));
         Diagnostic { file: self.name.clone(), line, column, cause, fix }
     }
 

@@ -40,7 +40,7 @@ pub struct TimedOut(pub Duration);
 
 pub fn answer(call: &mut HookCall, outcome: wasmtime::Result<Result<(), Error>>) -> Answer {
     capability::ALL.iter().for_each(|capability| capability.finish(call));
-    let [stdout, stderr] = call.output.take().map(|text| call.redact(&text));
+    let [stdout, stderr] = call.output.take().map(|text| call.redact_for_display(&text));
     if !stdout.is_empty() || !stderr.is_empty() {
         tracing::info!(stdout, stderr, "hook output");
     }

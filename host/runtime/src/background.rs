@@ -49,10 +49,6 @@ impl Background {
         place
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.0.borrow().is_empty()
-    }
-
     pub async fn idle(&self) {
         _ = self.0.subscribe().wait_for(BTreeMap::is_empty).await;
     }

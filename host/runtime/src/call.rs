@@ -226,6 +226,12 @@ impl HookCall {
         redact(text, &self.hidden)
     }
 
+    /// Also hides the job's sensitive values. Those may be stored, since the job is.
+    pub fn redact_for_display(&self, text: &str) -> String {
+        let job = self.subject().job();
+        redact(text, self.hidden.iter().chain(job.iter().flat_map(|job| &job.sensitive)))
+    }
+
     /// Whether these bytes hold anything that is hidden so far.
     pub fn reveals_secret(&self, bytes: &[u8]) -> bool {
         !self.hidden.is_empty() && {
@@ -245,10 +251,11 @@ impl HookCall {
     /// A hook's words, made fit to store and show.
     pub fn presentable(&self, text: &str) -> String {
         // Searching a long text would take long, and cutting it first could leave part of a secret.
-        if text.len() > 2 * MAX_OUTPUT_BYTES && !self.hidden.is_empty() {
+        let is_sensitive = || self.subject().job().is_some_and(|job| !job.sensitive.is_empty());
+        if text.len() > 2 * MAX_OUTPUT_BYTES && (self.has_secrets() || is_sensitive()) {
             return format!("(a text of {} bytes, which is too long to show)", text.len());
         }
-        clip(&self.redact(text))
+        clip(&self.redact_for_display(text))
     }
 
     pub fn report(&self, kind: EventKind, message: String) {

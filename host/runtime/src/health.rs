@@ -1,10 +1,12 @@
 //! The one key of hook resources that the agent reads itself.
 
 use piton_spec::id::TaskName;
+use piton_spec::secret::redact;
 use serde::Deserialize;
 
 use crate::limits::clip;
-use crate::resources::{Entries, SavedResources};
+use crate::resources::Entries;
+use crate::subject::AllocScope;
 
 /// What one hook says of a task, or of the allocation.
 #[derive(Debug, Clone, PartialEq)]
@@ -15,7 +17,6 @@ pub struct Report {
     pub is_healthy: Option<bool>,
     /// Whether a deployment takes it for healthy.
     pub lets_deploy: bool,
-
     pub reason: String,
 }
 
@@ -25,7 +26,6 @@ struct Written {
     #[serde(deserialize_with = "Option::deserialize")]
     healthy: Option<bool>,
     deployable: Option<bool>,
-
     reason: Option<String>,
 }
 
@@ -35,13 +35,14 @@ pub fn reporter(key: &str) -> Option<&str> {
 }
 
 /// A value of another shape is an ordinary resource.
-pub fn reports(resources: &SavedResources) -> Vec<Report> {
+pub fn reports(alloc: &AllocScope) -> Vec<Report> {
+    let (resources, job) = (alloc.resources.snapshot(), alloc.live.job());
     let of = |task: Option<&TaskName>, entries: &Entries| {
         let reports = entries.iter().filter_map(|(key, entry)| {
             let hook = reporter(key)?.to_owned();
             let Written { healthy, deployable, reason } =
                 serde_json::from_slice(&entry.value.0).ok()?;
-            let reason = clip(&reason.unwrap_or_default());
+            let reason = clip(&redact(&reason.unwrap_or_default(), &job.sensitive));
             let lets_deploy = deployable.or(healthy) == Some(true);
             Some(Report { hook, task: task.cloned(), is_healthy: healthy, lets_deploy, reason })
         });

@@ -37,7 +37,7 @@ pub mod health;
 mod hook;
 pub mod hooked_env;
 mod imports;
-mod job_text;
+mod job_document;
 mod launch_patch;
 mod ledger;
 mod limits;

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::background::Background;
 use crate::debt::Debt;
-use crate::job_text::JobText;
+use crate::job_document::JobDocument;
 use crate::outputs::Outputs;
 use crate::refs::{GroupRef, TaskRef};
 use crate::resources::Resources;
@@ -153,7 +153,7 @@ pub struct AllocScope {
     pub background: Background,
     /// Told when a hook may have changed what it says of its health.
     pub health_changes: tokio::sync::watch::Sender<()>,
-    pub job_text: JobText,
+    pub job_document: JobDocument,
     pub live: Arc<dyn LiveAllocation>,
 }
 

@@ -6,7 +6,7 @@ use crate::facts::NodeFacts;
 use crate::interpolate::interpolate;
 use crate::job::{Constraint, Group, Job, Operator};
 use crate::version::Requirement;
-use crate::wording::quoted;
+use crate::wording::{quoted, redact_quoted};
 
 /// The most memory that one compiled pattern from a file may take.
 const MAX_REGEX_BYTES: usize = 1 << 20;
@@ -18,6 +18,10 @@ pub fn compile_regex(pattern: &str) -> Option<regex::Regex> {
 impl NodeFacts {
     /// Why this group cannot run here, if its job's datacenters or a constraint rule it out.
     pub fn unmet(&self, job: &Job, group: &Group) -> Option<String> {
+        self.first_unmet(job, group).map(|why| redact_quoted(&why, &job.sensitive))
+    }
+
+    fn first_unmet(&self, job: &Job, group: &Group) -> Option<String> {
         if !self.is_in(&job.datacenters) {
             let (wanted, here) = (&job.datacenters, self.datacenter());
             return Some(format!("the job is for datacenters {wanted:?}, and this is {here:?}"));

@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use crate::job::Job;
 use crate::secret::{REDACTED, Secret, redact};
 
 /// All that stands under these is hidden.
@@ -38,13 +37,15 @@ fn is_secrets_name(name: &str) -> bool {
 }
 
 /// The value of one of a job's settings, as it may be shown.
-pub fn masked_in(job: &Job, path: &[&str], value: &Value) -> Value {
-    masked(path, &without(&job.sensitive, value))
+pub fn masked_in(sensitive: &[Secret], path: &[&str], value: &Value) -> Value {
+    masked(path, &without(sensitive, value))
 }
 
-fn without(secrets: &[Secret], value: &Value) -> Value {
+/// With these secrets hidden in its texts and numbers.
+pub fn without(secrets: &[Secret], value: &Value) -> Value {
     match value {
         Value::String(text) => redact(text, secrets).into(),
+        Value::Number(it) if secrets.contains(&Secret::new(it.to_string())) => REDACTED.into(),
         Value::Array(items) => items.iter().map(|item| without(secrets, item)).collect(),
         Value::Object(fields) => {
             fields.iter().map(|(name, it)| (name.clone(), without(secrets, it))).collect()

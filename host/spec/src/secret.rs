@@ -79,6 +79,8 @@ impl Unescaped {
                 (b'%', _, Some(byte)) => (byte, 3),
                 (b'\\', Some(byte @ (b'"' | b'\'' | b'\\' | b'/')), _) => (*byte, 2),
                 (b'\\', Some(b'n'), _) => (b'\n', 2),
+                (b'\\', Some(b'r'), _) => (b'\r', 2),
+                (b'\\', Some(b't'), _) => (b'\t', 2),
                 _ => (*first, 1),
             };
             bytes.push(Self::char_for(byte));

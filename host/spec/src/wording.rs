@@ -1,5 +1,7 @@
 //! Quotes a user's text in a message, and guesses what a misspelt word was meant to be.
 
+use crate::secret::{Secret, redact};
+
 /// The most of a user's text that a message repeats.
 const MAX_QUOTED_CHARS: usize = 80;
 
@@ -9,6 +11,16 @@ pub fn quoted(text: &str) -> String {
         Some((end, _)) => format!("{:?}…", &text[..end]),
         None => format!("{text:?}"),
     }
+}
+
+/// As [`redact`], for a message in which [`quoted`] may have cut a secret short.
+pub fn redact_quoted(message: &str, secrets: &[Secret]) -> String {
+    let ends_a_quote = |start: &&str| message.contains(&format!("{start:?}…")[1..]);
+    let starts = secrets.iter().map(Secret::expose).flat_map(|secret| {
+        secret.char_indices().take(MAX_QUOTED_CHARS + 1).map(|(end, _)| &secret[..end])
+    });
+    let cut: Vec<_> = starts.filter(ends_a_quote).map(Secret::new).collect();
+    redact(message, secrets.iter().chain(&cut))
 }
 
 /// Whether `written` is probably a misspelling of `meant`, and if so by how many edits.

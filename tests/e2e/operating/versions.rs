@@ -139,6 +139,26 @@ fn a_sensitive_variable_is_hidden_under_any_name_and_reaches_the_task() {
 }
 
 #[test]
+fn a_value_that_is_marked_later_is_hidden_in_earlier_versions_and_in_the_agents_remarks() {
+    let agent = Agent::start("");
+    let job = |sensitive: bool| {
+        let job = Job::service("web", "sleep 600").in_job("priority = var.number");
+        let job = job.in_group("constraint {\nattribute = \"${meta.rack}\"\nvalue = var.word\n}");
+        let variable = |(name, value)| {
+            format!("variable \"{name}\" {{\ndefault = {value}\nsensitive = {sensitive}\n}}\n")
+        };
+        [("word", "\"hunter2\""), ("number", "77")].map(variable).concat() + &job.hcl()
+    };
+    agent.with_file(&["job", "run", "--detach"], &job(false)).ok();
+    let submitted = agent.with_file(&["job", "run", "--detach"], &job(true));
+    assert!(submitted.stderr.contains("<redacted>"), "{submitted:#?}");
+    let commands = [&["history", "--json"][..], &["inspect", "--version", "0"], &["status"]];
+    let shown = commands.map(|it| agent.cli(&[&["job"], it, &["web"]].concat()).ok()).concat();
+    assert!(shown.contains(r#""Priority": "<redacted>""#), "{shown}");
+    assert!(!(shown.clone() + &submitted.stderr).contains("hunter"), "{shown}");
+}
+
+#[test]
 fn a_revert_is_judged_like_a_submission() {
     let agent = Agent::start("");
     deploy(&agent, &web(0, 1, "").raw().hcl()).ok();

@@ -139,3 +139,27 @@ fn a_groups_check_does_not_count_while_only_a_sidecar_runs() {
     let alloc = serve(&agent, &job.hcl());
     assert_eq!(alloc.task("side")["Restarts"], 0);
 }
+
+#[test]
+fn a_sensitive_variable_in_a_service_or_an_artifact_is_in_no_listing_or_event() {
+    let agent = Agent::start("");
+    let variable = "variable \"word\" {\ndefault = \"hunter2\"\nsensitive = true\n}\n";
+    let service = checked("type = \"http\"\npath = \"/${var.word}\"").replace("v-", "${var.word}-");
+    let job = Job::service("job", SERVE).in_group(PORT).in_task(&service);
+    let alloc = serve(&agent, &(variable.to_owned() + &job.hcl()));
+    let listed = wait_for_status(&agent, "critical");
+    assert_eq!(listed["Tags"], serde_json::json!(["<redacted>-job"]));
+    wait_for_event(&agent, &alloc, &["404"]);
+
+    let artifact = "artifact { source = \"http://127.0.0.1:1/${var.word}\" }";
+    let job = Job::batch("fetch", "true").in_task(artifact);
+    let failed = agent.run_job(&(variable.to_owned() + &job.hcl()), "failed");
+    let commands = [
+        &["service", "info", "web"][..],
+        &["hook", "resources"],
+        &["alloc", "status", alloc.id()],
+        &["alloc", "status", failed.id()],
+    ];
+    let shown = commands.map(|it| agent.cli(it).ok()).concat() + &agent.log();
+    assert!(!shown.contains("hunter"), "{shown}");
+}

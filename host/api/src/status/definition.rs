@@ -6,14 +6,20 @@ use piton_parser::with_nomads_names;
 use piton_runtime::document;
 use piton_spec::job::{Container, Job, Task};
 use piton_spec::masking::masked_in;
+use piton_spec::secret::Secret;
 use piton_spec::units::format_duration;
 use serde_json::{Value, json};
 
 use crate::proto::api;
 
 /// As JSON, under the names of Nomad's API.
-pub fn shown(job: &Job) -> Value {
-    with_nomads_names(masked_in(job, &[], &whole(job)))
+pub fn shown(job: &Job, sensitive: &[Secret]) -> Value {
+    with_nomads_names(masked_in(sensitive, &[], &whole(job)))
+}
+
+/// A version may hold a value that only another marks as sensitive.
+pub fn sensitive_in<'a>(versions: impl IntoIterator<Item = &'a Job>) -> Vec<Secret> {
+    versions.into_iter().flat_map(|job| job.sensitive.clone()).collect()
 }
 
 /// Its document, with the settings that hooks are not given.
@@ -102,7 +108,7 @@ fn flatten(path: Vec<String>, value: Value, into: &mut BTreeMap<Vec<String>, Val
 }
 
 /// A secret that has changed is listed too, hidden on both sides.
-pub fn diff(before: Option<&Job>, after: &Job) -> Vec<api::FieldDiff> {
+pub fn diff(before: Option<&Job>, after: &Job, sensitive: &[Secret]) -> Vec<api::FieldDiff> {
     let [old, new] = [before, Some(after)].map(|job| {
         let mut settings = BTreeMap::new();
         flatten(Vec::new(), job.map(whole).unwrap_or_default(), &mut settings);
@@ -111,9 +117,7 @@ pub fn diff(before: Option<&Job>, after: &Job) -> Vec<api::FieldDiff> {
     let paths = std::collections::BTreeSet::from_iter(old.keys().chain(new.keys()));
     let changed = paths.into_iter().filter(|path| old.get(*path) != new.get(*path)).map(|path| {
         let names: Vec<_> = path.iter().map(String::as_str).collect();
-        let shown = |job: &Job, value: &Value| masked_in(job, &names, value);
-        // A version may hold a value that only the other marks as sensitive.
-        let shown = |value| shown(after, &shown(before.unwrap_or(after), value)).to_string();
+        let shown = |value| masked_in(sensitive, &names, value).to_string();
         let [old, new] = [&old, &new].map(|it| it.get(path).map(shown));
         let kind = if old.is_none() {
             "Added"

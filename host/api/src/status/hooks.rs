@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use piton_runtime::{DebtStatus, Due, Hook, SavedResources, health};
 use piton_spec::id::VolumeKey;
+use piton_spec::masking::without;
 use piton_spec::patch::Change;
+use piton_spec::secret::{Secret, redact};
 use piton_state::report::{Event, FinishedRun, Span};
 use piton_volumes::Claim;
 
@@ -93,18 +95,28 @@ pub fn span(span: &Span) -> api::Span {
     }
 }
 
-pub fn resources(snapshot: &SavedResources) -> api::Resources {
-    let tasks = [None].into_iter().chain(snapshot.tasks.keys().map(Some));
-    let entries = tasks.flat_map(|task| {
-        snapshot.of(task).iter().map(move |(key, entry)| api::Resource {
-            key: key.clone(),
-            value: entry.value.0.to_vec(),
-            version: entry.version,
-            task: text(task),
-            holder: text(entry.holder.as_ref()),
-        })
-    });
-    api::Resources { version: snapshot.version, entries: entries.collect() }
+/// `sensitive` gives the values to hide in an entry, by the allocation that has leased it.
+pub fn resources<'a>(
+    snapshot: &SavedResources,
+    sensitive: impl Fn(&str) -> &'a [Secret],
+) -> api::Resources {
+    let mut entries = Vec::new();
+    for task in [None].into_iter().chain(snapshot.tasks.keys().map(Some)) {
+        for (key, entry) in snapshot.of(task) {
+            let holder = text(entry.holder.as_ref());
+            let value = hide(sensitive(&holder), &entry.value.0).unwrap_or(entry.value.0.to_vec());
+            let (key, version, task) = (key.clone(), entry.version, text(task));
+            entries.push(api::Resource { key, value, version, task, holder });
+        }
+    }
+    api::Resources { version: snapshot.version, entries }
+}
+
+/// `None` if the value can be shown as it is. JSON stays JSON.
+fn hide(sensitive: &[Secret], value: &[u8]) -> Option<Vec<u8>> {
+    let text = str::from_utf8(value).ok()?;
+    let shown = Some(redact(text, sensitive)).filter(|shown| shown != text)?;
+    Some(serde_json::from_str(text).map_or(shown, |it| without(sensitive, &it).to_string()).into())
 }
 
 pub fn patch(Change { hook, operation, path }: &Change) -> api::Patch {

@@ -101,7 +101,7 @@ pub fn allocation(alloc: &Allocation, job: Option<&JobView>) -> api::Allocation 
             api::TaskState { task: Some(task_spec(&placement.job, group, spec)), ..status },
         ))
     });
-    let mut reports = health::reports(&alloc.scope().resources.snapshot());
+    let mut reports = health::reports(alloc.scope());
     reports.retain(|_| state.phase < AllocPhase::Ended);
     let claims = alloc.claims_owed().into_iter().map(hooks::claim_owed);
     api::Allocation {
@@ -144,7 +144,7 @@ fn verdict<'a>(reports: impl Iterator<Item = &'a Report>) -> &'static str {
 }
 
 pub fn task_health(alloc: &Allocation, name: &TaskName, state: &TaskState) -> &'static str {
-    let reports = health::reports(&alloc.scope().resources.snapshot());
+    let reports = health::reports(alloc.scope());
     match verdict(reports.iter().filter(|it| it.task.as_ref().is_none_or(|task| task == name))) {
         _ if is_failing(state) => "failing",
         _ if !state.phase.has_process() => "starting",
@@ -203,7 +203,7 @@ fn task_spec(job: &Job, group: &Group, task: &Task) -> api::Task {
 /// Of several values for one key, the last wins.
 fn shown_meta<'a>(job: &Job, meta: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vars {
     let shown = |key, value: &str| {
-        text(masked_in(job, &[key], &value.replace("$${", "${").into()).as_str())
+        text(masked_in(&job.sensitive, &[key], &value.replace("$${", "${").into()).as_str())
     };
     meta.into_iter().map(|(key, value)| (key.clone(), shown(key, value))).collect()
 }

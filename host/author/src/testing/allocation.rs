@@ -59,7 +59,7 @@ impl Allocation {
             env: placement.env(facts, config).map_err(AuthorError::Invalid)?,
         });
         let scope = Arc::new(AllocScope {
-            job_text: Default::default(),
+            job_document: Default::default(),
             id: id.clone(),
             index: placement.index,
             generation: placement.generation,

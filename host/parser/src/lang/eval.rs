@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use hcl_edit::expr::{Expression, ForExpr, ObjectKey};
-use piton_spec::secret::Secret;
 use serde_json::Value;
 
 use super::budget::{Budget, NODE_BYTES};
 use super::parts::PART_KEY;
+use super::sensitive::Sensitive;
 use super::value::{self, Mismatch, Object};
 use super::{Files, position};
 use crate::error::{Problem, Result, refuse};
@@ -21,8 +21,7 @@ pub struct Evaluator<'a> {
     pub files: Files<'a>,
     /// Each setting of a job whose expression failed, by the setting's place.
     pub failures: Vec<(usize, Problem)>,
-    /// The text in the variables that are marked as sensitive.
-    pub sensitive: Vec<Secret>,
+    pub sensitive: Sensitive,
     /// Whether a name that nothing defines is left as `${name}`, for when the task starts.
     pub(super) keeps_references: bool,
     pub(super) variables: BTreeMap<String, Variable>,
@@ -54,7 +53,7 @@ impl<'a> Evaluator<'a> {
         Self {
             files: Files::default(),
             failures: Vec::new(),
-            sensitive: Vec::new(),
+            sensitive: Sensitive::default(),
             keeps_references: false,
             variables: BTreeMap::new(),
             locals: BTreeMap::new(),

@@ -11,6 +11,7 @@ mod functions;
 pub mod loose;
 mod operators;
 mod parts;
+mod sensitive;
 mod syntax;
 mod template;
 mod traversal;

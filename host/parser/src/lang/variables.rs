@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body};
-use piton_spec::secret::Secret;
 use serde_json::Value;
 
 use super::body::only;
@@ -53,7 +52,7 @@ impl<'a> Evaluator<'a> {
             if let Some(flag) = expr(body, "sensitive")
                 && self.eval_as(flag, value::boolean)?
             {
-                collect_texts(&self.variables[name.as_str()].value, &mut self.sensitive);
+                self.sensitive.add(&self.variables[name.as_str()].value);
             }
         }
         for block in file.get_blocks("locals") {
@@ -133,20 +132,6 @@ impl<'a> Evaluator<'a> {
         let name = quoted(variable.labels.first().map_or("", |label| label.as_str()));
         let message = self.eval_as(message, value::text)?;
         Err(Problem::new(at, format!("the variable {name} has an invalid value"), message.trim()))
-    }
-}
-
-fn collect_texts(value: &Value, into: &mut Vec<Secret>) {
-    match value {
-        Value::String(text) => {
-            into.push(Secret::new(text));
-            // A job holds a value from the command line in this form.
-            into.extend(text.contains("${").then(|| Secret::new(text.replace("${", "$${"))));
-        }
-        Value::Number(number) => into.push(Secret::new(number.to_string())),
-        Value::Array(items) => items.iter().for_each(|item| collect_texts(item, into)),
-        Value::Object(fields) => fields.values().for_each(|item| collect_texts(item, into)),
-        Value::Null | Value::Bool(_) => {}
     }
 }
 

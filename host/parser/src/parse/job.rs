@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use piton_spec::blocks::Level;
 use piton_spec::id::{JobId, Namespace};
 use piton_spec::job::{Job, JobHeader, JobKind, ReschedulePolicy};
-use piton_spec::secret::Secret;
 use piton_spec::weight;
 
 use super::block::{Block, read_items};
@@ -53,7 +52,6 @@ pub struct Evaluated {
     pub failures: Vec<(usize, Problem)>,
     /// What `file()` read.
     pub files: BTreeMap<String, String>,
-    pub sensitive: Vec<Secret>,
 }
 
 pub fn evaluate_job(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, FileError> {
@@ -71,7 +69,7 @@ pub fn evaluate_job(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, 
 }
 
 fn evaluate(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, FileError> {
-    let file = lang::in_parts(file);
+    let mut file = lang::in_parts(file);
     let located = |problem| file.error(problem);
     if lang::is_json(&file.text) {
         let items = vec![nomad_json::job(&file.text).map_err(located)?];
@@ -82,8 +80,8 @@ fn evaluate(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, FileErro
                 "leave out -var and -var-file",
             ));
         }
-        let (warnings, failures, files, sensitive) = Default::default();
-        return Ok(Evaluated { file, items, warnings, failures, files, sensitive });
+        let (warnings, failures, files) = Default::default();
+        return Ok(Evaluated { file, items, warnings, failures, files });
     }
     let body = lang::parse(&file.text).map_err(located)?;
     if body.get_blocks("job").next().is_none() && body.has_attribute("plugin_id") {
@@ -92,16 +90,17 @@ fn evaluate(file: &SourceFile, inputs: &JobInputs) -> Result<Evaluated, FileErro
     }
     let (given, base_dir) = (Some(&inputs.files), inputs.base_dir.as_deref());
     let mut evaluator = Evaluator::for_job(Files { given, base_dir, used: BTreeMap::new() });
-    let warnings = declare(&mut evaluator, &body, &file, inputs)?;
+    let warnings = declare(&mut evaluator, &body, &mut file, inputs)?;
     let items = body.get_blocks("job").map(|block| evaluator.block(block));
-    let items = items.collect::<Result<_>>().map_err(located)?;
+    let items = items.collect::<Result<_>>();
+    file.sensitive = evaluator.sensitive.0;
+    let items = items.map_err(|problem| file.error(problem))?;
     Ok(Evaluated {
         file,
         items,
         warnings,
         failures: evaluator.failures,
         files: evaluator.files.used,
-        sensitive: evaluator.sensitive,
     })
 }
 
@@ -113,11 +112,11 @@ pub fn read_job(items: Vec<Item>, namespace: &Namespace, tally: &Tally) -> Optio
     })
 }
 
-/// Returns warnings. Only `-var` must name a declared variable, since jobs may share the rest.
+/// Tells `file` the sensitive values, and returns warnings. Only `-var` must name a declared variable, since jobs may share the rest.
 fn declare<'a>(
     evaluator: &mut Evaluator<'a>,
     body: &'a hcl_edit::structure::Body,
-    file: &SourceFile,
+    file: &mut SourceFile,
     inputs: &JobInputs,
 ) -> Result<Vec<String>, FileError> {
     let mut given = Assignments::default();
@@ -143,7 +142,9 @@ fn declare<'a>(
     for (name, text) in &inputs.vars {
         given.set_text(name, text, format!("`-var {name}`"));
     }
-    evaluator.declare(body, &given).map_err(|problem| file.error(problem))?;
+    let declared = evaluator.declare(body, &given);
+    file.sensitive = evaluator.sensitive.0.clone();
+    declared.map_err(|problem| file.error(problem))?;
     if let Some(problem) = inputs.vars.iter().find_map(|(name, _)| evaluator.undeclared(name, 0)) {
         return Err(FileError::whole(&file.name, problem.cause, problem.fix));
     }

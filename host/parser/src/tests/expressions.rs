@@ -1,6 +1,6 @@
 //! Expressions, functions and variables.
 
-use super::{eval, eval_with, job_around};
+use super::{TASK, eval, eval_with, job, job_around};
 use crate::{JobInputs, JobText, SourceFile, parse_job};
 
 /// Each line is an expression, with `⏎` for a line end, and the JSON that Nomad 1.11 gives for it.
@@ -117,4 +117,34 @@ fn what_a_job_passes_on_keeps_its_bytes() {
     };
     assert_eq!(value(r#"filebase64("marked")"#), r#""77u/aGk=""#);
     assert_eq!(value("[<<E\na\rb\nE\n]"), r#"["a\rb\n"]"#);
+}
+
+#[test]
+fn no_remark_quotes_a_sensitive_variable() {
+    let rule = "validation {\ncondition = false\nerror_message = \"not ${var.v}\"\n}";
+    for secret in ["hunter2".into(), "hunter2\\t\\r\\n".into(), "hunter2\\n\\\"".repeat(20)] {
+        for (rule, setting) in [
+            (rule, ""),
+            ("", "type = var.v"),
+            ("", "type = \"a ${var.v}\""),
+            ("", "name = file(var.v)"),
+        ] {
+            let variable =
+                format!("variable \"v\" {{\ndefault = \"{secret}\"\nsensitive = true\n{rule}\n}}");
+            let text = format!("{variable}\njob \"j\" {{\n{setting}\n{TASK}\n}}");
+            let error = job(&text).unwrap_err().to_string();
+            assert!(error.contains("<redacted>") && !error.contains("hunter"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn what_a_function_makes_of_a_sensitive_variable_is_sensitive() {
+    let variable = "variable \"v\" {\ndefault = \"hunter2\"\nsensitive = true\n}";
+    let expr = r#"[base64encode("me:${var.v}"), join("-", ["open", var.v]), upper("open")]"#;
+    let job = parse_job(&job_around(variable, expr), &JobInputs::default()).unwrap().value;
+    assert_eq!(
+        piton_spec::secret::redact(&job.header.meta["value"], &job.sensitive),
+        r#"["<redacted>","open-<redacted>","OPEN"]"#
+    );
 }

@@ -40,7 +40,7 @@ impl wit::Host for HookCall {
         let job = self.subject().job().map_or_else(|| self.refuse("this point has no job"), Ok);
         Ok(job.map(|job| {
             let write = || document::job(&job).to_string();
-            self.subject().alloc().map_or_else(write, |alloc| alloc.job_text.of(&job, write))
+            self.subject().alloc().map_or_else(write, |alloc| alloc.job_document.of(&job, write))
         }))
     }
 

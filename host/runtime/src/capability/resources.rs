@@ -195,7 +195,7 @@ async fn commit_if(
     }
     let has_health =
         scope != wit::Scope::Node && changes.iter().any(|it| health::reporter(&it.key).is_some());
-    let health_before = has_health.then(|| health::reports(&resources.snapshot()));
+    let health_before = call.subject().alloc().filter(|_| has_health).map(|it| health::reports(it));
     let commit = Commit {
         hook: call.hook.name.clone(),
         task,
@@ -216,14 +216,14 @@ async fn commit_if(
     };
     exchange.record(|| made.outcome());
     let made = made?;
-    health_before.iter().for_each(|before| announce_health(call, before, &resources.snapshot()));
+    health_before.iter().for_each(|before| announce_health(call, before));
     Ok(made)
 }
 
 /// A change between healthy and unhealthy is an event.
-fn announce_health(call: &HookCall, before: &[health::Report], now: &SavedResources) {
+fn announce_health(call: &HookCall, before: &[health::Report]) {
     let Some(alloc) = call.subject().alloc() else { return };
-    for report in health::reports(now).into_iter().filter(|it| it.hook == *call.hook.name) {
+    for report in health::reports(alloc).into_iter().filter(|it| it.hook == *call.hook.name) {
         let is_same = |it: &health::Report| {
             (&it.hook, &it.task, it.is_healthy) == (&report.hook, &report.task, report.is_healthy)
         };

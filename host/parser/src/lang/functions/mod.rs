@@ -65,14 +65,19 @@ impl Evaluator<'_> {
             };
             args.extend(last);
         }
+        let is_sensitive = args.iter().any(|arg| self.sensitive.is_in(arg));
         let outcome = if takes(signature, args.len()) {
             run(&Args(args))
         } else {
             Err("wrong number of arguments".into())
         };
-        outcome.map_err(|why| {
+        let result = outcome.map_err(|why| {
             Problem::new(at, format!("{name}() failed: {why}"), format!("call it as {signature}"))
-        })
+        })?;
+        if is_sensitive {
+            self.sensitive.add_derived(&result);
+        }
+        Ok(result)
     }
 
     fn call_special(&mut self, name: &str, call: &FuncCall, at: usize) -> Result<Value> {

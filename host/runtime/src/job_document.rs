@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 use piton_spec::job::Job;
 
 #[derive(Default)]
-pub struct JobText(Mutex<(Weak<Job>, String)>);
+pub struct JobDocument(Mutex<(Weak<Job>, String)>);
 
-impl JobText {
+impl JobDocument {
     /// `write` is called only if `job` is another than the last time.
     pub(crate) fn of(&self, job: &Arc<Job>, write: impl FnOnce() -> String) -> String {
         let (made_from, text) = &mut *self.0.lock();
