@@ -51,6 +51,7 @@ fn a_failure_is_replayed_elsewhere_and_passes_once_the_hook_is_mended() {
                       task_env.set('OWNER', found['owner'])\n";
     let author = with_a_home();
     hook(&author, &["new", "owner", "--lang", "python"]).ok();
+    super::lend_interpreter(&author, "owner", "python");
     hook(&author, &["build", "owner"]).ok();
     hook(&author, &["test", "owner"]).ok();
     author.write("owner/hook.py", source);

@@ -6,15 +6,12 @@ use std::process::Command;
 use piton_testing::http::Message;
 use serde_json::{Value, json};
 
-use super::{PYTHON, has_tools, hook, hook_json, with_a_home, with_tools};
+use super::{NAME, PYTHON, has_tools, hook, hook_json, lend_interpreter, with_a_home, with_tools};
 use crate::harness::{Agent, Job, Machine, Ran, in_checkout, server, skip, wait_until};
 
 const JS: &[&str] = &["componentize-js", "esbuild", "npm"];
 const GO: &[&str] = &["go", "wit-bindgen", "wasm-tools"];
 const C: &[&str] = &["clang", "wit-bindgen"];
-
-/// The folder of each starter.
-const NAME: &str = "-my $(hook) \"é\"";
 
 fn has_rust() -> bool {
     let target = ["--print", "target-libdir", "--target", "wasm32-wasip2"];
@@ -38,6 +35,9 @@ fn starter(language: &str, interpreter: Value) -> Machine {
     let machine = with_a_home();
     hook(&machine, &["new", "--lang", language, "--", NAME]).ok();
     hook(&machine, &["test", "--", NAME]).fails_with(&["piton hook build"]);
+    if !interpreter.is_null() {
+        lend_interpreter(&machine, NAME, language);
+    }
     hook(&machine, &["build", "--", NAME]).ok();
     assert!(hook(&machine, &["test", "--", NAME]).ok().ends_with("2 passed, 0 failed\n"));
     let inspection = hook_json(&machine, &["inspect", &format!("./{NAME}")]);
@@ -301,6 +301,7 @@ fn six_languages_share_hook_resources_in_one_agent() {
     // Its own crate is part of the checkout's workspace.
     hook(&machine, &["new", "starter"]).ok();
     machine.sh("cp -r starter/Cargo.toml starter/sdk billing && sed -i 's/^serde = .*/&\\nserde_json = \"1\"/' billing/Cargo.toml");
+    lend_interpreter(&machine, "resource-env", "js");
     for example in ["catalog", "shards", "flags", "crash-count", "resource-env", "billing"] {
         hook(&machine, &["build", example]).ok();
         hook(&machine, &["test", example]).ok();

@@ -4,8 +4,9 @@ mod captures;
 mod cases;
 mod languages;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use piton_testing::registry::TestRegistry;
 use serde_json::Value;
@@ -13,6 +14,9 @@ use serde_json::Value;
 use crate::harness::{Agent, Machine, Ran, in_checkout, skip};
 
 pub const PYTHON: &[&str] = &["componentize-py"];
+
+/// The folder of each starter.
+const NAME: &str = "-my $(hook) \"é\"";
 
 /// The binary under test and the tools of `scripts/setup-hook-toolchains` come first.
 fn path() -> std::ffi::OsString {
@@ -45,6 +49,28 @@ fn with_tools(mut command: Command) -> Command {
 
 pub fn hook(machine: &Machine, args: &[&str]) -> Ran {
     Ran::of(with_tools(machine.piton(&["hook"])).args(args))
+}
+
+/// Gives a new project the interpreter of a starter that is built once in each run. No two builds of
+/// one are alike, and each takes a minute to make and compile.
+fn lend_interpreter(machine: &Machine, project: &str, language: &str) {
+    static OF_PYTHON: OnceLock<PathBuf> = OnceLock::new();
+    static OF_JS: OnceLock<PathBuf> = OnceLock::new();
+    let kept = if language == "python" { &OF_PYTHON } else { &OF_JS }.get_or_init(|| {
+        let lender = with_a_home();
+        hook(&lender, &["new", "--lang", language, "--", NAME]).ok();
+        hook(&lender, &["build", "--", NAME]).ok();
+        hook(&lender, &["test", "--", NAME]).ok();
+        let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("kept-{language}"));
+        copy(&lender.path(NAME).join("generated/kept"), &kept);
+        kept
+    });
+    copy(kept, &machine.path(project).join("generated/kept"));
+}
+
+fn copy(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    Ran::of(Command::new("cp").arg("-rT").args([from, to])).ok();
 }
 
 fn hook_json(machine: &Machine, args: &[&str]) -> Value {
