@@ -13,8 +13,9 @@
 //! Tasks keep their layers mounted across an upgrade, so these names and their meaning never
 //! change. Anything new goes in a new folder, which collection does not look into.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -28,7 +29,7 @@ use crate::digest::Digest;
 use crate::manifest::ImageFile;
 use crate::overlay::Overlay;
 use crate::process::Defaults;
-use crate::{ImageError, ImageProcess, origin};
+use crate::{ImageError, ImageProcess};
 
 pub struct Cache {
     pub layers: PathBuf,
@@ -79,9 +80,23 @@ impl Cache {
             let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
             created.map_err(ImageError::file("create", path))?;
         }
-        origin::begin(&cache).map_err(ImageError::file("create", &cache.private))?;
+        cache.make_private_dir().map_err(ImageError::file("create", &cache.private))?;
         sync_dir(&dir)?;
         Ok(cache)
+    }
+
+    /// Whose the layers of an earlier release are is not known, so each starts as nobody's.
+    fn make_private_dir(&self) -> io::Result<()> {
+        if self.private.try_exists()? {
+            return Ok(());
+        }
+        let draft = self.tmp.join("private");
+        DirBuilder::new().mode(0o700).create(&draft)?;
+        for layer in names_in(&self.layers)? {
+            File::create(draft.join(layer))?;
+        }
+        piton_os::sync_dir(&draft)?;
+        fs::rename(draft, &self.private)
     }
 
     pub fn slots(&self, file: &ImageFile) -> Vec<Slot> {
@@ -229,6 +244,10 @@ impl Drop for Scratch {
 /// A damaged file counts as missing.
 pub fn read_verified(dir: &Path, digest: Digest) -> Option<Vec<u8>> {
     fs::read(dir.join(digest.hex())).ok().filter(|bytes| Digest::of(bytes) == digest)
+}
+
+pub fn names_in(dir: &Path) -> io::Result<Vec<OsString>> {
+    fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name())).collect()
 }
 
 pub fn sync_dir(dir: &Path) -> Result<(), ImageError> {

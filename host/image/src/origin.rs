@@ -3,17 +3,15 @@
 //! An image can name any digest. So a layer that came only with tasks' own logins is private to
 //! the repositories that it came from, and any other image must first supply it too.
 
-use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Weak;
 
 use piton_os::{Draft, if_found};
 
 use crate::ImageError;
-use crate::cache::{Cache, Slot};
+use crate::cache::{Cache, Slot, names_in};
 
 /// Where an image comes from. The default is an archive.
 #[derive(Clone, Default)]
@@ -48,21 +46,6 @@ impl Origin {
     }
 }
 
-/// Makes the folder of lists. Whose the layers of an earlier release are is not known, so each gets
-/// an empty one.
-pub fn begin(cache: &Cache) -> io::Result<()> {
-    if cache.private.try_exists()? {
-        return Ok(());
-    }
-    let draft = cache.tmp.join("private");
-    DirBuilder::new().mode(0o700).create(&draft)?;
-    for layer in names_in(&cache.layers)? {
-        File::create(draft.join(layer))?;
-    }
-    piton_os::sync_dir(&draft)?;
-    fs::rename(draft, &cache.private)
-}
-
 /// Removes the lists of layers that are gone.
 pub fn collect(cache: &Cache) -> io::Result<()> {
     let is_gone = |layer: &Path| matches!(layer.try_exists(), Ok(false));
@@ -86,10 +69,6 @@ pub fn collect(cache: &Cache) -> io::Result<()> {
         if_found(fs::remove_file(list_of(cache, layer)))?;
     }
     Ok(())
-}
-
-fn names_in(dir: &Path) -> io::Result<Vec<OsString>> {
-    fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name())).collect()
 }
 
 fn list_of(cache: &Cache, layer: &Path) -> PathBuf {
