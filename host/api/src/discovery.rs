@@ -107,7 +107,7 @@ fn service(it: Registration, sensitive: &[Secret]) -> api::ServiceRegistration {
         .into_iter()
         .find(|status| it.checks.iter().any(|check| check.status == *status));
     let checks = it.checks.into_iter().map(|it| api::ServiceCheck {
-        name: redact(&it.name, sensitive),
+        name: it.name,
         status: it.status,
         output: redact(&it.output, sensitive),
     });

@@ -140,7 +140,8 @@ impl Follower {
             let shown =
                 self.shown.insert(alloc.id.clone(), alloc.events.clone()).unwrap_or_default();
             let tasks = alloc.task_states.values().map(|task| &task.waiting_for);
-            let waits: Vec<_> = tasks.chain([&alloc.waiting_for]).collect();
+            let waits: Vec<_> =
+                tasks.chain([&alloc.waiting_for]).filter(|it| !it.is_empty()).collect();
             // A wait that goes on is news, however long ago it began.
             let matters =
                 |event: &Event| event.time >= self.since_ns || waits.contains(&&event.message);

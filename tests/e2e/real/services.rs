@@ -163,3 +163,13 @@ fn a_sensitive_variable_in_a_service_or_an_artifact_is_in_no_listing_or_event() 
     let shown = commands.map(|it| agent.cli(it).ok()).concat() + &agent.log();
     assert!(!shown.contains("hunter"), "{shown}");
 }
+
+#[test]
+fn a_command_that_follows_a_job_does_not_repeat_an_earlier_healthy() {
+    let agent = Agent::start("");
+    let job = Job::service("job", SERVE).in_group(PORT).in_task(&checked("type = \"tcp\""));
+    let alloc = serve(&agent, &job.hcl());
+    wait_until(|| agent.json(&["alloc", "status", alloc.id()]), |it| it["Health"] == "healthy");
+    let printed = agent.cli(&["job", "stop", "job"]).ok();
+    assert!(printed.contains("Released") && !printed.contains("Healthy"), "{printed}");
+}
