@@ -25,7 +25,7 @@ fn a_first_deployment_serves_throughout_its_update() {
     let visitor =
         "(while [ ! -e done ]; do curl -sS 127.0.0.1:8080 2>&1 || :; sleep 0.1; done >visits) &";
     let page = commands("docs/first-deployment.md")
-        .replace("piton job plan", &format!("{visitor}\npiton job plan"));
+        .replace("piton job plan", &format!("{visitor}\nvisitor=$!\npiton job plan"));
     machine.sh(&format!(
         "mkdir -p examples target/release layers; cp -r {:?} examples; cp -r {:?} .; ln -s {:?} target/release
         mount -t tmpfs tmpfs layers; mkdir layers/etc layers/work
@@ -35,7 +35,7 @@ fn a_first_deployment_serves_throughout_its_update() {
         {SYSTEMCTL}
         trap 'touch done' EXIT
         {{ {page} }} >shown
-        touch done; piton system drain; systemctl stop piton; wait",
+        touch done; wait $visitor; piton system drain; systemctl stop piton; wait",
         in_checkout("examples/first-deployment"),
         in_checkout("packaging"),
         binary(),
