@@ -1,6 +1,6 @@
 //! The texts in a job that must not be shown: sensitive variables, and what functions make of them.
 
-use piton_spec::secret::Secret;
+use piton_spec::secret::{Secret, redact};
 use serde_json::Value;
 
 /// A shorter result would hide more of other texts than of the secret.
@@ -23,11 +23,12 @@ impl Sensitive {
     /// For the result of a function that was given a sensitive text. One that still holds such a
     /// text, as that of `join` does, needs no more hiding.
     pub fn add_derived(&mut self, result: &Value) {
-        if !self.is_in(result) {
-            let texts = leaves(result).into_iter().filter_map(Value::as_str);
-            texts
-                .filter(|text| text.len() >= MIN_DERIVED_BYTES)
-                .for_each(|text| self.add_text(text));
+        let texts = Vec::from_iter(leaves(result).into_iter().filter_map(Value::as_str));
+        // A short value may turn up inside an encoding by chance, where it would not be hidden.
+        if texts.iter().all(|text| redact(text, &self.0) == *text) {
+            for text in texts.into_iter().filter(|text| text.len() >= MIN_DERIVED_BYTES) {
+                self.add_text(text);
+            }
         }
     }
 

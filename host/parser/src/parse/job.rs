@@ -112,7 +112,8 @@ pub fn read_job(items: Vec<Item>, namespace: &Namespace, tally: &Tally) -> Optio
     })
 }
 
-/// Tells `file` the sensitive values, and returns warnings. Only `-var` must name a declared variable, since jobs may share the rest.
+/// Tells `file` the sensitive values, and returns warnings. Only `-var` must name a declared
+/// variable, since jobs may share the rest.
 fn declare<'a>(
     evaluator: &mut Evaluator<'a>,
     body: &'a hcl_edit::structure::Body,

@@ -148,3 +148,13 @@ fn what_a_function_makes_of_a_sensitive_variable_is_sensitive() {
         r#"["<redacted>","open-<redacted>","OPEN"]"#
     );
 }
+
+#[test]
+fn an_encoding_is_sensitive_even_if_it_holds_a_short_value_by_chance() {
+    let variable = "variable \"v\" {\ndefault = [\"hunter2\", \"V\"]\nsensitive = true\n}";
+    let file = job_around(variable, "base64encode(var.v[0])");
+    let job = parse_job(&file, &JobInputs::default()).unwrap().value;
+    let value = &job.header.meta["value"];
+    assert_eq!(value, r#""aHVudGVyMg==""#);
+    assert_eq!(piton_spec::secret::redact(value, &job.sensitive), r#""<redacted>""#);
+}
